@@ -1,0 +1,174 @@
+#include "protocol/channel.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum {
+    INLINE_LIMIT = 32 << 10,
+    DESCRIPTOR_LIMIT = 2, /* a large frame's memfd, then the frame's own descriptor */
+    SEALS = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE,
+};
+
+/* Sent in place of a large frame. No encoded frame is this short. */
+static const char in_memfd = '*';
+
+union control {
+    struct cmsghdr aligned;
+    char space[CMSG_SPACE(DESCRIPTOR_LIMIT * sizeof(int))];
+};
+
+void descriptor_close(int *descriptor)
+{
+    int error = errno;
+    if (*descriptor != NO_DESCRIPTOR)
+        close(*descriptor);
+    *descriptor = NO_DESCRIPTOR;
+    errno = error;
+}
+
+bool channel_pair(int ends[2])
+{
+    return socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) == 0;
+}
+
+static bool send_datagram(int channel, struct bytes data, const int *descriptors, size_t count,
+                          int flags)
+{
+    union control control = {0};
+    struct iovec vector = {(void *)data.data, data.size};
+    struct msghdr message = {.msg_iov = &vector, .msg_iovlen = 1};
+    if (count > 0) {
+        message.msg_control = &control;
+        message.msg_controllen = CMSG_SPACE(count * sizeof(int));
+        control.aligned.cmsg_level = SOL_SOCKET;
+        control.aligned.cmsg_type = SCM_RIGHTS;
+        control.aligned.cmsg_len = CMSG_LEN(count * sizeof(int));
+        memcpy(CMSG_DATA(&control.aligned), descriptors, count * sizeof(int));
+    }
+    return sendmsg(channel, &message, flags | MSG_NOSIGNAL) >= 0;
+}
+
+static int encode_to_memfd(const struct frame *frame, size_t size)
+{
+    int memfd = memfd_create("afresh-frame", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    void *memory = MAP_FAILED;
+    if (memfd >= 0 && ftruncate(memfd, (off_t)size) == 0)
+        memory = mmap(NULL, size, PROT_WRITE, MAP_SHARED, memfd, 0);
+    if (memory != MAP_FAILED) {
+        frame_encode(frame, memory);
+        munmap(memory, size);
+    }
+    if (memory == MAP_FAILED || fcntl(memfd, F_ADD_SEALS, SEALS) != 0)
+        descriptor_close(&memfd);
+    return memfd;
+}
+
+bool channel_send(int channel, const struct frame *frame, int descriptor, int flags)
+{
+    size_t size = frame_size(frame), attached = descriptor != NO_DESCRIPTOR;
+    if (size == 0) {
+        errno = EMSGSIZE;
+        return false;
+    }
+    if (size <= INLINE_LIMIT) {
+        char encoded[INLINE_LIMIT];
+        frame_encode(frame, encoded);
+        return send_datagram(channel, (struct bytes){encoded, size}, &descriptor, attached, flags);
+    }
+    int descriptors[] = {encode_to_memfd(frame, size), descriptor};
+    bool sent =
+        descriptors[0] != NO_DESCRIPTOR &&
+        send_datagram(channel, (struct bytes){&in_memfd, 1}, descriptors, 1 + attached, flags);
+    descriptor_close(&descriptors[0]);
+    return sent;
+}
+
+/* Without the seals, the sender could shrink the file and fault whoever reads the mapping. */
+static bool decode_memfd(struct delivery *delivery, int memfd)
+{
+    struct stat status;
+    int seals = fcntl(memfd, F_GET_SEALS);
+    if (seals < 0 || (seals & SEALS) != SEALS || fstat(memfd, &status) != 0 ||
+        status.st_size > FRAME_SIZE_LIMIT)
+        return false;
+    size_t size = (size_t)status.st_size;
+    void *memory = mmap(NULL, size, PROT_READ, MAP_PRIVATE, memfd, 0);
+    if (memory == MAP_FAILED)
+        return false;
+    delivery->storage = memory;
+    delivery->mapped = size;
+    return frame_decode(&delivery->frame, (struct bytes){memory, size});
+}
+
+static bool decode_inline(struct delivery *delivery, const char *data, size_t size)
+{
+    delivery->storage = malloc(size);
+    return delivery->storage &&
+           frame_decode(&delivery->frame,
+                        (struct bytes){memcpy(delivery->storage, data, size), size});
+}
+
+enum channel_result channel_receive(int channel, struct delivery *delivery, int flags)
+{
+    char data[INLINE_LIMIT];
+    union control control = {0};
+    struct iovec vector = {data, sizeof data};
+    struct msghdr message = {.msg_iov = &vector,
+                             .msg_iovlen = 1,
+                             .msg_control = &control,
+                             .msg_controllen = sizeof control};
+    ssize_t size = recvmsg(channel, &message, flags | MSG_CMSG_CLOEXEC);
+    /* ECONNRESET says that the peer left with frames unread; what it sent is still to come. */
+    if (size < 0 && errno == ECONNRESET)
+        size = recvmsg(channel, &message, flags | MSG_CMSG_CLOEXEC);
+    if (size <= 0)
+        return size < 0 && (errno == EAGAIN || errno == EINTR) ? CHANNEL_AGAIN : CHANNEL_CLOSED;
+
+    int descriptors[DESCRIPTOR_LIMIT] = {NO_DESCRIPTOR, NO_DESCRIPTOR};
+    if (message.msg_controllen > 0 && control.aligned.cmsg_type == SCM_RIGHTS)
+        memcpy(descriptors, CMSG_DATA(&control.aligned), control.aligned.cmsg_len - CMSG_LEN(0));
+    bool large = size == 1 && data[0] == in_memfd;
+    *delivery = (struct delivery){.descriptor = descriptors[large]};
+    bool decoded = large ? decode_memfd(delivery, descriptors[0])
+                         : decode_inline(delivery, data, (size_t)size);
+    descriptor_close(&descriptors[!large]);
+
+    if (decoded && !(message.msg_flags & (MSG_TRUNC | MSG_CTRUNC)))
+        return CHANNEL_FRAME;
+    delivery_free(delivery);
+    return CHANNEL_GARBAGE;
+}
+
+void channel_answer(int call, int64_t number, struct bytes text)
+{
+    if (call == NO_DESCRIPTOR)
+        return;
+    channel_send(call, &(struct frame){FRAME_ANSWER, number, &text, 1}, NO_DESCRIPTOR,
+                 MSG_DONTWAIT);
+    close(call);
+}
+
+int delivery_take_descriptor(struct delivery *delivery)
+{
+    int descriptor = delivery->descriptor;
+    delivery->descriptor = NO_DESCRIPTOR;
+    return descriptor;
+}
+
+void delivery_free(struct delivery *delivery)
+{
+    frame_free(&delivery->frame);
+    descriptor_close(&delivery->descriptor);
+    if (delivery->mapped)
+        munmap(delivery->storage, delivery->mapped);
+    else
+        free(delivery->storage);
+    delivery->storage = NULL;
+    delivery->mapped = 0;
+}

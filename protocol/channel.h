@@ -1,0 +1,51 @@
+/*
+ * Frames over a SOCK_SEQPACKET socket, one datagram each. A frame is therefore sent whole or not
+ * at all: threads and forked children share a channel without a lock, and a sender that is killed
+ * or writes rubbish cannot damage the next frame. A large frame travels in a sealed memfd.
+ */
+#ifndef AFRESH_CHANNEL_H
+#define AFRESH_CHANNEL_H
+
+#include "protocol/frame.h"
+
+enum { NO_DESCRIPTOR = -1 };
+
+/* Where a process that the kernel starts finds its channel. */
+enum { INHERITED_CHANNEL = 3 };
+
+/* A received frame, and what it borrows from. */
+struct delivery {
+    struct frame frame;
+    int descriptor;
+    void *storage;
+    size_t mapped; /* the length of `storage` if it is a mapping, else 0 */
+};
+
+enum channel_result {
+    CHANNEL_FRAME,
+    CHANNEL_AGAIN,   /* nothing waiting, or interrupted by a signal */
+    CHANNEL_GARBAGE, /* one datagram was discarded; the channel is still good */
+    CHANNEL_CLOSED,
+};
+
+/* Both ends are close-on-exec. False, with errno set, on failure. */
+bool channel_pair(int ends[2]);
+
+/* `flags` are send's. The caller keeps `descriptor`. False, with errno set, if nothing was sent. */
+bool channel_send(int channel, const struct frame *frame, int descriptor, int flags);
+
+/* `flags` are recv's. After CHANNEL_FRAME, and only then, call delivery_free. */
+enum channel_result channel_receive(int channel, struct delivery *delivery, int flags);
+
+/* Ends a call without waiting for the caller, and closes its socket. Accepts NO_DESCRIPTOR. */
+void channel_answer(int call, int64_t number, struct bytes text);
+
+/* Makes the caller the owner of the frame's descriptor. */
+int delivery_take_descriptor(struct delivery *delivery);
+/* Also closes a descriptor that was not taken. */
+void delivery_free(struct delivery *delivery);
+
+/* Closes `*descriptor` unless it is NO_DESCRIPTOR, and makes it so. Preserves errno. */
+void descriptor_close(int *descriptor);
+
+#endif

@@ -1,0 +1,68 @@
+/*
+ * What the kernel and its workers say to each other.
+ *
+ * A frame is a type, a number, a list of byte strings ("parts") and at most one descriptor. A
+ * *call* is a frame whose descriptor is a new socket: the other side sends FRAME_ANSWER on it, or
+ * just closes it. So any thread or forked child can make a call, and none sees another's answer.
+ */
+#ifndef AFRESH_FRAME_H
+#define AFRESH_FRAME_H
+
+#include "protocol/bytes.h"
+
+#include <stdint.h>
+
+/* One list makes both the enum and the names that Python sees. */
+#define FRAME_TYPES(X)                                                                             \
+    /* Kernel to worker. */                                                                        \
+    X(FORK)     /* to a parked copy: fork a worker, whose channel is the descriptor */             \
+    X(START)    /* a new worker's job: be the context. Parts: see supervisor_write_job */          \
+    X(RESCUE)   /* a new worker's job: carry the lifeboat's state. Parts as for START */           \
+    X(LINK)     /* a new worker's job: serve the worker at the other end of the descriptor */      \
+    X(REQUEST)  /* parts: header, parent, metadata, content, buffers... */                         \
+    X(SHUTDOWN) /* run atexit and leave */                                                         \
+    X(ANSWER)   /* ends a call */                                                                  \
+    /* Worker to kernel. */                                                                        \
+    X(HELLO)     /* number: my pid */                                                              \
+    X(READY)     /* I can take requests. Part: kernel_info's content */                            \
+    X(HOST)      /* I parked a clean copy. Number: its pid; descriptor: its channel */             \
+    X(LIFEBOAT)  /* the same, for a copy that is not clean */                                      \
+    X(BEGIN)     /* the request can be interrupted now. Number: its execution count */             \
+    X(AWAITING)  /* the cell is suspended, so comm messages may overtake it */                     \
+    X(PUBLISH)   /* call. Parts: type, parent or nothing, metadata, content, buffers... */         \
+    X(SYNC)      /* call: answered once all output written so far has been read */                 \
+    X(INPUT)     /* call. Part: input_request's content. Answer: input_reply's */                  \
+    X(REPLY)     /* parts: metadata, content. Number: 1 to abort the cells that are waiting */     \
+    X(COMM_DONE) /* a comm message has been handled */                                             \
+    X(STATUS)    /* call. Answer: JSON with the processes' ids and the generation */               \
+    X(DEVICES)   /* call, handed on to the device monitor. Answer: JSON */                         \
+    X(REVIVE)    /* fork the parked worker numbered, or the host for 0, and LINK it to me */       \
+    X(END)       /* call: end the worker numbered and its family. Answer: how it ended */          \
+    X(TAKE_OVER) /* call: make me the context. Answer: JSON naming the processes that ended */     \
+    X(EXIT)      /* the user asked the kernel to exit */
+
+enum frame_type {
+#define X(name) FRAME_##name,
+    FRAME_TYPES(X)
+#undef X
+        FRAME_TYPE_COUNT
+};
+
+enum { FRAME_SIZE_LIMIT = 1 << 30, FRAME_PART_LIMIT = 16384 };
+
+struct frame {
+    enum frame_type type;
+    int64_t number;
+    const struct bytes *parts;
+    size_t part_count;
+};
+
+/* The encoded length, or 0 if the frame is past a limit. */
+size_t frame_size(const struct frame *frame);
+/* `out` must hold frame_size bytes. */
+void frame_encode(const struct frame *frame, char *out);
+/* The parts point into `encoded`. On success, release the list of them with frame_free. */
+bool frame_decode(struct frame *frame, struct bytes encoded);
+void frame_free(struct frame *frame);
+
+#endif
