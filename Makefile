@@ -1,19 +1,30 @@
 # The one build. `make` compiles into runtime/afresh/, which is then the whole package.
+#
+#   make demo     run examples/unet_refit.ipynb     make lint     linters and the type checker
+#   make test     lint, C tests, Python tests       make format   apply the formatters
+#   make bench    the benchmarks                    make fuzz     FUZZ_SECONDS on each parser
+#   make gpu-bundle, make gpu-check                 checks for a machine that has a GPU
+#
+# Each target installs what it needs: Debian packages, then Python packages into .venv.
 
 PYTHON ?= python3
 BUILD ?= build
 PACKAGE ?= runtime/afresh
+VENV ?= .venv
 
 CFLAGS ?= -O2 -g
 WARNINGS := -Wall -Wextra -Wshadow -Wconversion -Wformat=2 -Wstrict-prototypes \
 	-Wmissing-prototypes -Wvla -Werror
-PYTHON_INCLUDE := $(shell "$(PYTHON)" -c 'import sysconfig; print(sysconfig.get_path("include"))')
-LANGUAGE := -std=c11 -D_GNU_SOURCE -DPy_LIMITED_API=0x030A0000 -I. -isystem "$(PYTHON_INCLUDE)"
+LANGUAGE := -std=c11 -D_GNU_SOURCE -I.
+# Expanded late, because Python may only just have been installed.
+PYTHON_API = -DPy_LIMITED_API=0x030A0000 \
+	-isystem "$(shell "$(PYTHON)" -c 'import sysconfig; print(sysconfig.get_path("include"))')"
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) -pthread -fPIC -fvisibility=hidden $(CPPFLAGS) $(CFLAGS)
 
+PROTOCOL_SOURCES := $(wildcard protocol/*.c)
 CHANNEL_SOURCES := protocol/bytes.c protocol/frame.c protocol/channel.c
-KERNEL_SOURCES := $(wildcard protocol/*.c kernel/*.c)
-NATIVE_SOURCES := $(CHANNEL_SOURCES) $(wildcard runtime/*.c)
+KERNEL_SOURCES := $(PROTOCOL_SOURCES) $(wildcard kernel/*.c)
+EXTENSION_SOURCES := $(wildcard runtime/*.c)
 MONITOR_SOURCES := $(CHANNEL_SOURCES) protocol/json.c $(wildcard runtime/monitor/*.c)
 objects = $(1:%.c=$(BUILD)/%.o)
 
@@ -21,10 +32,12 @@ KERNEL := $(PACKAGE)/bin/afresh-kernel
 MONITOR := $(PACKAGE)/bin/afresh-monitor
 NATIVE := $(PACKAGE)/_native.abi3.so
 
+.DELETE_ON_ERROR:
 .PHONY: all clean
 all: $(KERNEL) $(MONITOR) $(NATIVE)
 
-$(BUILD)/%.o: %.c
+$(call objects,$(EXTENSION_SOURCES)): private LANGUAGE += $(PYTHON_API)
+$(BUILD)/%.o: %.c | $(BUILD)/has-build-packages
 	@mkdir -p $(@D)
 	$(COMPILE) -MMD -MP -c $< -o $@
 
@@ -36,11 +49,59 @@ $(MONITOR): $(call objects,$(MONITOR_SOURCES))
 	@mkdir -p $(@D)
 	$(COMPILE) $(LDFLAGS) $^ -o $@ -lcjson -ldl
 
-$(NATIVE): $(call objects,$(NATIVE_SOURCES))
+$(NATIVE): $(call objects,$(CHANNEL_SOURCES) $(EXTENSION_SOURCES))
 	@mkdir -p $(@D)
 	$(COMPILE) $(LDFLAGS) -shared $^ -o $@ -ldl
 
 clean:
 	rm -rf $(BUILD) $(PACKAGE)/bin $(NATIVE)
 
--include $(patsubst %.o,%.d,$(call objects,$(KERNEL_SOURCES) $(NATIVE_SOURCES) $(MONITOR_SOURCES)))
+-include $(patsubst %.o,%.d,$(call objects,$(KERNEL_SOURCES) $(EXTENSION_SOURCES) $(MONITOR_SOURCES)))
+
+# Set-up.
+
+$(BUILD)/has-build-packages $(BUILD)/has-demo-packages $(BUILD)/has-test-packages: \
+		$(BUILD)/has-%-packages: runtime/system_packages.sh
+	@CC="$(CC)" CPPFLAGS='$(CPPFLAGS)' PYTHON="$(PYTHON)" sh $< $*
+	@mkdir -p $(@D) && touch $@
+
+# The editable install builds, puts runtime/ on the path and registers the kernelspec.
+$(VENV)/has-demo $(VENV)/has-test: $(VENV)/has-%: pyproject.toml kernel.json \
+		| $(BUILD)/has-%-packages
+	"$(PYTHON)" -m venv $(VENV)
+	$(VENV)/bin/python -m pip install --quiet --editable '.[$*]'
+	@touch $@
+
+# Running. The build comes after the set-up, not beside it, since both run the compiler.
+
+RUN := PATH="$(abspath $(VENV))/bin:$$PATH"
+C_FILES := $(wildcard $(addsuffix /*.[ch],protocol kernel runtime runtime/* tests/*))
+
+.PHONY: demo test bench lint format
+demo: $(VENV)/has-demo
+	@$(MAKE) --no-print-directory all
+	$(RUN) python examples/run_notebook.py examples/unet_refit.ipynb $(BUILD)/demo
+
+test: $(VENV)/has-test
+	@$(MAKE) --no-print-directory all standin lint test-c
+	$(RUN) python -m pytest tests
+
+bench: $(VENV)/has-test
+	@$(MAKE) --no-print-directory all
+	for benchmark in tests/bench/*.py; do $(RUN) python $$benchmark || exit; done
+
+lint: $(VENV)/has-test
+	clang-format --dry-run --Werror $(C_FILES)
+	printf '%s\n' $(filter %.c,$(C_FILES)) | \
+		xargs -P "$$(nproc)" -I {} clang-tidy --quiet {} -- $(LANGUAGE) $(PYTHON_API) $(CPPFLAGS) \
+		-fno-caret-diagnostics
+	$(RUN) ruff check
+	$(RUN) ruff format --check
+	$(RUN) mypy
+
+format: $(VENV)/has-test
+	clang-format -i $(C_FILES)
+	$(RUN) ruff check --select I --fix
+	$(RUN) ruff format
+
+include $(sort $(wildcard tests/*/rules.mk))
