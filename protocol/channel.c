@@ -2,8 +2,10 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -108,10 +110,18 @@ static bool decode_memfd(struct delivery *delivery, int memfd)
 
 static bool decode_inline(struct delivery *delivery, const char *data, size_t size)
 {
-    delivery->storage = malloc(size);
+    delivery->storage = size > 0 ? malloc(size) : NULL;
     return delivery->storage &&
            frame_decode(&delivery->frame,
                         (struct bytes){memcpy(delivery->storage, data, size), size});
+}
+
+/* recvmsg gives 0 for an empty datagram as well as for the end. */
+static bool has_ended(int channel)
+{
+    struct pollfd peer = {.fd = channel, .events = POLLRDHUP};
+    int unread = 0;
+    return poll(&peer, 1, 0) > 0 && (ioctl(channel, FIONREAD, &unread) != 0 || unread == 0);
 }
 
 enum channel_result channel_receive(int channel, struct delivery *delivery, int flags)
@@ -127,8 +137,10 @@ enum channel_result channel_receive(int channel, struct delivery *delivery, int 
     /* ECONNRESET says that the peer left with frames unread; what it sent is still to come. */
     if (size < 0 && errno == ECONNRESET)
         size = recvmsg(channel, &message, flags | MSG_CMSG_CLOEXEC);
-    if (size <= 0)
-        return size < 0 && (errno == EAGAIN || errno == EINTR) ? CHANNEL_AGAIN : CHANNEL_CLOSED;
+    if (size < 0)
+        return errno == EAGAIN || errno == EINTR ? CHANNEL_AGAIN : CHANNEL_CLOSED;
+    if (size == 0 && message.msg_controllen == 0 && has_ended(channel))
+        return CHANNEL_CLOSED;
 
     int descriptors[DESCRIPTOR_LIMIT] = {NO_DESCRIPTOR, NO_DESCRIPTOR};
     if (message.msg_controllen > 0 && control.aligned.cmsg_type == SCM_RIGHTS)
