@@ -1,0 +1,17 @@
+/*
+ * One look at the devices, as JSON. Sizes are bytes, load is percent, and null means unknown.
+ *
+ *     {"devices": [{"index": 0, "uuid": "GPU-...", "name": "...", "total": 1, "used": 1,
+ *                   "load": 1, "processes": [{"pid": 1, "used": 1}]}], "why": null}
+ *
+ * "why" is a short cause when there is no device.
+ */
+#ifndef AFRESH_READING_H
+#define AFRESH_READING_H
+
+#include "runtime/monitor/nvml.h"
+
+void reading_write(const struct nvml *nvml, struct buffer *out);
+void reading_write_absence(struct bytes why, struct buffer *out);
+
+#endif
