@@ -31,10 +31,11 @@ objects = $(1:%.c=$(BUILD)/%.o)
 KERNEL := $(PACKAGE)/bin/afresh-kernel
 MONITOR := $(PACKAGE)/bin/afresh-monitor
 NATIVE := $(PACKAGE)/_native.abi3.so
+SPEC := $(PACKAGE)/kernel.json
 
 .DELETE_ON_ERROR:
 .PHONY: all clean
-all: $(KERNEL) $(MONITOR) $(NATIVE)
+all: $(KERNEL) $(MONITOR) $(NATIVE) $(SPEC)
 
 $(call objects,$(EXTENSION_SOURCES)): private LANGUAGE += $(PYTHON_API)
 $(BUILD)/%.o: %.c | $(BUILD)/has-build-packages
@@ -53,8 +54,11 @@ $(NATIVE): $(call objects,$(CHANNEL_SOURCES) $(EXTENSION_SOURCES))
 	@mkdir -p $(@D)
 	$(COMPILE) $(LDFLAGS) -shared $^ -o $@ -ldl
 
+$(SPEC): kernel.json
+	install -D -m 644 $< $@
+
 clean:
-	rm -rf $(BUILD) $(PACKAGE)/bin $(NATIVE)
+	rm -rf $(BUILD) $(PACKAGE)/bin $(NATIVE) $(SPEC)
 
 -include $(patsubst %.o,%.d,$(call objects,$(KERNEL_SOURCES) $(EXTENSION_SOURCES) $(MONITOR_SOURCES)))
 
