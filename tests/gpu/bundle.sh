@@ -1,0 +1,33 @@
+#!/bin/sh
+# Usage: bundle.sh DIRECTORY
+# Packs what afresh needs on an offline x86-64 machine that has Python 3.12, a C compiler and the
+# usual GPU frameworks. That machine's C library must be no older than this one's.
+set -eu
+
+bundle=$1
+limit_mib=64
+rm -rf "$bundle"
+mkdir -p "$bundle/include" "$bundle/lib"
+
+download() {
+    python -m pip download --quiet --dest "$bundle/wheels" --only-binary :all: \
+        --python-version 3.12 --platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64 "$@"
+}
+download ipython cloudpickle comm matplotlib-inline jupyter_client
+# Keras's other dependencies come with the frameworks, whose versions of them must stay.
+download --no-deps keras namex optree
+
+(cd /usr/include && tar -c zmq.h sodium.h sodium cjson xxhash.h) | tar -x -C "$bundle/include"
+for name in libzmq.so libsodium.so libcjson.so; do
+    library=$($CC -print-file-name=$name)
+    soname=$(objdump -p "$library" | awk '$1 == "SONAME" { print $2 }')
+    cp "$library" "$bundle/lib/$soname"
+    ln -s "$soname" "$bundle/lib/$name"
+    # The C and C++ runtimes must be the other machine's own.
+    ldd "$library" | awk '$2 == "=>" { print $3 }' |
+        grep -Ev '/lib(c|m|dl|rt|pthread|resolv|gcc_s|stdc\+\+)\.so' | xargs -r cp -t "$bundle/lib"
+done
+
+size_mib=$(du -sm "$bundle" | cut -f1)
+echo "$bundle holds $size_mib MiB; the limit is $limit_mib MiB."
+test "$size_mib" -lt $limit_mib

@@ -1,0 +1,38 @@
+"""The first GPU as NVML sees it, read without afresh so that afresh can be checked against it."""
+
+import ctypes
+from ctypes import byref, c_uint, c_ulonglong, c_void_p
+
+
+class _Memory(ctypes.Structure):
+    _fields_ = [("version", c_uint)] + [
+        (name, c_ulonglong) for name in ("total", "reserved", "free", "used")
+    ]
+
+
+class _Process(ctypes.Structure):
+    _fields_ = [("pid", c_uint), ("used", c_ulonglong), ("instances", c_uint * 2)]
+
+
+def succeed(status):
+    if status != 0:
+        raise RuntimeError(f"the driver returned {status}")
+
+
+class Gpu:
+    def __init__(self, library="libnvidia-ml.so.1"):
+        self.nvml = ctypes.CDLL(str(library))
+        self.handle = c_void_p()
+        succeed(self.nvml.nvmlInit_v2())
+        succeed(self.nvml.nvmlDeviceGetHandleByIndex_v2(0, byref(self.handle)))
+
+    def used(self):
+        memory = _Memory(version=ctypes.sizeof(_Memory) | 2 << 24)
+        succeed(self.nvml.nvmlDeviceGetMemoryInfo_v2(self.handle, byref(memory)))
+        return memory.used
+
+    def pids(self):
+        processes, count = (_Process * 256)(), c_uint(256)
+        list_processes = self.nvml.nvmlDeviceGetComputeRunningProcesses_v3
+        succeed(list_processes(self.handle, byref(count), processes))
+        return [process.pid for process in processes[: count.value]]
