@@ -16,7 +16,7 @@
 #define FRAME_TYPES(X)                                                                             \
     /* Kernel to worker. */                                                                        \
     X(FORK)     /* to a parked copy: fork a worker, whose channel is the descriptor */             \
-    X(START)    /* a new worker's job: be the context. Parts: see supervisor_write_job */          \
+    X(START)    /* a new worker's job: be the context. Parts: see send_job */                      \
     X(RESCUE)   /* a new worker's job: carry the lifeboat's state. Parts as for START */           \
     X(LINK)     /* a new worker's job: serve the worker at the other end of the descriptor */      \
     X(REQUEST)  /* parts: header, parent, metadata, content, buffers... */                         \

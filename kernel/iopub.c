@@ -1,0 +1,139 @@
+#include "kernel/iopub.h"
+
+#include "protocol/json.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+enum {
+    PATIENCE_MS = 15000,
+    STATUS_BACKLOG_LIMIT = 32 << 20,
+    TOPIC_LIMIT = 1024,
+};
+
+static void drop_first(struct iopub *iopub)
+{
+    struct outgoing *message = iopub->first;
+    iopub->first = message->next;
+    iopub->waiting_bytes -= message->size;
+    free(message);
+}
+
+/* ZeroMQ then leaves the full subscriber out of every send, until it reads again. */
+static void pass_over_stalled_clients(struct iopub *iopub)
+{
+    void *socket = iopub->sockets->at[PORT_IOPUB];
+    zmq_setsockopt(socket, ZMQ_XPUB_NODROP, &(int){0}, sizeof(int));
+    sockets_send(iopub->sockets, PORT_IOPUB, iopub->first);
+    zmq_setsockopt(socket, ZMQ_XPUB_NODROP, &(int){1}, sizeof(int));
+    drop_first(iopub);
+    log_line("a client has stopped reading output; going on without it");
+}
+
+static void send_waiting(struct iopub *iopub)
+{
+    while (iopub->first) {
+        if (sockets_send(iopub->sockets, PORT_IOPUB, iopub->first)) {
+            drop_first(iopub);
+            iopub->stalled_since = NEVER;
+            iopub->shedding = false;
+            continue;
+        }
+        if (iopub->stalled_since == NEVER)
+            iopub->stalled_since = now();
+        if (!is_due(iopub->stalled_since + PATIENCE_MS))
+            return;
+        iopub->shedding = iopub->subscribers <= 1;
+        if (iopub->shedding)
+            return;
+        pass_over_stalled_clients(iopub);
+    }
+}
+
+static void enqueue(struct iopub *iopub, struct bytes topic, const struct draft *draft)
+{
+    struct outgoing *message = sockets_compose(iopub->sockets, &topic, 1, draft);
+    if (!message)
+        return;
+    while (iopub->shedding && iopub->first && iopub->waiting_bytes > STATUS_BACKLOG_LIMIT)
+        drop_first(iopub);
+    *(iopub->first ? &iopub->last->next : &iopub->first) = message;
+    iopub->last = message;
+    iopub->waiting_bytes += message->size;
+    send_waiting(iopub);
+}
+
+void iopub_publish(struct iopub *iopub, const struct draft *draft)
+{
+    if (!iopub->shedding) {
+        enqueue(iopub, draft->type, draft);
+    } else if (!iopub->told) {
+        iopub->told = true;
+        struct draft note = {
+            .type = bytes_of("stream"),
+            .parent = draft->parent,
+            .content = bytes_of("{\"name\":\"stderr\",\"text\":\"\\nafresh: output was dropped "
+                                "here, because the client had stopped reading it.\\n\"}"),
+        };
+        enqueue(iopub, note.type, &note);
+    }
+}
+
+void iopub_publish_text(struct iopub *iopub, struct bytes parent, const char *stream,
+                        struct bytes text)
+{
+    struct buffer content = {0};
+    buffer_printf(&content, "{\"name\":\"%s\",\"text\":", stream);
+    json_quote(&content, text);
+    buffer_append(&content, "}", 1);
+    if (!content.failed)
+        iopub_publish(iopub, &(struct draft){.type = bytes_of("stream"),
+                                             .parent = parent,
+                                             .content = buffer_bytes(&content)});
+    buffer_free(&content);
+}
+
+void iopub_publish_status(struct iopub *iopub, const struct request *request, const char *state)
+{
+    char content[64];
+    snprintf(content, sizeof content, "{\"execution_state\":\"%s\"}", state);
+    struct draft draft = {.type = bytes_of("status"), .content = bytes_of(content)};
+    if (request)
+        draft.parent = request->message.body[BODY_HEADER];
+    iopub->told = false;
+    enqueue(iopub, draft.type, &draft);
+}
+
+bool iopub_is_congested(const struct iopub *iopub)
+{
+    return iopub->first && !iopub->shedding;
+}
+
+static void welcome(struct iopub *iopub, struct bytes topic)
+{
+    struct buffer content = {0};
+    buffer_printf(&content, "{\"subscription\":");
+    json_quote(&content, topic);
+    buffer_append(&content, "}", 1);
+    struct draft draft = {.type = bytes_of("iopub_welcome"), .content = buffer_bytes(&content)};
+    enqueue(iopub, topic.size ? topic : draft.type, &draft);
+    buffer_free(&content);
+}
+
+instant iopub_advance(struct iopub *iopub)
+{
+    char event[1 + TOPIC_LIMIT]; /* 1 to subscribe or 0 to leave, then the topic */
+    int size = zmq_recv(iopub->sockets->at[PORT_IOPUB], event, sizeof event, ZMQ_DONTWAIT);
+    if (size > 0 && event[0] == 0 && iopub->subscribers > 0)
+        iopub->subscribers--;
+    if (size > 0 && event[0] == 1) {
+        iopub->subscribers++;
+        if ((size_t)size <= sizeof event)
+            welcome(iopub, (struct bytes){event + 1, (size_t)size - 1});
+    }
+    send_waiting(iopub);
+    if (!iopub->first)
+        return NEVER;
+    /* An XPUB socket always polls as writable, so the only way to learn of room is to try. */
+    return now() + (is_due(iopub->stalled_since + 100) ? 20 : 1);
+}

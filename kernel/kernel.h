@@ -1,0 +1,31 @@
+/*
+ * The kernel's whole state, and its one loop.
+ *
+ * The kernel is what must not die. It therefore holds no Python and no CUDA, trusts neither
+ * clients nor workers, and waits in exactly one place: signals arrive through a descriptor, and
+ * each part says when it next needs a turn.
+ */
+#ifndef AFRESH_KERNEL_H
+#define AFRESH_KERNEL_H
+
+#include "kernel/capture.h"
+#include "kernel/pressure.h"
+#include "kernel/shell.h"
+#include "kernel/supervisor.h"
+
+struct kernel {
+    struct sockets sockets;
+    struct iopub iopub;
+    struct capture capture;
+    struct shell shell;
+    struct workers workers;
+    struct supervisor supervisor;
+    struct pressure pressure;
+    int signals;    /* a signalfd */
+    pid_t launcher; /* the parent that the kernel must not outlive, or 0 */
+};
+
+/* Returns once every worker has gone. */
+void kernel_run(struct kernel *kernel);
+
+#endif

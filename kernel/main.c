@@ -1,0 +1,85 @@
+#include "kernel/kernel.h"
+#include "kernel/sweeper.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/random.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+static void read_connection(struct connection *connection, const char *path)
+{
+    struct buffer text = {0}, error = {0};
+    if (!buffer_read_file(&text, path, CONNECTION_FILE_LIMIT))
+        fatal("could not read the connection file \"%s\": %s", path, strerror(errno));
+    if (!connection_parse(connection, buffer_bytes(&text), &error))
+        fatal("could not use the connection file \"%s\": %s", path, buffer_bytes(&error).data);
+    explicit_bzero(text.data, text.size);
+    buffer_free(&text);
+}
+
+/* Before any thread starts, so that all of them inherit the mask. */
+static int redirect_signals(void)
+{
+    sigset_t set;
+    sigemptyset(&set);
+    sigaddset(&set, SIGCHLD);
+    sigaddset(&set, SIGINT);
+    sigaddset(&set, SIGTERM);
+    sigaddset(&set, SIGHUP);
+    sigprocmask(SIG_BLOCK, &set, NULL);
+    signal(SIGCHLD, SIG_DFL); /* if the launcher ignored it, children could not be waited for */
+    signal(SIGPIPE, SIG_IGN);
+    int descriptor = signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
+    if (descriptor < 0)
+        fatal("could not make a signalfd: %s", strerror(errno));
+    return descriptor;
+}
+
+/* 39 random bits under a set one, so that no ordinary limit, and not "unlimited", looks like it. */
+static uint64_t draw_mark(void)
+{
+    uint64_t random;
+    if (getrandom(&random, sizeof random, 0) != sizeof random)
+        fatal("could not get random bytes: %s", strerror(errno));
+    return random >> 25 | UINT64_C(1) << 39;
+}
+
+/* Jupyter sets JPY_PARENT_PID when it wants the kernel to end with it. */
+static pid_t find_launcher(void)
+{
+    const char *pid = getenv("JPY_PARENT_PID");
+    return pid && strtol(pid, NULL, 10) > 1 ? getppid() : 0;
+}
+
+int main(int argc, char **argv)
+{
+    if (argc < 4)
+        fatal("usage: afresh-kernel CONNECTION_FILE MONITOR INTERPRETER [ARGUMENT...]");
+    struct connection connection;
+    read_connection(&connection, argv[1]);
+
+    static struct kernel kernel;
+    kernel.signals = redirect_signals();
+    kernel.launcher = find_launcher();
+    kernel.shell.input_call = NO_DESCRIPTOR;
+    kernel.iopub.sockets = &kernel.sockets;
+    kernel.workers.kernel_mark = draw_mark();
+    if (prctl(PR_SET_CHILD_SUBREAPER, 1) != 0)
+        fatal("could not become a subreaper: %s", strerror(errno));
+    workers_add(&kernel.workers, ROLE_SERVICE, sweeper_start(kernel.workers.kernel_mark),
+                NO_DESCRIPTOR);
+
+    sockets_open(&kernel.sockets, &connection);
+    connection_free(&connection);
+    capture_open(&kernel.capture, &kernel.iopub);
+    pressure_open(&kernel.pressure);
+    supervisor_start(&kernel, argv + 3, argv[2]);
+
+    kernel_run(&kernel);
+    sockets_close(&kernel.sockets);
+    return 0;
+}

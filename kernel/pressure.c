@@ -1,0 +1,131 @@
+#include "kernel/pressure.h"
+
+#include "kernel/kernel.h"
+#include "kernel/process.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+
+#define MIB (INT64_C(1) << 20)
+#define RESERVE_LIMIT (2048 * MIB)
+#define BYTES_PER_MS (4 * MIB) /* about as fast as a process can dirty memory */
+
+enum { CHECK_MIN_MS = 10, CHECK_MAX_MS = 1000, REWEIGH_MS = 5000 };
+
+/* Version 1 comes first: where both are mounted, it is the one that has the memory controller. */
+static const struct cgroup_files {
+    const char *membership, *mount, *limit, *usage, *active_cache, *inactive_cache;
+} versions[] = {
+    {":memory:", "/sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes",
+     "\ntotal_active_file ", "\ntotal_inactive_file "},
+    {"0::", "/sys/fs/cgroup", "memory.max", "memory.current", "\nactive_file ", "\ninactive_file "},
+};
+
+struct headroom {
+    int64_t available;
+    int64_t reserve; /* memory is short below this */
+};
+
+void pressure_open(struct pressure *pressure)
+{
+    *pressure = (struct pressure){.check_at = now()};
+    struct buffer memberships = {0};
+    buffer_read_file(&memberships, "/proc/self/cgroup", 1 << 20);
+    for (size_t i = 0; i < COUNT_OF(versions) && !pressure->files; i++) {
+        const char *path = strstr(buffer_bytes(&memberships).data, versions[i].membership);
+        if (!path)
+            continue;
+        path += strlen(versions[i].membership);
+        pressure->files = &versions[i];
+        buffer_printf(&pressure->cgroup, "%s%.*s", versions[i].mount, (int)strcspn(path, "\n"),
+                      path);
+    }
+    buffer_free(&memberships);
+}
+
+static void consider(struct headroom *tightest, int64_t total, int64_t available)
+{
+    int64_t reserve = total / 6 < RESERVE_LIMIT ? total / 6 : RESERVE_LIMIT;
+    if (available - reserve < tightest->available - tightest->reserve)
+        *tightest = (struct headroom){available, reserve};
+}
+
+static struct headroom measure(const struct pressure *pressure)
+{
+    struct headroom tightest = {INT64_MAX, 0};
+    int64_t machine = read_number("MemTotal:", "/proc/meminfo") * 1024;
+    if (machine > 0)
+        consider(&tightest, machine, read_number("MemAvailable:", "/proc/meminfo") * 1024);
+
+    /* Any ancestor may set the limit. In a container, only the top of the path may exist. */
+    const struct cgroup_files *files = pressure->files;
+    char group[PATH_MAX];
+    snprintf(group, sizeof group, "%s", buffer_bytes(&pressure->cgroup).data);
+    for (; files && strlen(group) >= strlen(files->mount); *strrchr(group, '/') = '\0') {
+        int64_t limit = read_number("", "%s/%s", group, files->limit);
+        if (limit <= 0 || limit >= machine)
+            continue;
+        int64_t cache = read_number(files->active_cache, "%s/memory.stat", group) +
+                        read_number(files->inactive_cache, "%s/memory.stat", group);
+        consider(&tightest, limit, limit - read_number("", "%s/%s", group, files->usage) + cache);
+    }
+    return tightest;
+}
+
+static int64_t memory_of(const struct worker *worker, const char *label)
+{
+    int64_t kib = worker ? read_number(label, "/proc/%d/smaps_rollup", worker->pid) : 0;
+    return kib > 0 ? kib * 1024 : 0;
+}
+
+static void drop(struct kernel *kernel, struct worker *copy, int64_t held)
+{
+    char line[256];
+    snprintf(line, sizeof line,
+             "afresh: memory is short, so the %s was dropped (snapshots held %lld MiB). %s\n",
+             copy->role == ROLE_HOST ? "host" : "lifeboat", (long long)(held / MIB),
+             copy->role == ROLE_HOST ? "The next reset may have to import and copy everything."
+                                     : "A crash in this cell would lose recent variables.");
+    supervisor_drop(kernel, copy);
+    shell_notify(kernel, line);
+}
+
+/* True if it dropped a copy. */
+static bool relieve(struct kernel *kernel, int64_t much)
+{
+    struct worker *context = workers_find(&kernel->workers, ROLE_CONTEXT);
+    struct worker *host = workers_find(&kernel->workers, ROLE_HOST);
+    struct worker *lifeboat = workers_find(&kernel->workers, ROLE_LIFEBOAT);
+    if (!context || !host)
+        return false;
+    /* What the three hold together, less what the context would hold alone. */
+    int64_t held = memory_of(host, "\nPss:") + memory_of(lifeboat, "\nPss:") +
+                   memory_of(context, "\nPss:") - memory_of(context, "\nRss:");
+    if (held < much)
+        return false;
+    bool lifeboat_helps = lifeboat && held - memory_of(host, "\nPrivate_Dirty:") >= much / 2;
+    drop(kernel, lifeboat_helps ? lifeboat : host, held);
+    return true;
+}
+
+instant pressure_advance(struct kernel *kernel)
+{
+    struct pressure *pressure = &kernel->pressure;
+    if (!is_due(pressure->check_at))
+        return pressure->check_at;
+    struct headroom room = measure(pressure);
+
+    /* Weighing walks page tables, so it is repeated only when things have got worse. */
+    if (room.available < room.reserve &&
+        (room.available < pressure->available_when_weighed - room.reserve / 8 ||
+         is_due(pressure->weighed_at + REWEIGH_MS))) {
+        int64_t much = room.reserve / 4 > 64 * MIB ? room.reserve / 4 : 64 * MIB;
+        bool dropped = relieve(kernel, much);
+        pressure->weighed_at = now();
+        pressure->available_when_weighed = dropped ? INT64_MAX : room.available;
+    }
+    int64_t wait = (room.available - room.reserve / 2) / BYTES_PER_MS;
+    wait = wait < CHECK_MIN_MS ? CHECK_MIN_MS : wait > CHECK_MAX_MS ? CHECK_MAX_MS : wait;
+    return pressure->check_at = now() + wait;
+}

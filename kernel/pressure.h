@@ -1,0 +1,25 @@
+/*
+ * Parked copies cost nothing until the context rewrites the pages they share. Then they can double
+ * its memory, so when memory runs short they are dropped before the OOM killer has to choose.
+ */
+#ifndef AFRESH_PRESSURE_H
+#define AFRESH_PRESSURE_H
+
+#include "kernel/base.h"
+#include "protocol/bytes.h"
+
+struct kernel;
+
+struct pressure {
+    struct buffer cgroup; /* the directory of the kernel's memory cgroup, or empty */
+    const struct cgroup_files *files;
+    instant check_at;
+    instant weighed_at;
+    int64_t available_when_weighed;
+};
+
+void pressure_open(struct pressure *pressure);
+/* Returns when it next needs a turn. */
+instant pressure_advance(struct kernel *kernel);
+
+#endif

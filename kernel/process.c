@@ -1,0 +1,158 @@
+#include "kernel/process.h"
+
+#include "protocol/json.h"
+#include "protocol/mark.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { PROC_FILE_LIMIT = 4 << 20, COMMAND_SHOWN = 120 };
+
+/* Between fork and exec in a process with threads: only async-signal-safe calls. */
+static _Noreturn void become(char *const argv[], const int *descriptors, int count, int report)
+{
+    sigset_t none;
+    sigemptyset(&none);
+    signal(SIGPIPE, SIG_DFL);
+    signal(SIGINT, SIG_IGN);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    setpgid(0, 0);
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+
+    /* Lift everything clear of the numbers being assigned, so that no dup2 lands on a source. */
+    int lifted[SPAWN_DESCRIPTOR_LIMIT];
+    report = fcntl(report, F_DUPFD_CLOEXEC, count);
+    for (int i = 0; i < count; i++)
+        lifted[i] = fcntl(descriptors[i], F_DUPFD_CLOEXEC, count);
+    for (int i = 0; i < count; i++)
+        dup2(lifted[i], i);
+    execvp(argv[0], argv);
+    int error = errno;
+    _exit(write(report, &error, sizeof error) < 0 ? 126 : 127);
+}
+
+pid_t process_spawn(char *const argv[], const int *descriptors, int count, uint64_t kernel_mark)
+{
+    int report[2]; /* closed by a successful exec; carries errno otherwise */
+    if (pipe2(report, O_CLOEXEC) != 0)
+        return -1;
+    pid_t pid = fork();
+    if (pid == 0) {
+        mark_write(kernel_mark, getpid());
+        become(argv, descriptors, count, report[1]);
+    }
+    int error = errno;
+    close(report[1]);
+    if (pid > 0 && read(report[0], &error, sizeof error) == sizeof error) {
+        waitpid(pid, NULL, 0);
+        pid = -1;
+    }
+    close(report[0]);
+    errno = error;
+    return pid;
+}
+
+void process_each_child(pid_t parent, void (*visit)(pid_t child, void *data), void *data)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "/proc/%d/task", parent);
+    DIR *threads = opendir(path);
+    if (!threads)
+        return;
+    struct buffer children = {0};
+    for (struct dirent *thread; (thread = readdir(threads));) {
+        snprintf(path, sizeof path, "/proc/%d/task/%s/children", parent, thread->d_name);
+        buffer_read_file(&children, path, PROC_FILE_LIMIT);
+    }
+    closedir(threads);
+
+    char *at = (char *)buffer_bytes(&children).data;
+    for (long child; (child = strtol(at, &at, 10)) > 0;)
+        visit((pid_t)child, data);
+    buffer_free(&children);
+}
+
+static void describe_child(pid_t child, void *items)
+{
+    process_describe_tree(child, items);
+}
+
+void process_describe_tree(pid_t pid, struct buffer *items)
+{
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/cmdline", pid);
+    struct buffer command = {0};
+    buffer_read_file(&command, path, PROC_FILE_LIMIT);
+    if (command.size > 0) { /* a zombie has none, and has ended already */
+        size_t size = command.size > COMMAND_SHOWN ? COMMAND_SHOWN : command.size - 1;
+        for (char *gap; (gap = memchr(command.data, '\0', size));)
+            *gap = ' ';
+        buffer_printf(items, "%s{\"pid\":%d,\"command\":", items->size ? "," : "", pid);
+        json_quote(items, (struct bytes){command.data, size});
+        buffer_append(items, "}", 1);
+    }
+    buffer_free(&command);
+    process_each_child(pid, describe_child, items);
+}
+
+void process_describe_end(int status, struct buffer *out)
+{
+    static const char *const names[] = {
+        [SIGHUP] = "SIGHUP",   [SIGINT] = "SIGINT",   [SIGQUIT] = "SIGQUIT", [SIGILL] = "SIGILL",
+        [SIGTRAP] = "SIGTRAP", [SIGABRT] = "SIGABRT", [SIGBUS] = "SIGBUS",   [SIGFPE] = "SIGFPE",
+        [SIGKILL] = "SIGKILL", [SIGUSR1] = "SIGUSR1", [SIGSEGV] = "SIGSEGV", [SIGUSR2] = "SIGUSR2",
+        [SIGPIPE] = "SIGPIPE", [SIGALRM] = "SIGALRM", [SIGTERM] = "SIGTERM", [SIGXCPU] = "SIGXCPU",
+        [SIGXFSZ] = "SIGXFSZ", [SIGSYS] = "SIGSYS",
+    };
+    int number = WTERMSIG(status);
+    if (!WIFSIGNALED(status))
+        buffer_printf(out, "exited with code %d", WEXITSTATUS(status));
+    else if ((size_t)number < COUNT_OF(names) && names[number])
+        buffer_printf(out, "was killed by %s (signal %d, %s)", names[number], number,
+                      strsignal(number));
+    else
+        buffer_printf(out, "was killed by signal %d", number);
+}
+
+void process_set_oom_preference(pid_t pid, int extra)
+{
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/oom_score_adj", pid);
+    int file = open(path, O_WRONLY | O_CLOEXEC);
+    if (file < 0)
+        return;
+    long score = (long)read_number("", "/proc/self/oom_score_adj") + extra;
+    dprintf(file, "%ld", score > 1000 ? 1000 : score);
+    close(file);
+}
+
+int64_t read_number(const char *label, const char *path_format, ...)
+{
+    char path[PATH_MAX];
+    va_list arguments;
+    va_start(arguments, path_format);
+    vsnprintf(path, sizeof path, path_format, arguments);
+    va_end(arguments);
+
+    struct buffer text = {0};
+    int64_t number = -1;
+    char *found = buffer_read_file(&text, path, PROC_FILE_LIMIT) ? strstr(text.data, label) : NULL;
+    if (found) {
+        char *start = found + strlen(label), *end;
+        int64_t parsed = strtoll(start, &end, 10);
+        if (end != start)
+            number = parsed;
+    }
+    buffer_free(&text);
+    return number;
+}

@@ -1,0 +1,35 @@
+/* Starting processes, and reading what /proc knows of them. */
+#ifndef AFRESH_PROCESS_H
+#define AFRESH_PROCESS_H
+
+#include "protocol/bytes.h"
+
+#include <stdint.h>
+#include <sys/types.h>
+
+enum { SPAWN_DESCRIPTOR_LIMIT = 8 };
+
+/*
+ * Runs `argv` in a group of its own, marked as `kernel_mark`'s and set to die with the kernel.
+ * It gets `descriptors[n]` as descriptor n. Returns -1, with errno set, if it could not be run.
+ */
+pid_t process_spawn(char *const argv[], const int *descriptors, int count, uint64_t kernel_mark);
+
+/* Calls `visit` for each child of `parent`. */
+void process_each_child(pid_t parent, void (*visit)(pid_t child, void *data), void *data);
+
+/* Appends `{"pid":..,"command":..}` to a JSON array's items, for `pid` and all that is below it. */
+void process_describe_tree(pid_t pid, struct buffer *items);
+
+/* Appends a wait status in words that follow a subject: "exited with code 3". */
+void process_describe_end(int status, struct buffer *out);
+
+/* Makes the OOM killer prefer `pid` to the kernel by `extra` thousandths of the machine's memory.
+ */
+void process_set_oom_preference(pid_t pid, int extra);
+
+/* The number after `label` in a file, or its first number if `label` is "". -1 if there is none. */
+int64_t read_number(const char *label, const char *path_format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+#endif

@@ -1,0 +1,250 @@
+#include "kernel/sockets.h"
+
+#include "kernel/base.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    LINGER_MS = 300,
+    IOPUB_HIGH_WATER = 64, /* messages that ZeroMQ may hold for one subscriber */
+};
+
+static const struct {
+    const char *name;
+    int type;
+} kinds[PORT_COUNT] = {
+    [PORT_SHELL] = {"shell", ZMQ_ROUTER},         [PORT_CONTROL] = {"control", ZMQ_ROUTER},
+    [PORT_STDIN] = {"stdin", ZMQ_ROUTER},         [PORT_IOPUB] = {"iopub", ZMQ_XPUB},
+    [PORT_HEARTBEAT] = {"heartbeat", ZMQ_ROUTER},
+};
+
+static void set_option(void *socket, int option, const void *value, size_t size)
+{
+    if (zmq_setsockopt(socket, option, value, size) != 0)
+        fatal("could not set ZeroMQ option %d: %s", option, zmq_strerror(errno));
+}
+
+static void set_number(void *socket, int option, int value)
+{
+    set_option(socket, option, &value, sizeof value);
+}
+
+static void *open_socket(void *context, enum port port, const struct connection *connection)
+{
+    void *socket = zmq_socket(context, kinds[port].type);
+    if (!socket)
+        fatal("could not make the %s socket: %s", kinds[port].name, zmq_strerror(errno));
+    set_number(socket, ZMQ_LINGER, LINGER_MS);
+    set_option(socket, ZMQ_MAXMSGSIZE, &(int64_t){MESSAGE_SIZE_LIMIT}, sizeof(int64_t));
+    if (port == PORT_IOPUB) {
+        set_number(socket, ZMQ_SNDHWM, IOPUB_HIGH_WATER);
+        set_number(socket, ZMQ_XPUB_NODROP, 1);
+        set_number(socket, ZMQ_XPUB_VERBOSER, 1);
+    } else {
+        set_number(socket, ZMQ_ROUTER_HANDOVER, 1);
+    }
+    if (port == PORT_STDIN)
+        set_number(socket, ZMQ_ROUTER_MANDATORY, 1);
+    if (*connection->curve_secret) {
+        set_number(socket, ZMQ_CURVE_SERVER, 1);
+        if (zmq_setsockopt(socket, ZMQ_CURVE_SECRETKEY, connection->curve_secret,
+                           sizeof connection->curve_secret) != 0)
+            fatal("could not use the connection file's curve_secretkey: it is not Z85");
+    }
+    const char *endpoint = buffer_bytes(&connection->endpoints[port]).data;
+    if (zmq_bind(socket, endpoint) != 0)
+        fatal("could not bind the %s socket to %s: %s", kinds[port].name, endpoint,
+              zmq_strerror(errno));
+    return socket;
+}
+
+/* A thread of its own, so that signing a huge message cannot make the kernel look dead. */
+static void *echo_heartbeats(void *socket)
+{
+    while (zmq_proxy(socket, socket, NULL) != 0 && errno == EINTR)
+        continue;
+    zmq_close(socket);
+    return NULL;
+}
+
+void sockets_open(struct sockets *sockets, const struct connection *connection)
+{
+    sockets->signer = must(signer_new(buffer_bytes(&connection->key)));
+    session_init(&sockets->session);
+    sockets->context = must(zmq_ctx_new());
+    for (enum port port = 0; port < PORT_COUNT; port++)
+        sockets->at[port] = open_socket(sockets->context, port, connection);
+    int error =
+        pthread_create(&sockets->heartbeat, NULL, echo_heartbeats, sockets->at[PORT_HEARTBEAT]);
+    if (error)
+        fatal("could not start the heartbeat thread: %s", strerror(error));
+}
+
+void sockets_close(struct sockets *sockets)
+{
+    for (enum port port = 0; port < PORT_COUNT; port++)
+        if (port != PORT_HEARTBEAT)
+            zmq_close(sockets->at[port]);
+    zmq_ctx_term(sockets->context);
+    pthread_join(sockets->heartbeat, NULL);
+    signer_free(sockets->signer);
+}
+
+bool sockets_have_input(struct sockets *sockets, enum port port)
+{
+    int events = 0;
+    zmq_getsockopt(sockets->at[port], ZMQ_EVENTS, &events, &(size_t){sizeof events});
+    return events & ZMQ_POLLIN;
+}
+
+static void free_frame(zmq_msg_t *frame)
+{
+    zmq_msg_close(frame);
+    free(frame);
+}
+
+static void keep_frame(struct request *request, zmq_msg_t *frame)
+{
+    size_t count = request->frame_count++;
+    if ((count & (count - 1)) == 0) {
+        size_t capacity = count ? 2 * count : 1;
+        request->frames = must(reallocarray(request->frames, capacity, sizeof(zmq_msg_t *)));
+        request->views = must(reallocarray(request->views, capacity, sizeof(struct bytes)));
+    }
+    request->frames[count] = frame;
+    request->views[count] = (struct bytes){zmq_msg_data(frame), zmq_msg_size(frame)};
+    request->size += zmq_msg_size(frame);
+}
+
+struct request *sockets_receive(struct sockets *sockets, enum port port)
+{
+    struct request *request = must(calloc(1, sizeof *request));
+    request->port = port;
+    for (bool more = true; more;) {
+        zmq_msg_t *frame = must(malloc(sizeof *frame));
+        zmq_msg_init(frame);
+        bool received = zmq_msg_recv(frame, sockets->at[port], ZMQ_DONTWAIT) >= 0;
+        more = received && zmq_msg_more(frame);
+        /* One frame past the limit is kept, so that the parser sees the excess. */
+        if (received && request->frame_count <= MESSAGE_FRAME_LIMIT)
+            keep_frame(request, frame);
+        else
+            free_frame(frame);
+    }
+    if (request->frame_count > 0) {
+        const char *fault =
+            message_parse(&request->message, sockets->signer, request->views, request->frame_count);
+        if (!fault)
+            return request;
+        log_line("ignored a message on %s: %s", kinds[port].name, fault);
+    }
+    request_free(request);
+    return NULL;
+}
+
+bool request_is(const struct request *request, const char *type)
+{
+    return strcmp(request->message.type, type) == 0;
+}
+
+void request_free(struct request *request)
+{
+    if (!request)
+        return;
+    for (size_t i = 0; i < request->frame_count; i++)
+        free_frame(request->frames[i]);
+    free(request->frames);
+    free(request->views);
+    free(request);
+}
+
+struct run {
+    const struct bytes *frames;
+    size_t count;
+};
+
+static struct outgoing *copy_frames(const struct run *runs, size_t run_count)
+{
+    size_t count = 0, size = 0;
+    for (const struct run *run = runs; run < runs + run_count; run++)
+        for (size_t i = 0; i < run->count; i++, count++)
+            size += run->frames[i].size;
+    struct outgoing *message = malloc(sizeof *message + count * sizeof(struct bytes) + size);
+    if (!message)
+        return NULL;
+
+    *message = (struct outgoing){.size = size};
+    char *at = (char *)(message->frames + count);
+    for (const struct run *run = runs; run < runs + run_count; run++)
+        for (size_t i = 0; i < run->count; i++) {
+            message->frames[message->frame_count++] = (struct bytes){at, run->frames[i].size};
+            at = mempcpy(at, run->frames[i].data, run->frames[i].size);
+        }
+    return message;
+}
+
+static struct bytes or_empty_object(struct bytes json)
+{
+    return json.size ? json : bytes_of("{}");
+}
+
+struct outgoing *sockets_compose(struct sockets *sockets, const struct bytes *route,
+                                 size_t route_length, const struct draft *draft)
+{
+    struct buffer header = {0};
+    session_write_header(&sockets->session, draft->type, &header);
+    struct bytes body[SIGNED_FRAMES] = {buffer_bytes(&header), or_empty_object(draft->parent),
+                                        or_empty_object(draft->metadata),
+                                        or_empty_object(draft->content)};
+    char signature[SIGNATURE_LENGTH + 1];
+    struct bytes seal[] = {bytes_of(MESSAGE_DELIMITER),
+                           signer_sign(sockets->signer, body, signature)};
+    struct run runs[] = {{route, route_length},
+                         {seal, COUNT_OF(seal)},
+                         {body, COUNT_OF(body)},
+                         {draft->buffers, draft->buffer_count}};
+    struct outgoing *message = header.failed ? NULL : copy_frames(runs, COUNT_OF(runs));
+    if (!message)
+        log_line("dropped a message of %zu bytes: out of memory", draft->content.size);
+    buffer_free(&header);
+    return message;
+}
+
+bool sockets_send(struct sockets *sockets, enum port port, const struct outgoing *message)
+{
+    for (size_t i = 0; i < message->frame_count; i++) {
+        int flags = ZMQ_DONTWAIT | (i + 1 < message->frame_count ? ZMQ_SNDMORE : 0);
+        if (zmq_send(sockets->at[port], message->frames[i].data, message->frames[i].size, flags) <
+            0)
+            return false;
+    }
+    return true;
+}
+
+bool sockets_send_to(struct sockets *sockets, enum port port, const struct request *request,
+                     struct draft draft)
+{
+    const struct message *asked = &request->message;
+    draft.parent = asked->body[BODY_HEADER];
+    struct outgoing *message =
+        sockets_compose(sockets, asked->identities, asked->identity_count, &draft);
+    bool sent = message && sockets_send(sockets, port, message);
+    free(message);
+    return sent;
+}
+
+void sockets_reply(struct sockets *sockets, const struct request *request, struct bytes metadata,
+                   struct bytes content)
+{
+    const char *asked = request->message.type, *suffix = strstr(asked, "_request");
+    if (!suffix)
+        return;
+    char type[MESSAGE_TYPE_LIMIT + 1];
+    snprintf(type, sizeof type, "%.*s_reply", (int)(suffix - asked), asked);
+    sockets_send_to(
+        sockets, request->port, request,
+        (struct draft){.type = bytes_of(type), .metadata = metadata, .content = content});
+}

@@ -1,0 +1,68 @@
+/* The five ZeroMQ sockets: signed messages in, signed messages out. Nothing here blocks. */
+#ifndef AFRESH_SOCKETS_H
+#define AFRESH_SOCKETS_H
+
+#include "protocol/connection.h"
+#include "protocol/message.h"
+
+#include <pthread.h>
+#include <zmq.h>
+
+struct sockets {
+    void *context;
+    void *at[PORT_COUNT];
+    pthread_t heartbeat;
+    struct signer *signer;
+    struct session session;
+};
+
+/* A verified message from a client. */
+struct request {
+    struct request *next;
+    enum port port;
+    struct message message;
+    size_t size;
+    size_t frame_count;
+    zmq_msg_t **frames;
+    struct bytes *views;
+};
+
+/* What a message says. Empty `parent` and `metadata` are sent as {}. */
+struct draft {
+    struct bytes type, parent, metadata, content;
+    const struct bytes *buffers;
+    size_t buffer_count;
+};
+
+/* A signed message, in one allocation. Release it with free. */
+struct outgoing {
+    struct outgoing *next;
+    size_t size;
+    size_t frame_count;
+    struct bytes frames[];
+};
+
+/* Exits with the cause if a socket cannot be bound. */
+void sockets_open(struct sockets *sockets, const struct connection *connection);
+void sockets_close(struct sockets *sockets);
+
+bool sockets_have_input(struct sockets *sockets, enum port port);
+/* Takes one message. NULL if there is none, or if it was refused, which is logged. */
+struct request *sockets_receive(struct sockets *sockets, enum port port);
+bool request_is(const struct request *request, const char *type);
+/* Accepts NULL. */
+void request_free(struct request *request);
+
+/* `route` is the identities, or iopub's topic. NULL, logged, if memory ran out. */
+struct outgoing *sockets_compose(struct sockets *sockets, const struct bytes *route,
+                                 size_t route_length, const struct draft *draft);
+/* False if the socket would not take it. */
+bool sockets_send(struct sockets *sockets, enum port port, const struct outgoing *message);
+/* Sends to the client that made `request`, with it as the parent. */
+bool sockets_send_to(struct sockets *sockets, enum port port, const struct request *request,
+                     struct draft draft);
+/* Answers an x_request with an x_reply. */
+void sockets_reply(struct sockets *sockets, const struct request *request, struct bytes metadata,
+                   struct bytes content);
+
+#endif

@@ -1,0 +1,371 @@
+#include "kernel/supervisor.h"
+
+#include "kernel/kernel.h"
+#include "kernel/process.h"
+#include "protocol/json.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum {
+    ATEXIT_LIMIT_MS = 2000, /* clients send SIGTERM after 2.5 s */
+    LAST_WORDS_MS = 500,
+    RESCUE_LIMIT_MS = 300000,
+    HOST_ATTEMPTS = 4,
+    RESCUE_ATTEMPTS = 16, /* each leaves out the variable that stopped the one before */
+    START_ATTEMPTS = 8,
+    TRACE_LIMIT = 16 << 10,
+    /* Copies share the context's pages, so killing one frees little. A helper loses no work. */
+    CONTEXT_OOM_PREFERENCE = 20,
+    HELPER_OOM_PREFERENCE = 500,
+};
+
+static int64_t count_oom_kills(void)
+{
+    return read_number("\noom_kill ", "/proc/vmstat");
+}
+
+/* Returns the kernel's end of the new process's channel through `channel`. */
+static pid_t spawn(struct kernel *kernel, char *const *argv, int out, int err, int *channel)
+{
+    int ends[2], nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    if (nothing < 0 || !channel_pair(ends))
+        fatal("could not make a channel: %s", strerror(errno));
+    int descriptors[] = {nothing, out, err, [INHERITED_CHANNEL] = ends[1],
+                         kernel->supervisor.crash_log};
+    pid_t pid =
+        process_spawn(argv, descriptors, COUNT_OF(descriptors), kernel->workers.kernel_mark);
+    if (pid < 0)
+        fatal("could not run \"%s\": %s", argv[0], strerror(errno));
+    close(nothing);
+    close(ends[1]);
+    *channel = ends[0];
+    return pid;
+}
+
+static struct worker *ensure_host(struct kernel *kernel)
+{
+    struct worker *host = workers_find(&kernel->workers, ROLE_HOST);
+    if (host)
+        return host;
+    int channel, *pipes = kernel->capture.write_end;
+    pid_t pid = spawn(kernel, kernel->supervisor.interpreter, pipes[STREAM_OUT], pipes[STREAM_ERR],
+                      &channel);
+    return workers_add(&kernel->workers, ROLE_HOST, pid, channel);
+}
+
+/* If the copy is dead, the new channel closes unanswered, which reads as the worker's death. */
+static struct worker *fork_from(struct kernel *kernel, const struct worker *parked, enum role role)
+{
+    int ends[2];
+    if (!channel_pair(ends))
+        fatal("could not make a channel: %s", strerror(errno));
+    worker_send(parked, (struct frame){.type = FRAME_FORK}, ends[1]);
+    close(ends[1]);
+    return workers_add(&kernel->workers, role, 0, ends[0]);
+}
+
+static void start_context(struct kernel *kernel)
+{
+    struct supervisor *supervisor = &kernel->supervisor;
+    if (supervisor->failed_starts >= START_ATTEMPTS)
+        fatal("giving up: %d contexts in a row died while starting; the last %s", START_ATTEMPTS,
+              buffer_bytes(&supervisor->cause).data);
+    if (supervisor->failed_starts == START_ATTEMPTS - 2)
+        workers_end(&kernel->workers, workers_find(&kernel->workers, ROLE_HOST));
+    if (supervisor->failed_rescues >= RESCUE_ATTEMPTS)
+        workers_end(&kernel->workers, workers_find(&kernel->workers, ROLE_LIFEBOAT));
+
+    struct worker *host = ensure_host(kernel);
+    struct worker *lifeboat = workers_find(&kernel->workers, ROLE_LIFEBOAT);
+    fork_from(kernel, lifeboat ? lifeboat : host, lifeboat ? ROLE_RESCUER : ROLE_CONTEXT);
+    supervisor->phase = PHASE_STARTING;
+    supervisor->deadline = lifeboat ? now() + RESCUE_LIMIT_MS : NEVER;
+}
+
+void supervisor_start(struct kernel *kernel, char *const *interpreter, char *monitor)
+{
+    struct supervisor *supervisor = &kernel->supervisor;
+    *supervisor = (struct supervisor){
+        .interpreter = interpreter,
+        .crash_log = memfd_create("afresh-crash-log", MFD_CLOEXEC),
+        .take_over_call = NO_DESCRIPTOR,
+    };
+    if (supervisor->crash_log < 0 || fcntl(supervisor->crash_log, F_SETFL, O_APPEND) != 0)
+        fatal("could not make the crash log: %s", strerror(errno));
+    start_context(kernel);
+    pid_t pid = spawn(kernel, (char *[]){monitor, NULL}, STDERR_FILENO, STDERR_FILENO,
+                      &supervisor->monitor_channel);
+    workers_add(&kernel->workers, ROLE_SERVICE, pid, NO_DESCRIPTOR);
+}
+
+struct worker *supervisor_context(struct kernel *kernel)
+{
+    bool serving = kernel->supervisor.phase == PHASE_SERVING;
+    return serving ? workers_find(&kernel->workers, ROLE_CONTEXT) : NULL;
+}
+
+/* Parts: JSON facts, the dead context's traceback, then the header and content of its request. */
+static void send_job(struct kernel *kernel, const struct worker *worker, enum frame_type type)
+{
+    struct supervisor *supervisor = &kernel->supervisor;
+    struct buffer facts = {0};
+    buffer_printf(&facts, "{\"generation\":%d,\"count\":%lld,\"failed_starts\":%d,\"cause\":",
+                  supervisor->generation, (long long)kernel->shell.execution_count,
+                  supervisor->failed_starts);
+    json_quote(&facts, buffer_bytes(&supervisor->cause));
+    buffer_append(&facts, "}", 1);
+
+    struct bytes parts[4] = {buffer_bytes(&facts), buffer_bytes(&supervisor->trace)};
+    const struct request *request =
+        kernel->shell.progress == PROGRESS_PASSING ? kernel->shell.running : NULL;
+    if (request) {
+        parts[2] = request->message.body[BODY_HEADER];
+        parts[3] = request->message.body[BODY_CONTENT];
+    }
+    worker_send(worker, (struct frame){type, 0, parts, request ? 4 : 2}, NO_DESCRIPTOR);
+    buffer_free(&facts);
+}
+
+void supervisor_on_hello(struct kernel *kernel, struct worker *worker, pid_t pid)
+{
+    if (worker->role == ROLE_HOST) {
+        worker->ready = true;
+        kernel->supervisor.failed_hosts = 0;
+    }
+    if (worker->life != LIFE_FORKING)
+        return;
+    worker->pid = pid;
+    worker->life = LIFE_RUNNING;
+    if (worker->role == ROLE_HELPER) {
+        process_set_oom_preference(pid, HELPER_OOM_PREFERENCE);
+        worker_send(worker, (struct frame){.type = FRAME_LINK}, worker->link);
+        descriptor_close(&worker->link);
+    } else {
+        process_set_oom_preference(pid, CONTEXT_OOM_PREFERENCE);
+        send_job(kernel, worker, worker->role == ROLE_RESCUER ? FRAME_RESCUE : FRAME_START);
+    }
+}
+
+void supervisor_on_ready(struct kernel *kernel, struct worker *worker)
+{
+    struct supervisor *supervisor = &kernel->supervisor;
+    worker->ready = true;
+    if (supervisor->phase != PHASE_STARTING)
+        return;
+    supervisor->phase = PHASE_SERVING;
+    supervisor->has_served = true;
+    supervisor->failed_rescues = supervisor->failed_starts = 0;
+    supervisor->oom_kills = count_oom_kills();
+    buffer_free(&supervisor->cause);
+    buffer_free(&supervisor->trace);
+}
+
+/* A newer snapshot makes the lifeboat stale, and a clean one the host as well. */
+static void put_in_use(struct workers *workers, struct worker *copy)
+{
+    workers_end(workers, workers_find(workers, ROLE_LIFEBOAT));
+    if (copy->role == ROLE_HOST)
+        workers_end(workers, workers_find(workers, ROLE_HOST));
+    copy->owner = NULL;
+}
+
+void supervisor_on_snapshot(struct kernel *kernel, struct worker *worker, enum role role, pid_t pid,
+                            int channel)
+{
+    struct worker *copy = workers_add(&kernel->workers, role, pid, channel);
+    copy->ready = true;
+    copy->owner = worker;
+    process_set_oom_preference(pid, 0);
+    if (worker->role == ROLE_CONTEXT)
+        put_in_use(&kernel->workers, copy);
+}
+
+void supervisor_revive(struct kernel *kernel, struct worker *owner, pid_t pid, int link)
+{
+    const struct worker *parked =
+        pid ? workers_find_helper(&kernel->workers, owner, pid) : ensure_host(kernel);
+    if (!parked || kernel->supervisor.phase >= PHASE_STOPPING) {
+        descriptor_close(&link);
+        return;
+    }
+    struct worker *helper = fork_from(kernel, parked, ROLE_HELPER);
+    helper->owner = owner;
+    helper->link = link;
+}
+
+void supervisor_take_over(struct kernel *kernel, struct worker *successor, int call)
+{
+    struct supervisor *supervisor = &kernel->supervisor;
+    struct workers *workers = &kernel->workers;
+    struct worker *old = successor->owner;
+    if (!old || old->role == ROLE_HELPER || supervisor->phase > PHASE_SERVING) {
+        descriptor_close(&call);
+        return;
+    }
+    workers_describe_family(workers, old, &supervisor->family);
+    supervisor->generation += old->role == ROLE_CONTEXT; /* a recovery was counted at the death */
+    successor->owner = NULL;
+    workers_end(workers, old);
+    workers_end(workers, workers_find(workers, ROLE_LIFEBOAT));
+    for (struct worker *copy = workers->first; copy; copy = copy->next)
+        if (copy->owner == successor && worker_is_alive(copy))
+            put_in_use(workers, copy);
+
+    successor->role = ROLE_CONTEXT;
+    process_set_oom_preference(successor->pid, CONTEXT_OOM_PREFERENCE);
+    supervisor->phase = PHASE_SWAPPING;
+    supervisor->deadline = NEVER;
+    supervisor->take_over_call = call;
+    shell_on_take_over(kernel, successor);
+}
+
+static void finish_take_over(struct supervisor *supervisor)
+{
+    struct buffer ended = {0};
+    buffer_printf(&ended, "[%s]", buffer_bytes(&supervisor->family).data);
+    channel_answer(supervisor->take_over_call, supervisor->generation, buffer_bytes(&ended));
+    supervisor->take_over_call = NO_DESCRIPTOR;
+    supervisor->phase = PHASE_STARTING;
+    buffer_free(&ended);
+    buffer_free(&supervisor->family);
+}
+
+static void record_crash(struct supervisor *supervisor, const struct worker *context, int status)
+{
+    bool killed = WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
+    if (supervisor->ending_hang)
+        buffer_printf(&supervisor->cause, "was ended because it did not answer an interrupt");
+    else if (killed && context->ready && count_oom_kills() > supervisor->oom_kills)
+        buffer_printf(&supervisor->cause, "ran out of memory and was killed by SIGKILL (signal 9)");
+    else
+        process_describe_end(status, &supervisor->cause);
+
+    char trace[TRACE_LIMIT];
+    ssize_t size = pread(supervisor->crash_log, trace, sizeof trace, 0);
+    buffer_append(&supervisor->trace, trace, size > 0 ? (size_t)size : 0);
+    supervisor->generation++;
+}
+
+static void on_context_death(struct kernel *kernel, const struct worker *context, int status)
+{
+    struct supervisor *supervisor = &kernel->supervisor;
+    if (supervisor->phase == PHASE_STOPPING) {
+        supervisor_stop(kernel);
+        return;
+    }
+    if (context->role == ROLE_RESCUER)
+        supervisor->failed_rescues++;
+    else if (!context->ready)
+        supervisor->failed_starts++;
+    if (supervisor->cause.size == 0 && context->pid)
+        record_crash(supervisor, context, status);
+    if (ftruncate(supervisor->crash_log, 0) != 0)
+        log_line("could not empty the crash log: %s", strerror(errno));
+
+    descriptor_close(&supervisor->take_over_call);
+    buffer_free(&supervisor->family);
+    supervisor->phase = PHASE_BURYING;
+    supervisor->deadline = NEVER;
+    supervisor->ending_hang = false;
+    shell_on_context_death(kernel);
+}
+
+static void on_host_death(struct kernel *kernel, const struct worker *host)
+{
+    struct supervisor *supervisor = &kernel->supervisor;
+    if (!host->ready && (!supervisor->has_served || ++supervisor->failed_hosts >= HOST_ATTEMPTS)) {
+        const char *error = capture_last_error(&kernel->capture);
+        fatal("could not start Python: \"%s\" %s%s%s", supervisor->interpreter[0],
+              buffer_bytes(&host->ending).data, *error ? ": " : "", error);
+    }
+    if (supervisor->phase < PHASE_STOPPING)
+        ensure_host(kernel);
+}
+
+void supervisor_on_death(struct kernel *kernel, struct worker *worker, int status, bool expected)
+{
+    worker->life = LIFE_REAPED;
+    process_describe_end(status, &worker->ending);
+    workers_end(&kernel->workers, worker);
+    if (expected || worker->owner)
+        return;
+    if (worker->role == ROLE_CONTEXT || worker->role == ROLE_RESCUER)
+        on_context_death(kernel, worker, status);
+    else if (worker->role == ROLE_HOST)
+        on_host_death(kernel, worker);
+}
+
+void supervisor_drop(struct kernel *kernel, struct worker *copy)
+{
+    workers_end(&kernel->workers, copy);
+    ensure_host(kernel);
+}
+
+static struct worker *context_or_rescuer(struct kernel *kernel)
+{
+    struct worker *context = workers_find(&kernel->workers, ROLE_CONTEXT);
+    return context ? context : workers_find(&kernel->workers, ROLE_RESCUER);
+}
+
+void supervisor_end_hang(struct kernel *kernel)
+{
+    struct worker *context = workers_find(&kernel->workers, ROLE_CONTEXT);
+    if (!context || !context->pid || kernel->supervisor.phase >= PHASE_STOPPING)
+        return;
+    kill(context->pid, SIGRTMAX); /* the runtime writes its traceback, then dies of it */
+    kernel->supervisor.ending_hang = true;
+    kernel->supervisor.deadline = now() + LAST_WORDS_MS;
+}
+
+void supervisor_stop(struct kernel *kernel)
+{
+    struct supervisor *supervisor = &kernel->supervisor;
+    struct worker *context = supervisor_context(kernel);
+    if (context && worker_send(context, (struct frame){.type = FRAME_SHUTDOWN}, NO_DESCRIPTOR)) {
+        shell_interrupt(kernel);
+        supervisor->phase = PHASE_STOPPING;
+        supervisor->deadline = now() + ATEXIT_LIMIT_MS;
+    } else if (supervisor->phase < PHASE_CLEARING) {
+        for (struct worker *worker = kernel->workers.first; worker; worker = worker->next)
+            workers_end(&kernel->workers, worker);
+        supervisor->phase = PHASE_CLEARING;
+        supervisor->deadline = NEVER;
+    }
+}
+
+static void on_deadline(struct kernel *kernel)
+{
+    struct supervisor *supervisor = &kernel->supervisor;
+    struct worker *late = context_or_rescuer(kernel);
+    supervisor->deadline = NEVER;
+    if (supervisor->phase == PHASE_STOPPING) {
+        supervisor_stop(kernel);
+    } else if (late) {
+        if (late->role == ROLE_RESCUER)
+            supervisor->failed_rescues = RESCUE_ATTEMPTS;
+        workers_end(&kernel->workers, late);
+        on_context_death(kernel, late, SIGKILL);
+    }
+}
+
+instant supervisor_advance(struct kernel *kernel)
+{
+    struct supervisor *supervisor = &kernel->supervisor;
+    if (is_due(supervisor->deadline))
+        on_deadline(kernel);
+    if (workers_sweep(&kernel->workers)) {
+        if (supervisor->phase == PHASE_SWAPPING)
+            finish_take_over(supervisor);
+        else if (supervisor->phase == PHASE_BURYING)
+            start_context(kernel);
+        else if (supervisor->phase == PHASE_CLEARING)
+            supervisor->phase = PHASE_STOPPED;
+    }
+    return earlier(supervisor->deadline, kernel->workers.sweep_deadline);
+}

@@ -1,0 +1,71 @@
+/*
+ * Keeps a context alive: starts the host, forks contexts from it, swaps them at a reset and
+ * recovers after a crash. Whatever can crash or hang runs in a worker, so this code never waits
+ * for one; it only reacts to a frame, a death or a deadline.
+ *
+ *     STARTING --ready--> SERVING --take over--> SWAPPING --all gone--> STARTING
+ *        ^                   |
+ *        +---all gone--- BURYING <--the context or the rescuer dies
+ */
+#ifndef AFRESH_SUPERVISOR_H
+#define AFRESH_SUPERVISOR_H
+
+#include "kernel/workers.h"
+
+struct kernel;
+
+enum phase {
+    PHASE_STARTING, /* a context or a rescuer is on its way */
+    PHASE_SERVING,
+    PHASE_SWAPPING, /* the successor is waiting for the old context's family to be gone */
+    PHASE_BURYING,  /* recovery is waiting for the dead context's family to be gone */
+    PHASE_STOPPING, /* the context is running atexit */
+    PHASE_CLEARING, /* everything has been killed */
+    PHASE_STOPPED,
+};
+
+struct supervisor {
+    char *const *interpreter; /* the command that starts a host */
+    enum phase phase;
+    instant deadline; /* of the rescue, of a hung context's last words, or of atexit */
+    int generation;
+    int crash_log;        /* a memfd that workers write their traceback to as they die */
+    int64_t oom_kills;    /* the machine's count when the context started */
+    struct buffer cause;  /* why the context died, until its successor is ready */
+    struct buffer trace;  /* and where */
+    struct buffer family; /* the processes that a reset is ending */
+    int take_over_call;
+    int monitor_channel;
+    bool ending_hang;
+    /* Failures in a row, so that nothing that always fails is tried for ever. */
+    int failed_hosts, failed_rescues, failed_starts;
+    bool has_served;
+};
+
+void supervisor_start(struct kernel *kernel, char *const *interpreter, char *monitor);
+
+/* The context, if it can take a request. */
+struct worker *supervisor_context(struct kernel *kernel);
+
+void supervisor_on_hello(struct kernel *kernel, struct worker *worker, pid_t pid);
+void supervisor_on_ready(struct kernel *kernel, struct worker *worker);
+void supervisor_on_snapshot(struct kernel *kernel, struct worker *worker, enum role role, pid_t pid,
+                            int channel);
+/* `worker` has been reaped, or was never born. `expected` says that the kernel had ended it. */
+void supervisor_on_death(struct kernel *kernel, struct worker *worker, int status, bool expected);
+
+/* Forks a helper from a parked helper, or from the host for pid 0. Takes `link`. */
+void supervisor_revive(struct kernel *kernel, struct worker *owner, pid_t pid, int link);
+/* Makes a helper the context in place of its owner. Takes `call`. */
+void supervisor_take_over(struct kernel *kernel, struct worker *successor, int call);
+/* Ends a parked copy. A host gives way to a bare interpreter. */
+void supervisor_drop(struct kernel *kernel, struct worker *copy);
+/* Ends a context that does not answer interrupts, and recovers as from a crash. */
+void supervisor_end_hang(struct kernel *kernel);
+/* Asks first; a second call, or the deadline, kills. */
+void supervisor_stop(struct kernel *kernel);
+
+/* Returns when it next needs a turn. */
+instant supervisor_advance(struct kernel *kernel);
+
+#endif

@@ -1,0 +1,79 @@
+/*
+ * The kernel's children: who they are, how they are ended, and when they are really gone.
+ *
+ * Every worker is a child of the kernel, which is also the subreaper of all that they start. The
+ * kernel signals only its own unreaped children, whose pids cannot have been reused: when a worker
+ * dies its children become the kernel's, and are killed in their turn.
+ */
+#ifndef AFRESH_WORKERS_H
+#define AFRESH_WORKERS_H
+
+#include "kernel/base.h"
+#include "protocol/channel.h"
+
+#include <sys/types.h>
+
+enum role {
+    ROLE_HOST,     /* parked and clean; contexts are forked from it */
+    ROLE_LIFEBOAT, /* parked and not clean; the last finished state */
+    ROLE_CONTEXT,  /* runs the cells */
+    ROLE_RESCUER,  /* a fork of the lifeboat, standing in for a dead context until it is reset */
+    ROLE_HELPER,   /* forked for another worker: its successor, or a trial */
+    ROLE_SERVICE,  /* the device monitor or the sweeper */
+};
+
+enum life {
+    LIFE_FORKING, /* asked for; no pid yet */
+    LIFE_RUNNING,
+    LIFE_DOOMED, /* killed; not reaped yet */
+    LIFE_REAPED,
+};
+
+struct worker {
+    struct worker *next;
+    enum role role;
+    enum life life;
+    pid_t pid;
+    int channel;
+    /* The worker it ends with. A helper's snapshot is owned, and not in use, until it takes over.
+     */
+    struct worker *owner;
+    instant born;
+    bool ready;           /* it has finished starting */
+    int link;             /* for a helper: its end of the socket to its owner, until it is sent */
+    int end_call;         /* its owner is waiting to hear how it ended */
+    struct buffer ending; /* how, in words */
+};
+
+struct workers {
+    struct worker *first;
+    uint64_t kernel_mark;
+    instant sweep_deadline; /* set while doomed workers and their families are being ended */
+};
+
+struct worker *workers_add(struct workers *workers, enum role role, pid_t pid, int channel);
+/* The living, unowned worker with this role, or NULL. */
+struct worker *workers_find(const struct workers *workers, enum role role);
+/* A helper's record outlasts its process until its owner asks how it ended. */
+struct worker *workers_find_helper(const struct workers *workers, const struct worker *owner,
+                                   pid_t pid);
+/* The unreaped worker with this pid, or NULL. */
+struct worker *workers_find_pid(const struct workers *workers, pid_t pid);
+
+bool worker_is_alive(const struct worker *worker);
+/* Never waits: each worker is sent only a few frames that it has not asked for. */
+bool worker_send(const struct worker *worker, struct frame frame, int descriptor);
+
+/* Kills a worker, the workers it owns, and all that they started. Accepts NULL. */
+void workers_end(struct workers *workers, struct worker *worker);
+/* Appends, as a JSON array's items, the processes that would end with `context`. */
+void workers_describe_family(struct workers *workers, const struct worker *context,
+                             struct buffer *items);
+
+/*
+ * Kills what dead workers left behind and frees spent records, so it must not be called while
+ * a worker is in hand. True once everything that was ended is gone, or will not go.
+ */
+bool workers_sweep(struct workers *workers);
+
+#endif
