@@ -13,7 +13,7 @@ download() {
     python -m pip download --quiet --dest "$bundle/wheels" --only-binary :all: \
         --python-version 3.12 --platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64 "$@"
 }
-download ipython cloudpickle comm matplotlib-inline jupyter_client
+download ipython cloudpickle comm matplotlib-inline jupyter_client psutil
 # Keras's other dependencies come with the frameworks, whose versions of them must stay.
 download --no-deps keras namex optree
 

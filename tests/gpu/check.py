@@ -12,10 +12,10 @@ import textwrap
 import traceback
 from contextlib import contextmanager
 
+import psutil
 import questions
-from driver import Gpu
+from driver import GIB, NOISE, Gpu
 from jupyter_client.manager import run_kernel
-from questions import GIB, NOISE
 
 CELL_SECONDS = 120
 
@@ -188,9 +188,13 @@ def lifeboat_holds_no_memory(notebook, gpu):
     baseline = gpu.used()
     notebook.run("import torch\nbig = torch.ones(1 << 28, device='cuda')")
     status = notebook.value("afresh.status()")
-    with questions.stopped(status["kernel_pid"]):
-        questions.kill(status["context_pid"])
-        assert questions.seconds_until_free(gpu, baseline) is not None
+    supervisor = psutil.Process(status["kernel_pid"])
+    supervisor.suspend()
+    try:
+        psutil.Process(status["context_pid"]).kill()
+        assert gpu.seconds_until_free(baseline) is not None
+    finally:
+        supervisor.resume()
 
 
 def is_cpu_backward_clean(notebook, gpu):

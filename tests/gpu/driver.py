@@ -1,7 +1,11 @@
 """The first GPU as NVML sees it, read without afresh so that afresh can be checked against it."""
 
 import ctypes
+import time
 from ctypes import byref, c_uint, c_ulonglong, c_void_p
+
+GIB = 1 << 30
+NOISE = 32 << 20
 
 
 class _Memory(ctypes.Structure):
@@ -36,3 +40,12 @@ class Gpu:
         list_processes = self.nvml.nvmlDeviceGetComputeRunningProcesses_v3
         succeed(list_processes(self.handle, byref(count), processes))
         return [process.pid for process in processes[: count.value]]
+
+    def seconds_until_free(self, baseline, limit=5):
+        """None if the memory is still in use after `limit` seconds."""
+        start = time.monotonic()
+        while self.used() > baseline + NOISE:
+            if time.monotonic() > start + limit:
+                return None
+            time.sleep(0.002)
+        return time.monotonic() - start

@@ -12,35 +12,14 @@ from contextlib import contextmanager, suppress
 from ctypes import byref, c_size_t, c_void_p
 from pathlib import Path
 
-from driver import Gpu, succeed
+from driver import GIB, Gpu, succeed
 
-GIB = 1 << 30
-NOISE = 32 << 20
 NOBODY = 65534
 PR_SET_DUMPABLE = 4
 
 
 def kill(pid):
     os.kill(pid, signal.SIGKILL)
-
-
-@contextmanager
-def stopped(pid):
-    os.kill(pid, signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        os.kill(pid, signal.SIGCONT)
-
-
-def seconds_until_free(gpu, baseline, limit=5):
-    """None if the memory is still in use after `limit` seconds."""
-    start = time.monotonic()
-    while gpu.used() > baseline + NOISE:
-        if time.monotonic() > start + limit:
-            return None
-        time.sleep(0.002)
-    return time.monotonic() - start
 
 
 @contextmanager
@@ -125,9 +104,9 @@ def what_must_a_fork_let_go_of(gpu):
     for steps in [], [close_device_files], [close_device_files, unmap_device_files]:
         with in_new_interpreter(leave_a_fork, steps) as (pid, reads_pinned):
             kill(pid)
-            returned = seconds_until_free(gpu, baseline) is not None
+            returned = gpu.seconds_until_free(baseline) is not None
         print([step.__name__ for step in steps], f"{returned=} {reads_pinned=}")
-        assert seconds_until_free(gpu, baseline) is not None
+        assert gpu.seconds_until_free(baseline) is not None
 
 
 def time_start_up(pipe):
@@ -145,7 +124,7 @@ def how_long_does_the_driver_take(gpu):
     for _ in range(3):
         with in_new_interpreter(time_start_up) as (pid, seconds):
             kill(pid)
-            print("Seconds:", seconds, "release:", seconds_until_free(gpu, baseline))
+            print("Seconds:", seconds, "release:", gpu.seconds_until_free(baseline))
 
 
 def fork_after_nvml(pipe):
