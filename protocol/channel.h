@@ -10,8 +10,8 @@
 
 enum { NO_DESCRIPTOR = -1 };
 
-/* Where a process that the kernel starts finds its channel. */
-enum { INHERITED_CHANNEL = 3 };
+/* Where a process that the kernel starts finds its channel, and the file for its last words. */
+enum { INHERITED_CHANNEL = 3, INHERITED_CRASH_LOG };
 
 /* A received frame, and what it borrows from. */
 struct delivery {

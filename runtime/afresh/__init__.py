@@ -1,0 +1,27 @@
+"""afresh: a Jupyter kernel that gives all GPU memory back without a restart."""
+
+# The launcher imports this module on its way to the kernel, so it imports nothing up front.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from afresh.adapters import Adapter, Carry, register_adapter
+    from afresh.overview import status
+
+__version__ = "0.1.0"
+__all__ = ["Adapter", "Carry", "register_adapter", "status"]
+
+_HOMES = {
+    "Adapter": "afresh.adapters",
+    "Carry": "afresh.adapters",
+    "register_adapter": "afresh.adapters",
+    "status": "afresh.overview",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'afresh' has no attribute {name!r}")
+    return getattr(__import__(_HOMES[name], fromlist=[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

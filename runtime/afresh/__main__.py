@@ -1,0 +1,56 @@
+"""`python -m afresh`: becomes the C kernel, and tells it which interpreter its workers use."""
+
+import os
+import sys
+
+import afresh
+
+USAGE = """\
+usage: python -m afresh -f CONNECTION_FILE [IPYTHON_OPTION ...]
+       python -m afresh install [--user | --sys-prefix | --prefix P] [--name N] [--display-name D]
+       python -m afresh --help | --version
+
+Jupyter runs the first form. `install` lets a Jupyter in another environment find this one."""
+
+# The empty entry would let a notebook's neighbour, say random.py, shadow the standard library.
+WORKER = "import sys; sys.path[:] = filter(None, sys.path); import afresh.worker as w; w.main()"
+
+
+def split_arguments(arguments: list[str]) -> tuple[str | None, list[str]]:
+    """Returns the connection file and the other arguments."""
+    path, others = None, []
+    remaining = iter(arguments)
+    for argument in remaining:
+        option, equals, value = argument.partition("=")
+        if option in ("-f", "--f"):
+            # VS Code writes --f=PATH, with the quotes left in if the path has a space.
+            path = (value if equals else next(remaining, "")).strip('"')
+        else:
+            others.append(argument)
+    return path, others
+
+
+def main(arguments: list[str]) -> int:
+    if arguments[:1] == ["install"]:
+        from afresh import install
+
+        return install.main(arguments[1:])
+    if arguments[:1] in (["-h"], ["--help"], ["--version"]):
+        print(f"afresh {afresh.__version__}" if arguments[0] == "--version" else USAGE)
+        return 0
+    path, others = split_arguments(arguments)
+    if not path:
+        print("afresh: no connection file was given with -f; see --help", file=sys.stderr)
+        return 2
+
+    programs = os.path.join(os.path.dirname(__file__), "bin")
+    kernel, monitor = f"{programs}/afresh-kernel", f"{programs}/afresh-monitor"
+    try:
+        os.execv(kernel, [kernel, path, monitor, sys.executable, "-c", WORKER, "-f", path, *others])
+    except OSError as error:
+        print(f'afresh: could not run "{kernel}": {error.strerror}', file=sys.stderr)
+        return 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

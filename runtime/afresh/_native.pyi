@@ -1,0 +1,82 @@
+"""Processes, bytes and memory, from runtime/*.c."""
+
+from collections.abc import Callable
+from typing import Any
+
+_Frame = tuple[int, int, list[bytes], int]  # type, number, parts, descriptor or -1
+
+CHANNEL: int
+CRASH_LOG: int
+POSITION_BITS: int
+
+FRAME_START: int
+FRAME_RESCUE: int
+FRAME_LINK: int
+FRAME_REQUEST: int
+FRAME_SHUTDOWN: int
+FRAME_READY: int
+FRAME_BEGIN: int
+FRAME_AWAITING: int
+FRAME_PUBLISH: int
+FRAME_SYNC: int
+FRAME_INPUT: int
+FRAME_REPLY: int
+FRAME_COMM_DONE: int
+FRAME_STATUS: int
+FRAME_DEVICES: int
+FRAME_REVIVE: int
+FRAME_END: int
+FRAME_TAKE_OVER: int
+FRAME_EXIT: int
+
+# The channel to the kernel. None means that it closed, or that the time ran out.
+def send(kind: int, number: int, parts: tuple[bytes, ...], descriptor: int, /) -> None: ...
+def call(kind: int, number: int, parts: tuple[bytes, ...], timeout_ms: int, /) -> _Frame | None: ...
+def receive() -> _Frame | None: ...
+def write_text(pipe: int, other_pipe: int, text: str, /) -> int: ...
+
+# Processes. `own` lists the runtime's descriptors, which copies let go of.
+def attach() -> None: ...
+def inspect(own: tuple[int, ...], /) -> tuple[str, tuple[int, ...]]:
+    """What makes this process unclean ("" if nothing), and its append-only descriptors."""
+
+def snapshot(clean: bool, own: tuple[int, ...], /) -> bool:
+    """False in the original. True in each fork of the copy."""
+
+def park() -> None:
+    """Returns only in forks of this process."""
+
+def cuda_is_initialised() -> bool: ...
+def logbook() -> memoryview: ...
+def set_watchdog(armed: bool, /) -> None: ...
+def flush_c_files() -> None: ...
+def written_files() -> list[int]:
+    """The descriptors of regular files that are open for writing."""
+
+# Bulk memory. Spans are packed (address, size) pairs of unsigned 64-bit numbers.
+def suspect_spans(regions: bytes, /) -> bytes:
+    """The chunks of `regions` that page tracking cannot prove unchanged since the host."""
+
+def hash_spans(spans: bytes, /) -> bytes: ...
+def differing_spans(spans: bytes, ours: bytes, theirs: bytes, /) -> bytes: ...
+def transfer_spans(socket: int, sending: bool, spans: bytes, /) -> None: ...
+def readable_spans() -> bytes: ...
+def spans_cover(sorted_spans: bytes, address: int, size: int, /) -> bool: ...
+
+class Ledger:
+    def __init__(self, anchor: Callable[[Any], str | None], intact: set[int], /) -> None: ...
+    def add(self, obj: object, /) -> None: ...
+    def enter(self, obj: object, /) -> int | str | None:
+        """The persistent_id of a pickler that fingerprints."""
+
+    def reference(self, obj: object, /) -> int | None:
+        """The persistent_id of a pickler that carries: a place, if it is in an intact root."""
+
+    def write(self, data: Any, /) -> None: ...
+    def finish_root(self) -> tuple[bytes, tuple[int, ...], int]:
+        """The root's digest, the earlier roots it reaches into, and its first entry."""
+
+    def types(self, start: int, stop: int, /) -> set[type]: ...
+    def clear(self) -> None: ...
+    def __len__(self) -> int: ...
+    def __getitem__(self, index: int, /) -> Any: ...

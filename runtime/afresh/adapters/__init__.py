@@ -1,0 +1,129 @@
+"""What afresh knows about each library, behind an interface that users can implement too."""
+
+import importlib
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn, Protocol
+
+# What pickle's __reduce__ returns: a callable, its arguments, and optionally a state and so on.
+Reduced = tuple[Any, ...]
+
+
+class Carry(Protocol):
+    """What an adapter can ask for, and say, about the object that it is reducing."""
+
+    def release(self, what: str) -> NoReturn:
+        """Releases each variable that holds the object. `what` is a noun: "a Keras model"."""
+
+    def move(self, size: int, *, on_device: bool, to: str) -> None:
+        """Call before reading a framework's array to bring it back as something else, `to`.
+
+        It does not return if the array must not be read: after a crash, past a variable's 16 MiB
+        of device arrays, or when afresh is only looking.
+        """
+
+    def keeps(self, obj: object) -> bool:
+        """Whether --keep covers `obj`. If so, it is rebuilt after the old context has ended."""
+
+    def load_last(self) -> None:
+        """Says that rebuilding the object starts threads or CUDA, or opens a file for writing."""
+
+    def memory(
+        self,
+        owner: object,
+        address: int,
+        size: int,
+        allocate: Callable[..., tuple[Any, int]],
+        *arguments: Any,
+        borrowed: bool = False,
+    ) -> Reduced:
+        """Reduces an object that is nothing but `size` bytes of host memory.
+
+        Only the bytes that the new context lacks are copied. `allocate(*arguments)` must return a
+        blank object like `owner`, and the address of its memory. `borrowed` says that the memory
+        may belong to some other object.
+        """
+
+    def lender(self, address: int, size: int) -> object | None:
+        """If other carried memory contains this range, something that unpickles as a buffer on it."""
+
+
+class Adapter:
+    """Override what the library needs. It is used only once the user has imported `module`."""
+
+    module = "builtins"
+
+    def handles(self, cls: type) -> bool:
+        """Whether `reduce` should see objects of this class. The answer is cached."""
+        return False
+
+    def reduce(self, obj: Any, carry: Carry) -> Reduced | None:
+        """As __reduce__, or None to pickle the object as usual. It may be called several times."""
+        return None
+
+    def save_settings(self) -> Any:
+        """The library's global settings and random state, or None."""
+        return None
+
+    def restore_settings(self, settings: Any) -> None:
+        """Applies them in the new context. It must start neither threads nor CUDA."""
+
+    def finish(self) -> list[str]:
+        """Called when all is loaded and the old context is gone. Returns problems to report."""
+        return []
+
+    def revived(self) -> None:
+        """Called first in every fork of the host, to replace what forks must not share."""
+
+    def reseed(self) -> None:
+        """Called in each trial, so that trials which set no seed draw different numbers."""
+
+    def stop_threads(self) -> list[threading.Thread]:
+        """Stops, and returns, helper threads that the library will start again by itself."""
+        return []
+
+    def iterate(self, iterable: Any) -> Iterator[Any] | None:
+        """For a loop that holds a reset: an iterator that can be pickled, if iter() gives none."""
+        return None
+
+
+# By the module that calls for them. Each file imports its library, and is loaded only after it.
+_BUILT_IN = {
+    "builtins": "stdlib",
+    "numpy": "numpy",
+    "pandas": "pandas",
+    "matplotlib": "matplotlib",
+    "tqdm": "tqdm",
+    "torch": "torch",
+    "tensorflow": "tensorflow",
+    "jax": "jax",
+    "keras": "keras",
+    "cupy": "cupy",
+    "xgboost": "xgboost",
+}
+_loaded: dict[str, Adapter] = {}
+registered: list[Adapter] = []
+
+
+def register_adapter(adapter: Adapter) -> None:
+    """Puts `adapter` ahead of all others. It replaces an earlier one of the same class name."""
+    if not isinstance(adapter, Adapter):
+        raise TypeError(f"expected an instance of afresh.Adapter, not {adapter!r}")
+    name = type(adapter).__qualname__
+    registered[:] = [adapter, *(a for a in registered if type(a).__qualname__ != name)]
+
+
+def _is_imported(name: str) -> bool:
+    module = sys.modules.get(name)
+    return module is not None and not getattr(module.__spec__, "_initializing", False)
+
+
+def active() -> list[Adapter]:
+    for module, file in _BUILT_IN.items():
+        if module not in _loaded and _is_imported(module):
+            try:
+                _loaded[module] = importlib.import_module(f"{__name__}.{file}").ADAPTER
+            except (ImportError, AttributeError):  # a namesake, such as the user's own torch.py
+                _loaded[module] = Adapter()
+    return [*(a for a in registered if _is_imported(a.module)), *_loaded.values()]

@@ -1,0 +1,183 @@
+"""NumPy. An array is either a block of memory or a view of one, so views stay views."""
+
+import mmap
+import os
+import sys
+from typing import Any
+
+import numpy as np
+
+from afresh.adapters import Adapter, Carry, Reduced
+
+Array = np.ndarray[Any, Any]
+
+
+def _address(array: Array) -> int:
+    return int(np.ndarray.__array_interface__.__get__(array)["data"][0])  # type: ignore[attr-defined]
+
+
+def _extent(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> tuple[int, int]:
+    """How far the array reaches below its first item, and its whole span, in bytes."""
+    if 0 in shape:
+        return 0, 0
+    reaches = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
+    return -sum(reach for reach in reaches if reach < 0), sum(map(abs, reaches)) + itemsize
+
+
+def _layout(array: Array) -> tuple[Any, ...]:
+    dtype = array.dtype
+    # As text where that says it all: a shared dtype object would tie unrelated arrays together.
+    simple = (
+        dtype.kind in "biufcSUMm"
+        and dtype.metadata is None
+        and np.dtype(dtype.str).num == dtype.num
+    )
+    return array.shape, dtype.str if simple else dtype, array.strides, array.flags.writeable
+
+
+def _view(cls: type[Array], buffer: Any, offset: int, layout: tuple[Any, ...]) -> Array:
+    shape, dtype, strides, writeable = layout
+    if isinstance(buffer, np.ndarray) and not buffer.flags.forc:  # such an array exports no buffer
+        below, size = _extent(buffer.shape, buffer.strides, buffer.itemsize)
+        buffer, offset = np.asarray(_Memory(buffer, _address(buffer) - below, size)), offset + below
+    array = np.ndarray.__new__(cls, shape, dtype, buffer, offset, strides)
+    if not writeable:
+        array.flags.writeable = False
+    return array
+
+
+class _Memory:
+    """The bytes under an array, whatever its shape."""
+
+    def __init__(self, base: Array, address: int, size: int) -> None:
+        self.base = base
+        self.__array_interface__ = {"shape": (size,), "typestr": "|u1", "data": (address, False)}
+
+
+def _allocate(cls: type[Array], layout: tuple[Any, ...]) -> tuple[Array, int]:
+    shape, dtype, strides, writeable = layout
+    itemsize = np.dtype(dtype).itemsize
+    below, size = _extent(shape, strides, itemsize)
+    if below == 0 and size == itemsize * int(np.prod(shape)):
+        array = np.ndarray.__new__(cls, shape, dtype, strides=strides if size else None)
+        array.flags.writeable = writeable
+    else:
+        array = _view(cls, np.empty(size, np.uint8), below, layout)
+    return array, _address(array) - below
+
+
+def _object_view(cls: type[Array], base: Array, offset: int, layout: tuple[Any, ...]) -> Array:
+    shape, _, strides, writeable = layout
+    first = base.ravel("K")[offset // base.itemsize :]
+    view = np.lib.stride_tricks.as_strided(first, shape, strides, writeable=writeable)
+    return view if cls is np.ndarray else view.view(cls)
+
+
+def _open_memmap(path: str, mode: str, offset: int, layout: tuple[Any, ...]) -> Array:
+    shape, dtype, strides, _ = layout
+    order = "F" if len(shape) > 1 and strides[0] < strides[-1] else "C"
+    return np.memmap(path, dtype, "r+" if mode == "w+" else mode, offset, shape, order)  # type: ignore[call-overload,no-any-return]
+
+
+def _allocate_memmap(*arguments: Any) -> tuple[Array, int]:
+    array = _open_memmap(*arguments)
+    return array, _address(array)
+
+
+def _memmap_view(base: Array, offset: int, layout: tuple[Any, ...]) -> Array:
+    view = _view(np.memmap, base, offset, layout)
+    view.__array_finalize__(base)
+    return view
+
+
+def _reduce_memmap(array: Any, carry: Carry) -> Reduced:
+    path = os.fspath(array.filename or "")
+    if array._mmap.closed:
+        carry.release("a closed memmap")
+    if not os.path.isfile(path) or os.path.getsize(path) != array._mmap.size():
+        carry.release("a memmap whose file has been removed or replaced")
+    arguments = path, array.mode, array.offset, _layout(array)
+    if array.mode == "c":  # its changes are in memory alone
+        return carry.memory(array, _address(array), array.nbytes, _allocate_memmap, *arguments)
+    if array.mode != "r":
+        carry.load_last()
+    return _open_memmap, arguments
+
+
+def _top(array: Array) -> Array:
+    """The last array in the chain of bases. as_strided puts a plain object into that chain."""
+    while True:
+        base = array.base
+        if type(base).__name__ in ("DummyArray", "_Memory"):
+            base = base.base  # type: ignore[union-attr]
+        if not isinstance(base, np.ndarray):
+            return array
+        array = base
+
+
+def _reduce_top(array: Array, carry: Carry) -> Reduced:
+    cls, base, layout = type(array), array.base, _layout(array)
+    if isinstance(array, np.memmap) and isinstance(base, mmap.mmap):
+        return _reduce_memmap(array, carry)
+    exporter = base.obj if isinstance(base, memoryview) else base
+    if type(exporter) in (bytes, bytearray) and array.size:
+        start = _address(np.frombuffer(exporter, np.uint8))  # type: ignore[arg-type]
+        return _view, (cls, exporter, _address(array) - start, layout)
+    below, size = _extent(array.shape, array.strides, array.itemsize)
+    address = _address(array) - below
+    if base is not None and (lender := carry.lender(address, size)) is not None:
+        return _view, (cls, lender, below, layout)
+    return carry.memory(array, address, size, _allocate, cls, layout, borrowed=base is not None)
+
+
+def _set_attributes(array: Array, attributes: dict[str, Any]) -> None:
+    vars(array).update(attributes)
+
+
+class NumPy(Adapter):
+    module = "numpy"
+
+    def handles(self, cls: type) -> bool:
+        # A subclass with its own pickling knows better, but that of masked arrays copies all.
+        return issubclass(cls, np.ndarray) and (
+            cls.__reduce__ is np.ndarray.__reduce__ or cls.__name__ == "MaskedArray"
+        )
+
+    def reduce(self, obj: Array, carry: Carry) -> Reduced | None:
+        top, cls = _top(obj), type(obj)
+        offset = _address(obj) - _address(top)
+        if obj.dtype.hasobject or top.dtype.hasobject or obj.dtype.kind == "T":
+            if top is obj or obj.dtype != object or top.dtype != object or not top.flags.forc:
+                return None
+            reduced: Reduced = _object_view, (cls, top, offset, _layout(obj))
+        elif top is obj:
+            reduced = _reduce_top(obj, carry)
+        elif not obj.size or not self.handles(type(top)):
+            return None
+        elif cls is np.memmap:
+            reduced = _memmap_view, (top, offset, _layout(obj))
+        else:
+            reduced = _view, (cls, top, offset, _layout(obj))
+        attributes = None if isinstance(obj, np.memmap) else getattr(obj, "__dict__", None)
+        return (*reduced, attributes, None, None, _set_attributes) if attributes else reduced
+
+    def save_settings(self) -> Any:
+        printing = np.get_printoptions()
+        printing.pop("override_repr", None)
+        # NumPy imports its random module on first use, and seeds it then.
+        state = np.random.get_state(legacy=False) if "numpy.random" in sys.modules else None
+        return state, np.geterr(), printing
+
+    def restore_settings(self, settings: Any) -> None:
+        state, errors, printing = settings
+        if state:
+            np.random.set_state(state)
+        np.seterr(**errors)
+        np.set_printoptions(**printing)
+
+    def reseed(self) -> None:
+        if "numpy.random" in sys.modules:
+            np.random.seed()
+
+
+ADAPTER = NumPy()

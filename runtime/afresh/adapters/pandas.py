@@ -1,0 +1,70 @@
+"""pandas: its options, and the bookkeeping of copy-on-write.
+
+Two frames may share memory until one is written to, which they know through a shared `refs`
+object. Pickle drops that. Since memory stays shared across a reset, `refs` must too, or writing
+to one frame would change the other.
+"""
+
+import contextlib
+import warnings
+from typing import Any
+
+import pandas as pd
+from pandas._config import config
+from pandas._libs.internals import BlockPlacement, BlockValuesRefs
+from pandas.core.internals.blocks import Block
+from pandas.core.internals.managers import SingleBlockManager
+
+from afresh.adapters import Adapter, Carry, Reduced
+
+
+def _block(cls: type, values: Any, placement: Any, ndim: int, refs: Any) -> Any:
+    return cls(values, placement=BlockPlacement(placement), ndim=ndim, refs=refs)
+
+
+def _index(rebuild: Any, arguments: tuple[Any, ...], refs: Any) -> Any:
+    index = rebuild(*arguments)
+    index._references = refs
+    refs.add_index_reference(index)
+    return index
+
+
+def _options() -> dict[str, Any]:
+    found = {}
+    for name in config._registered_options.keys() - config._deprecated_options.keys():
+        group, key = config._get_root(name)
+        found[name] = group[key]
+    return found
+
+
+class Pandas(Adapter):
+    module = "pandas"
+
+    def handles(self, cls: type) -> bool:
+        return issubclass(cls, (Block, BlockValuesRefs, SingleBlockManager, pd.Index))
+
+    def reduce(self, obj: Any, carry: Carry) -> Reduced | None:
+        if isinstance(obj, BlockValuesRefs):
+            return BlockValuesRefs, ()
+        if isinstance(obj, Block):
+            return _block, (type(obj), obj.values, obj.mgr_locs.indexer, obj.ndim, obj.refs)
+        if isinstance(obj, SingleBlockManager):
+            return SingleBlockManager, (obj.blocks[0], obj.axes[0])
+        if getattr(obj, "_references", None) is None:
+            return None
+        rebuild, arguments, *_ = obj.__reduce__()
+        return _index, (rebuild, arguments, obj._references)
+
+    def save_settings(self) -> Any:
+        return _options()
+
+    def restore_settings(self, settings: Any) -> None:
+        current = _options()
+        for name, value in settings.items():
+            if name in current and current[name] != value:
+                with warnings.catch_warnings(), contextlib.suppress(ValueError):
+                    warnings.simplefilter("ignore")
+                    pd.set_option(name, value)
+
+
+ADAPTER = Pandas()

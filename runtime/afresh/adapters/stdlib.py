@@ -1,0 +1,170 @@
+"""The standard library: what must not be pickled, what pickle gets wrong, and its settings."""
+
+import copyreg
+import decimal
+import functools
+import io
+import logging
+import os
+import random
+import socket
+import subprocess
+import sys
+import threading
+import warnings
+import weakref
+from typing import Any
+
+from afresh.adapters import Adapter, Carry, Reduced
+
+FILES = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.FileIO)
+CACHED_FUNCTION = type(functools.lru_cache(id))
+
+
+def _closed_file(name: Any, mode: str, buffered: bool) -> Any:
+    with open(os.devnull, mode.replace("x", "w"), buffering=-1 if buffered else 0) as file:
+        raw = getattr(file, "buffer", file)
+        getattr(raw, "raw", raw).name = name
+    return file
+
+
+def _reduce_file(file: Any, carry: Carry) -> Reduced | None:
+    if isinstance(file, io.StringIO | io.BytesIO):
+        return None
+    if not file.closed and file.writable():
+        carry.release("a file open for writing")
+    if file.closed and type(file) in FILES and isinstance(getattr(file, "mode", None), str):
+        return _closed_file, (file.name, file.mode, type(file) is not io.FileIO)
+    return None
+
+
+def _cached_function(function: Any, parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
+
+
+def _rearm(finalizer: Any, state: tuple[Any, ...]) -> None:
+    (obj, function, arguments, keywords), at_exit = state
+    weakref.finalize.__init__(finalizer, obj, function, *arguments, **keywords)
+    finalizer.atexit = at_exit
+
+
+def _blank_exception(cls: type[BaseException], arguments: tuple[Any, ...]) -> BaseException:
+    """Pickle would call the class with `args`, which fails for most that have an __init__."""
+    error = cls.__new__(cls, *arguments)
+    error.args = arguments
+    return error
+
+
+def _live_resource(obj: Any) -> str | None:
+    connections = sys.modules.get("multiprocessing.connection")
+    if isinstance(obj, socket.socket):
+        return "a socket"
+    if isinstance(obj, subprocess.Popen) and obj.returncode is None:
+        return "a child process"
+    if isinstance(obj, threading.Thread) and obj.is_alive():
+        return "a running thread"
+    if connections and isinstance(obj, connections.Connection):
+        return "a pipe"
+    return None
+
+
+def _loggers() -> dict[str, logging.Logger]:
+    named = logging.root.manager.loggerDict.copy().items()
+    return {"": logging.root} | {n: log for n, log in named if isinstance(log, logging.Logger)}
+
+
+def _describe_handler(handler: Any) -> tuple[Any, ...] | None:
+    """The handlers that logging.basicConfig makes, which can be made again from their names."""
+    formatter = handler.formatter if type(handler.formatter) is logging.Formatter else None
+    if type(handler) is logging.FileHandler:
+        return handler.baseFilename, handler.encoding, handler.level, formatter
+    if type(handler) is logging.StreamHandler and handler.stream in (sys.stdout, sys.stderr):
+        return (
+            "stdout" if handler.stream is sys.stdout else "stderr",
+            None,
+            handler.level,
+            formatter,
+        )
+    return None
+
+
+def _restore_handlers(logger: logging.Logger, wanted: list[tuple[Any, ...]]) -> None:
+    existing = {found[0]: h for h in logger.handlers if (found := _describe_handler(h))}
+    for target, encoding, level, formatter in wanted:
+        handler = existing.pop(target, None)
+        if handler is None and os.path.isabs(target):
+            handler = logging.FileHandler(target, "a", encoding, delay=True)
+        handler = handler or logging.StreamHandler(getattr(sys, target))
+        handler.setLevel(level)
+        handler.formatter = formatter or handler.formatter
+        logger.addHandler(handler)
+    for handler in existing.values():
+        logger.removeHandler(handler)
+
+
+class StandardLibrary(Adapter):
+    def handles(self, cls: type) -> bool:
+        kinds = io.IOBase, socket.socket, subprocess.Popen, threading.Thread, BaseException
+        return (
+            issubclass(cls, kinds)
+            or cls in (CACHED_FUNCTION, weakref.finalize, weakref.ref, functools.cached_property)
+            or cls.__module__ == "multiprocessing.connection"
+        )
+
+    def reduce(self, obj: Any, carry: Carry) -> Reduced | None:
+        cls = type(obj)
+        if what := _live_resource(obj):
+            carry.release(what)
+        if isinstance(obj, io.IOBase):
+            return _reduce_file(obj, carry)
+        if isinstance(obj, BaseException) and cls.__reduce__ is BaseException.__reduce__:
+            return (
+                None
+                if cls.__module__ == "builtins"
+                else (_blank_exception, (cls, obj.args), vars(obj))
+            )
+        if cls is CACHED_FUNCTION:
+            return _cached_function, (obj.__wrapped__, obj.cache_parameters())
+        if cls is functools.cached_property:
+            return cls, (obj.func,), {"attrname": obj.attrname}
+        if cls is weakref.ref and obj() is not None:
+            return cls, (obj(),)
+        if cls is weakref.finalize and obj.alive:
+            state = obj.peek(), obj.atexit
+            return copyreg.__newobj__, (cls,), state, None, None, _rearm  # type: ignore[attr-defined]
+        return None
+
+    def save_settings(self) -> Any:
+        loggers = {
+            name: (
+                log.level,
+                log.propagate,
+                log.disabled,
+                [*filter(None, map(_describe_handler, log.handlers))],
+            )
+            for name, log in _loggers().items()
+        }
+        return {
+            "random": random.getstate(),
+            "warnings": list(warnings.filters),
+            "loggers": loggers,
+            "logging_floor": logging.root.manager.disable,
+            "decimal": decimal.getcontext().copy(),
+        }
+
+    def restore_settings(self, settings: Any) -> None:
+        random.setstate(settings["random"])
+        decimal.setcontext(settings["decimal"])
+        warnings.resetwarnings()
+        warnings.filters.extend(settings["warnings"])  # type: ignore[attr-defined]
+        for name, (level, propagate, disabled, handlers) in settings["loggers"].items():
+            logger = logging.getLogger(name)
+            logger.level, logger.propagate, logger.disabled = level, propagate, disabled
+            _restore_handlers(logger, handlers)
+        logging.disable(settings["logging_floor"])  # which also clears the cached levels
+
+    def reseed(self) -> None:
+        random.seed()
+
+
+ADAPTER = StandardLibrary()

@@ -1,0 +1,86 @@
+"""tqdm: its monitor thread, its lock, and bars around a loop that holds a reset."""
+
+import copyreg
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+from tqdm import std
+
+from afresh.adapters import Adapter, Carry, Reduced
+
+
+def _bar_classes(cls: Any = std.tqdm) -> Iterator[Any]:
+    yield cls
+    for subclass in cls.__subclasses__():
+        yield from _bar_classes(subclass)
+
+
+def _restore_bar(bar: Any, state: dict[str, Any]) -> None:
+    vars(bar).update(state)
+    if not bar.disable:
+        bar._instances.add(bar)
+        type(bar).get_lock()
+
+
+class _Progress:
+    """Does what a bar's own generator does, but can be pickled."""
+
+    def __init__(self, bar: Any) -> None:
+        self.bar = bar
+        self.inner = iter(bar.iterable)
+        self.started = False
+
+    def __iter__(self) -> "_Progress":
+        return self
+
+    def __next__(self) -> Any:
+        if self.started:
+            self.bar.update()
+        self.started = True
+        try:
+            return next(self.inner)
+        except StopIteration:
+            self.bar.close()
+            raise
+
+
+class Tqdm(Adapter):
+    module = "tqdm"
+
+    def handles(self, cls: type) -> bool:
+        return issubclass(cls, std.tqdm) or cls.__module__ == "tqdm.utils"
+
+    def reduce(self, obj: Any, carry: Carry) -> Reduced | None:
+        blank = copyreg.__newobj__, (type(obj),)  # type: ignore[attr-defined]
+        if not isinstance(obj, std.tqdm):  # a wrapper around a stream, which forwards attributes
+            wrapped = vars(obj).get("_wrapped")
+            if type(obj).__name__ == "DisableOnWriteError":
+                return type(obj), (wrapped, None)
+            return None
+        state = dict(vars(obj))
+        if hasattr(state.get("iterable"), "gi_frame"):  # the loop has the generator, or its items
+            state["iterable"] = ()
+        return *blank, state, None, None, _restore_bar
+
+    def iterate(self, iterable: Any) -> Iterator[Any] | None:
+        return _Progress(iterable) if isinstance(iterable, std.tqdm) else None
+
+    def revived(self) -> None:
+        # The lock is a semaphore that all forks share; one that was killed may still hold it.
+        if getattr(std.TqdmDefaultWriteLock, "mp_lock", None) is not None:
+            std.TqdmDefaultWriteLock.mp_lock = None
+            for cls in _bar_classes():
+                if isinstance(vars(cls).get("_lock"), std.TqdmDefaultWriteLock):
+                    cls._lock = std.TqdmDefaultWriteLock()
+
+    def stop_threads(self) -> list[threading.Thread]:
+        monitors = [t for t in threading.enumerate() if isinstance(t, std.TMonitor)]
+        if len(monitors) + 1 < threading.active_count():  # another thread may hold the bars' lock
+            return []
+        for monitor in monitors:
+            monitor.exit()
+        return [*monitors]
+
+
+ADAPTER = Tqdm()

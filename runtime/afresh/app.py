@@ -1,0 +1,36 @@
+"""IPython's configuration, profile, extensions and start-up files."""
+
+from IPython.core.application import BaseIPythonApplication, base_aliases, base_flags
+from IPython.core.shellapp import InteractiveShellApp, shell_aliases, shell_flags
+from traitlets import Unicode
+
+from afresh.magics import AfreshMagics
+from afresh.shell import ZMQInteractiveShell
+
+
+class IPKernelApp(BaseIPythonApplication, InteractiveShellApp):
+    """Named so that configuration written for ipykernel applies, and libraries see a notebook."""
+
+    name = "ipython-kernel"
+    aliases = {**base_aliases, **shell_aliases, "f": "IPKernelApp.connection_file"}
+    flags = {**base_flags, **shell_flags}
+    connection_file = Unicode().tag(config=True)
+    shell: ZMQInteractiveShell
+
+    def init_crash_handler(self) -> None:
+        """The kernel reports crashes."""
+
+    def init_shell(self) -> None:
+        # A database on disk needs a thread and an open writer, so no context would ever be clean.
+        self.config.HistoryManager.hist_file = ":memory:"
+        self.init_path()
+        self.shell = ZMQInteractiveShell.instance(parent=self, profile_dir=self.profile_dir)
+        self.shell.configurables.append(self)
+        self.shell.init_environment()
+        self.shell.register_magics(AfreshMagics)
+
+    def run_startup(self) -> None:
+        """The user's own set-up. It may crash or start CUDA, so it runs in a context."""
+        self.init_gui_pylab()
+        self.init_extensions()
+        self.init_code()

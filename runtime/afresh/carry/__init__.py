@@ -1,0 +1,1 @@
+"""The carry: bringing a fork of the host up to date with a context. See sender.py."""

@@ -1,0 +1,101 @@
+"""Functions, classes and modules by value.
+
+cloudpickle gives a function a private copy of its globals and of its closure. Here a function goes
+back into the live module that it came from, and closures that shared a cell still do.
+"""
+
+import contextlib
+import importlib
+import marshal
+import sys
+from collections.abc import Iterator
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import Any
+
+import cloudpickle
+
+from afresh.adapters import Reduced
+from afresh.carry.names import globals_of
+
+_FUNCTION_FIELDS = (
+    *("__name__", "__qualname__", "__module__", "__doc__"),
+    *("__defaults__", "__kwdefaults__", "__dict__"),
+)
+
+
+def _function(code: CodeType, module: ModuleType, closure: Any) -> FunctionType:
+    return FunctionType(code, vars(module), closure=closure)
+
+
+def _set_fields(obj: object, fields: dict[str, Any]) -> None:
+    for name, value in fields.items():
+        setattr(obj, name, value)
+
+
+def _cell() -> CellType:
+    return CellType()
+
+
+def _fill_module(module: ModuleType, entries: dict[str, Any]) -> None:
+    vars(module).update(entries)
+
+
+def reduce_function(function: FunctionType, loose_modules: dict[int, ModuleType]) -> Reduced | None:
+    """None if its globals are not a module's, as for code from exec() or %run."""
+    name = function.__globals__.get("__name__")
+    module = sys.modules.get(name) if isinstance(name, str) else None
+    if globals_of(module) is not function.__globals__:
+        module = loose_modules.get(id(function.__globals__))
+    if module is None:
+        return None
+    fields = {name: getattr(function, name) for name in _FUNCTION_FIELDS}
+    with contextlib.suppress(NameError):  # since Python 3.14 they are evaluated on demand
+        fields["__annotations__"] = function.__annotations__
+    arguments = function.__code__, module, function.__closure__
+    return _function, arguments, fields, None, None, _set_fields
+
+
+def reduce_cell(cell: CellType) -> Reduced:
+    try:
+        return _cell, (), {"cell_contents": cell.cell_contents}, None, None, _set_fields
+    except ValueError:
+        return _cell, ()
+
+
+def reduce_code(code: CodeType) -> Reduced:
+    # Later versions of the format depend on reference counts, which differ between processes.
+    return marshal.loads, (marshal.dumps(code, 2),)
+
+
+def reduce_module(module: ModuleType, loose_modules: dict[int, ModuleType]) -> Reduced:
+    entries = globals_of(module)
+    name = entries.get("__name__", "")
+    if sys.modules.get(name) is module:
+        return importlib.import_module, (name,)
+    loose_modules[id(entries)] = module
+    state = {key: value for key, value in entries.items() if key != "__builtins__"}
+    return ModuleType, (name,), state, None, None, _fill_module
+
+
+@contextlib.contextmanager
+def _by_value(module: ModuleType | None) -> Iterator[None]:
+    if module is None or module.__name__ in cloudpickle.list_registry_pickle_by_value():
+        yield
+        return
+    cloudpickle.register_pickle_by_value(module)
+    try:
+        yield
+    finally:
+        cloudpickle.unregister_pickle_by_value(module)
+
+
+def reduce_with_cloudpickle(pickler: cloudpickle.Pickler, obj: Any) -> Any:
+    """One of the user's classes or functions, by value even if it could be imported."""
+    with _by_value(sys.modules.get(obj.__module__)):
+        reduced = cloudpickle.Pickler.reducer_override(pickler, obj)
+    if isinstance(obj, type) and "__slots__" in vars(obj) and not issubclass(obj, tuple):
+        # cloudpickle would give the class a __dict__ in place of its slots.
+        for argument in reduced[1]:
+            if isinstance(argument, dict) and "__module__" in argument:
+                argument["__slots__"] = obj.__slots__
+    return reduced

@@ -1,0 +1,104 @@
+"""A conversation between a worker and a helper that was forked for it."""
+
+import os
+import pickle
+import socket
+import struct
+from array import array
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from afresh import _native, channel, snapshots
+
+_LENGTH = struct.Struct("Q")
+_BATCH = 64 << 20  # of bulk memory, between reports of progress
+
+
+def pack_spans(spans: Iterable[tuple[int, int]]) -> bytes:
+    return array("Q", (number for span in spans for number in span)).tobytes()
+
+
+def span_sizes(spans: bytes) -> Sequence[int]:
+    return memoryview(spans).cast("Q")[1::2]
+
+
+class Link:
+    """Any method raises EOFError or ConnectionError once the other process has gone."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._socket = socket.socket(fileno=descriptor)
+        self._socket.setblocking(True)
+        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4 << 20)
+        snapshots.own_descriptors.add(descriptor)
+
+    def fileno(self) -> int:
+        return self._socket.fileno()
+
+    def close(self) -> None:
+        snapshots.own_descriptors.discard(self.fileno())
+        self._socket.close()
+
+    def send_bytes(self, *pieces: Any) -> None:
+        self._socket.sendall(_LENGTH.pack(sum(memoryview(piece).nbytes for piece in pieces)))
+        for piece in pieces:
+            self._socket.sendall(piece)
+
+    def _read(self, size: int) -> bytearray:
+        data = bytearray(size)
+        rest = memoryview(data)
+        while rest:
+            received = self._socket.recv_into(rest)
+            if not received:
+                raise EOFError("the other process has gone")
+            rest = rest[received:]
+        return data
+
+    def receive_bytes(self) -> bytearray:
+        return self._read(*_LENGTH.unpack(self._read(_LENGTH.size)))
+
+    def send(self, message: object) -> None:
+        self.send_bytes(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
+
+    def receive(self) -> Any:
+        return pickle.loads(self.receive_bytes())
+
+    def send_memory(self, spans: bytes, progress: Callable[[int], None]) -> None:
+        batch, batch_size = [], 0
+        for address, size in struct.iter_unpack("QQ", spans):
+            for start in range(0, size, _BATCH):
+                batch.append((address + start, min(_BATCH, size - start)))
+                batch_size += batch[-1][1]
+                if batch_size >= _BATCH:
+                    _native.transfer_spans(self.fileno(), True, pack_spans(batch))
+                    progress(batch_size)
+                    batch, batch_size = [], 0
+        _native.transfer_spans(self.fileno(), True, pack_spans(batch))
+
+    def receive_memory(self, spans: bytes) -> None:
+        _native.transfer_spans(self.fileno(), False, spans)
+
+
+class Helper(Link):
+    """The owner's end. The helper's first words are its pid."""
+
+    def __init__(self, parent: int = 0) -> None:
+        """Forks the parked helper with pid `parent`, or else the host."""
+        ours, theirs = socket.socketpair()
+        with theirs:
+            channel.send(_native.FRAME_REVIVE, number=parent, descriptor=theirs.fileno())
+        super().__init__(ours.detach())
+        self.pid = 0
+
+    def await_greeting(self) -> None:
+        self.pid = self.receive()
+
+    def end(self) -> str:
+        """Ends the helper and all that it started. Returns how it ended: "exited with code 3"."""
+        answer = channel.call(_native.FRAME_END, number=self.pid) if self.pid else None
+        self.close()
+        self.pid = 0
+        return answer.parts[0].decode() if answer else "could not be started"
+
+
+def greet(link: Link) -> None:
+    link.send(os.getpid())

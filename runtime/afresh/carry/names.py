@@ -1,0 +1,153 @@
+"""Telling the user's code from libraries, and naming what both processes already have."""
+
+import functools
+import os
+import site
+import sys
+import sysconfig
+from collections.abc import Iterator
+from enum import Enum
+from types import BuiltinFunctionType, FunctionType, ModuleType
+from typing import Any
+
+import afresh
+
+SIMPLE = (bool, int, float, str, type(None))
+
+
+def globals_of(module: object) -> dict[str, Any]:
+    """Without waking a lazy module. sys.modules may also hold things that are not modules."""
+    if not issubclass(type(module), ModuleType):
+        return {}
+    found: dict[str, Any] = ModuleType.__getattribute__(module, "__dict__")  # type: ignore[arg-type]
+    return found
+
+
+@functools.cache
+def _library_folders() -> tuple[str, ...]:
+    paths = sysconfig.get_paths()
+    folders = [paths["stdlib"], paths["platstdlib"], *site.getsitepackages(), *afresh.__path__]
+    return tuple(os.path.join(folder, "") for folder in folders)
+
+
+def user_file(module: object) -> str | None:
+    """The source file of one of the user's own modules; None for a library's."""
+    file = globals_of(module).get("__file__")
+    if not isinstance(file, str) or "-packages/" in file or not file.endswith(".py"):
+        return None
+    return None if file.startswith(_library_folders()) else file
+
+
+def look_up(module: object, qualname: str) -> object:
+    found = sys.modules.get(module) if isinstance(module, str) else None
+    for part in qualname.split("."):
+        found = getattr(found, part, None)
+    return found
+
+
+def is_importable(obj: Any) -> bool:
+    return look_up(getattr(obj, "__module__", None), getattr(obj, "__qualname__", "")) is obj
+
+
+def _all_classes() -> Iterator[type]:
+    seen, waiting = set(), [object]
+    while waiting:
+        for cls in type.__subclasses__(waiting.pop()):
+            if id(cls) not in seen:
+                seen.add(id(cls))
+                waiting.append(cls)
+                yield cls
+
+
+def simple_state(obj: object) -> dict[str, object]:
+    state = getattr(obj, "__dict__", None)
+    return {k: v for k, v in state.items() if type(v) in SIMPLE} if type(state) is dict else {}
+
+
+class Names:
+    """A name is the same in two processes only if it stands for the same thing in both."""
+
+    def __init__(self, fresh_modules: set[str]) -> None:
+        """`fresh_modules` were imported separately by each process, so their addresses differ."""
+        self.user_modules = {
+            name: module
+            for name, module in sys.modules.copy().items()
+            if user_file(module) and globals_of(module).get("__name__") == name
+        }
+        self.user_modules["__main__"] = sys.modules["__main__"]
+        self.fresh_modules = fresh_modules
+        self.classes: dict[str, type] = {}  # the classes that may be referred to by name
+        self.library_objects: dict[tuple[str, str], object] = {}
+        self._cache: dict[int, tuple[object, str | None]] = {}
+        self._globals_by_class: dict[type, dict[int, tuple[str, str]]] = {}
+
+    def is_users(self, obj: object) -> bool:
+        module = getattr(obj, "__module__", None)
+        return isinstance(module, str) and module in self.user_modules
+
+    def find_user_classes(self) -> dict[str, type]:
+        found = (c for c in _all_classes() if self.is_users_class(c))
+        return {self.class_name(cls): cls for cls in found}
+
+    def is_users_class(self, cls: type) -> bool:
+        module = type.__dict__["__module__"].__get__(cls) if "__module__" in vars(cls) else None
+        return isinstance(module, str) and module in self.user_modules
+
+    def class_name(self, cls: type) -> str:
+        """Has all that cannot be changed in place, since a dead class's address may be reused."""
+        by_name = cls.__module__ in self.fresh_modules and is_importable(cls)
+        lineage = [
+            self.class_name(base) if self.is_users_class(base) else base.__qualname__
+            for base in (*cls.__bases__, type(cls))
+        ]
+        members = repr(list(cls)) if issubclass(cls, Enum) else None
+        where = "" if by_name else id(cls)
+        slots = vars(cls).get("__slots__")
+        return f"{cls.__module__}.{cls.__qualname__}@{where}{lineage}{slots}{members}"
+
+    def library_global(self, obj: object) -> tuple[str, str] | None:
+        """Where a library keeps this very object, as it does os.environ or a sentinel."""
+        cls = type(obj)
+        if cls not in self._globals_by_class:
+            home = cls.__module__ if isinstance(cls.__module__, str) else "builtins"
+            parts = home.split(".")
+            modules = [".".join(parts[:length]) for length in range(1, len(parts) + 1)]
+            if cls is object:
+                modules = list(sys.modules)
+            elif home == "builtins" or home in self.user_modules:
+                modules = []
+            self._globals_by_class[cls] = {
+                id(value): (module, name)
+                for module in modules
+                if module not in self.user_modules
+                for name, value in globals_of(sys.modules.get(module)).copy().items()
+                if type(value) is cls
+            }
+        return self._globals_by_class[cls].get(id(obj))
+
+    def anchor(self, obj: Any) -> str | None:
+        """What a fingerprint records in place of an object that it need not look into."""
+        if issubclass(type(obj), type | FunctionType | BuiltinFunctionType | ModuleType):
+            if id(obj) not in self._cache:
+                self._cache[id(obj)] = obj, self._name_code(obj)
+            return self._cache[id(obj)][1]
+        place = self.library_global(obj)
+        if place is None:
+            return None
+        self.library_objects[place] = obj
+        return f"{place}{simple_state(obj)}"
+
+    def _name_code(self, obj: Any) -> str | None:
+        if isinstance(obj, ModuleType):
+            name = globals_of(obj).get("__name__")
+            return f"module {name}" if sys.modules.get(name or "") is obj else None
+        if isinstance(obj, type):
+            if self.is_users_class(obj):
+                name = self.class_name(obj)
+                return name if name in self.classes else None
+            name = f"{obj.__qualname__}@{id(obj)}"
+            self.classes[name] = obj
+            return name
+        if not self.is_users(obj) and is_importable(obj):
+            return f"{obj.__module__}.{obj.__qualname__}"
+        return None

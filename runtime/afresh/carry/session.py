@@ -1,0 +1,229 @@
+"""The state of the process and of IPython that is not in any variable."""
+
+import contextlib
+import importlib
+import importlib.machinery
+import importlib.util
+import linecache
+import os
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+from traitlets import TraitError
+
+from afresh import adapters
+from afresh.adapters import Adapter, Reduced
+from afresh.carry.names import SIMPLE, globals_of, user_file
+from afresh.shell import ZMQInteractiveShell
+from afresh.variables import Variables
+
+late_packages: set[str] = set()  # importing these makes a process unclean, so they come last
+
+
+@dataclass
+class Process:
+    environment: dict[bytes, bytes]
+    directory: str | None
+    path: list[str]
+    argv: list[str]
+    umask: int
+    recursion_limit: int
+
+    @classmethod
+    def capture(cls) -> "Process":
+        try:
+            directory = os.getcwd()
+        except OSError:
+            directory = None
+        os.umask(umask := os.umask(0o077))
+        path, limit = list(map(str, sys.path)), sys.getrecursionlimit()
+        return cls(dict(os.environb), directory, path, list(map(str, sys.argv)), umask, limit)
+
+    def restore(self) -> None:
+        for name in os.environb.keys() - self.environment.keys():
+            del os.environb[name]
+        os.environb.update(self.environment.items() - os.environb.items())
+        if self.directory:
+            os.chdir(self.directory)
+        sys.path[:], sys.argv[:] = self.path, self.argv
+        os.umask(self.umask)
+        sys.setrecursionlimit(self.recursion_limit)
+
+
+def imported_modules() -> dict[str, str | None]:
+    """Those that an import statement could bring back. The user's own come with their file."""
+    return {
+        name: user_file(module)
+        for name, module in sys.modules.copy().items()
+        if getattr(globals_of(module).get("__spec__"), "name", None) == name
+        and not name.endswith("__main__")
+    }
+
+
+def import_again(name: str, file: str | None) -> None:
+    if file is None:
+        importlib.import_module(name)
+        return
+    # The carry brings all of a user's module, so an empty one will do if the file has gone or broken.
+    with contextlib.suppress(Exception, SystemExit):
+        found = importlib.util.find_spec(name)
+        if found and found.origin == file:
+            importlib.import_module(name)
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, file)
+        assert spec is not None
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+
+
+def _options(shell: ZMQInteractiveShell) -> dict[str, dict[str, Any]]:
+    """What %config, %precision and their like have set."""
+    return {
+        type(part).__name__: {
+            name: value
+            for name, value in part._trait_values.items()
+            if type(value) in SIMPLE and part.trait_metadata(name, "config")
+        }
+        for part in (*shell.configurables, *shell.display_formatter.formatters.values())
+    }
+
+
+@dataclass
+class Session:
+    execution_count: int
+    inputs: list[tuple[str, str]]
+    output_texts: dict[int, str]
+    directories: list[Any]
+    sources: dict[str, tuple[int, Any]]
+    compiler_flags: int
+    extensions: list[str]
+    aliases: list[tuple[str, str]]
+    options: dict[str, dict[str, Any]]
+    traceback_mode: str
+    hidden: list[str]
+    variables: Variables
+    on_reset: list[str]
+    has_run_startup: bool
+    late_packages: set[str]
+
+    @classmethod
+    def capture(cls, shell: ZMQInteractiveShell) -> "Session":
+        history, namespace = shell.history_manager, shell.user_ns
+        files = shell.compile._filename_map
+        return cls(
+            shell.execution_count,
+            list(zip(history.input_hist_parsed, history.input_hist_raw, strict=False)),
+            history.output_hist_reprs,
+            history.dir_hist,
+            {
+                name: (n, linecache.cache[name])
+                for name, n in files.items()
+                if name in linecache.cache
+            },
+            shell.compile.flags,
+            list(shell.extension_manager.loaded),
+            shell.alias_manager.aliases if shell.alias_manager else [],
+            _options(shell),
+            shell.InteractiveTB.mode,
+            [
+                name
+                for name, value in shell.user_ns_hidden.items()
+                if namespace.get(name, cls) is value
+            ],
+            shell.variables,
+            shell.on_reset,
+            shell.has_run_startup,
+            late_packages,
+        )
+
+    def restore(self, shell: ZMQInteractiveShell) -> None:
+        shell.execution_count = self.execution_count
+        self._restore_history(shell.history_manager)
+        for name, (number, lines) in self.sources.items():
+            shell.compile._filename_map[name], linecache.cache[name] = number, lines
+        shell.compile.flags = self.compiler_flags
+        for extension in self.extensions:
+            with contextlib.suppress(Exception):
+                shell.extension_manager.load_extension(extension)
+        for name, command in set(self.aliases) - set(shell.alias_manager.aliases):
+            shell.alias_manager.soft_define_alias(name, command)
+        for part in (*shell.configurables, *shell.display_formatter.formatters.values()):
+            for name, value in self.options.get(type(part).__name__, {}).items():
+                if part.has_trait(name) and part._trait_values.get(name, value) != value:
+                    with contextlib.suppress(TraitError):
+                        setattr(part, name, value)
+        shell.InteractiveTB.set_mode(self.traceback_mode)
+        shell.variables, shell.on_reset = self.variables, self.on_reset
+        shell.has_run_startup = self.has_run_startup
+        late_packages.update(self.late_packages)
+
+    def _restore_history(self, history: Any) -> None:
+        known = list(zip(history.input_hist_parsed, history.input_hist_raw, strict=False))
+        if self.inputs[: len(known)] != known:  # %reset has cleared it since
+            history.reset()
+            known = known[:1]
+        for number, (parsed, raw) in enumerate(self.inputs[len(known) :], len(known)):
+            history.store_inputs(number, parsed, raw)
+        history.output_hist_reprs = self.output_texts
+        history.dir_hist[:] = self.directories
+
+    def hide_again(self, shell: ZMQInteractiveShell) -> None:
+        """IPython hides a name by holding its value, which may have been replaced or released."""
+        hidden = {name: shell.user_ns[name] for name in self.hidden if name in shell.user_ns}
+        shell.user_ns_hidden.clear()
+        shell.user_ns_hidden.update(hidden)
+
+
+class Settings:
+    """Pickles as an adapter's settings, so that reading them is guarded as any object is."""
+
+    def __init__(self, adapter: Adapter) -> None:
+        self.adapter = adapter
+
+    def __reduce__(self) -> Reduced:
+        return tuple, ([self.adapter.save_settings()],)
+
+
+def settings_key(adapter: Adapter) -> tuple[str, str]:
+    return "settings", f"{adapter.module} ({type(adapter).__qualname__})"
+
+
+def loose_values(shell: ZMQInteractiveShell) -> dict[Any, Any]:
+    """Objects that the shell holds outside the namespace, to be carried as variables are."""
+    values: dict[Any, Any] = {name: getattr(shell.displayhook, name) for name in ("_", "__", "___")}
+    values["adapters"] = tuple(adapters.registered)
+    values["last error"] = getattr(sys, "last_value", None)
+    return values | {settings_key(adapter): Settings(adapter) for adapter in adapters.active()}
+
+
+def restore_loose_values(shell: ZMQInteractiveShell, values: dict[Any, Any]) -> list[str]:
+    """Takes what it restores out of `values`, so it can be called again. Returns problems."""
+    for name in ("_", "__", "___"):
+        if name in values:
+            setattr(shell.displayhook, name, values.pop(name))
+    if "adapters" in values:
+        adapters.registered[:] = values.pop("adapters")
+    if (error := values.pop("last error", None)) is not None:
+        sys.last_type, sys.last_value, sys.last_traceback = type(error), error, None
+    problems = []
+    for adapter in adapters.active():
+        (settings,) = values.pop(settings_key(adapter), (None,))
+        try:
+            if settings is not None:
+                adapter.restore_settings(settings)
+        except Exception as error:
+            problems.append(f"The settings of {adapter.module} could not be restored: {error}")
+    return problems
+
+
+def forget_running_cell(shell: ZMQInteractiveShell) -> None:
+    """A host may have been taken in the middle of one."""
+    shell.cell = shell.last_execution_result = shell.displayhook.exec_result = None
+
+
+def forget_loose_values(shell: ZMQInteractiveShell) -> None:
+    shell.displayhook._ = shell.displayhook.__ = shell.displayhook.___ = ""
+    forget_running_cell(shell)
+    for name in ("last_type", "last_value", "last_traceback", "last_exc"):
+        vars(sys).pop(name, None)
+    shell.InteractiveTB.tb = None

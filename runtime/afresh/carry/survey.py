@@ -1,0 +1,139 @@
+"""Fingerprinting every root, in the same way in both processes, to find what has not changed.
+
+Bulk memory is left out of the fingerprints. It is listed as regions, and compared separately.
+"""
+
+import gc
+import os
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from types import CodeType, FrameType, GeneratorType
+from typing import Any
+
+from afresh import _native
+from afresh.adapters import Reduced
+from afresh.carry.names import Names
+from afresh.carry.walker import Released, Skipped, Walker, identity, placeholder, witness
+
+_HASHED_AT_ONCE = 1 << 20
+
+
+@dataclass
+class Region:
+    owner: object
+    address: int
+    size: int
+    recipe: tuple[Any, ...]  # a function that allocates another like it, and its arguments
+    borrowed: bool = False
+
+    @property
+    def key(self) -> Hashable:
+        return self.address, self.size, self.recipe[0].__qualname__, repr(self.recipe[1:])
+
+
+@dataclass
+class Finding:
+    digest: bytes = b""
+    needs: tuple[int, ...] = ()  # the earlier roots that it shares objects with
+    start: int = 0  # its first entry in the ledger
+    special: bool = False  # holds something to be moved, released or loaded last
+    opaque: bool = False  # holds something unpicklable
+    doubtful: bool = False  # and that thing's state cannot be seen
+    error: str | None = None  # why it could not be walked to its end
+
+
+def _generator_state(generator: Any) -> list[object]:
+    frame = generator.gi_frame
+    if frame is None:
+        return []
+    held = gc.get_referents(generator)
+    if held and frame in held[:2] and not hasattr(generator, "gi_suspended"):  # Python 3.10
+        held = gc.get_referents(frame)
+    frames = frame.f_globals, frame.f_builtins
+    return [
+        frame.f_lasti,
+        *(
+            x
+            for x in held
+            if type(x) not in (FrameType, CodeType) and all(x is not f for f in frames)
+        ),
+    ]
+
+
+class Survey(Walker):
+    """Root 0 is the fixtures; the roots that `visit` is given are numbered from 1."""
+
+    def __init__(self, names: Names, fixtures: list[object]) -> None:
+        self.intact = {0}
+        self.ledger = _native.Ledger(names.anchor, self.intact)
+        super().__init__(self.ledger, names, self._hash_buffer)
+        self.fast = True  # the ledger is the memo
+        self.regions: dict[Hashable, Region] = {}
+        self.unpicklables: dict[Hashable, object] = {}
+        for fixture in fixtures:
+            self.ledger.add(fixture)
+        self.findings = [Finding(*self.ledger.finish_root())]
+        self._finding = self.findings[0]
+
+    @property
+    def persistent_id(self) -> Callable[[object], object]:
+        return self.ledger.enter
+
+    def _hash_buffer(self, buffer: Any) -> None:
+        raw = buffer.raw()
+        self.ledger.write(b"%d:" % len(raw))
+        for start in range(0, len(raw), _HASHED_AT_ONCE):
+            self.ledger.write(raw[start : start + _HASHED_AT_ONCE])
+
+    def visit(self, value: object) -> None:
+        finding = self._finding = Finding()
+        try:
+            self.dump(value)
+        except MemoryError:
+            raise
+        except Exception as error:
+            finding.error = str(error) or type(error).__name__
+            self.ledger.write(os.urandom(16))
+        finding.digest, finding.needs, finding.start = self.ledger.finish_root()
+        self.findings.append(finding)
+
+    def at(self, place: int) -> Any:
+        root, position = divmod(place, 1 << _native.POSITION_BITS)
+        return self.ledger[self.findings[root].start + position]
+
+    def reducer_override(self, obj: Any) -> Any:
+        try:
+            return self.take_apart(obj)
+        except (Released, Skipped):
+            self._finding.special = True
+            return placeholder, ()
+
+    def unpicklable(self, obj: object, error: Exception) -> Reduced:
+        key = identity(obj)
+        self.unpicklables[key] = obj
+        is_generator = type(obj) is GeneratorType
+        state = _generator_state(obj) if is_generator else witness(obj)
+        self._finding.opaque = True
+        self._finding.doubtful |= state is None
+        return placeholder, (key, state)
+
+    def move(self, size: int, *, on_device: bool, to: str) -> None:
+        raise Skipped
+
+    def keeps(self, obj: object) -> bool:
+        raise Skipped
+
+    def load_last(self) -> None:
+        self._finding.special = True
+
+    def memory(
+        self, owner: object, address: int, size: int, *recipe: Any, borrowed: bool = False
+    ) -> Reduced:
+        region = Region(owner, address, size, recipe, borrowed)
+        key = region.key
+        if size:
+            self.regions.setdefault(key, region)
+        return placeholder, (key, recipe)
+
+    def lender(self, address: int, size: int) -> None:
+        return None

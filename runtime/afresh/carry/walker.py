@@ -1,0 +1,130 @@
+"""How a carry takes any object apart. Surveys and packers are both this pickler."""
+
+import _thread
+import contextlib
+import io
+import pickle
+import sys
+from collections.abc import Callable, Hashable, Iterator
+from types import CellType, CodeType, FunctionType, GeneratorType, ModuleType
+from typing import Any, NoReturn
+
+import cloudpickle
+
+from afresh import adapters
+from afresh.adapters import Adapter, Reduced
+from afresh.carry import code
+from afresh.carry.names import Names, is_importable
+
+RECURSION_LIMIT = 10_000  # about 3,000 levels of nesting, and well within a stack of 8 MiB
+_LOCKS = (_thread.LockType, _thread.RLock)
+
+
+class Released(Exception):
+    """The object, which the message names, cannot go into the next context."""
+
+
+class Skipped(Exception):
+    """The object need not be looked at any further in this pass."""
+
+
+def placeholder(*_: object) -> NoReturn:
+    raise AssertionError("this pickle was made only to be looked at")
+
+
+def identity(obj: Any) -> Hashable:
+    """Tells an unpicklable object from the others that have had its address."""
+    origin = id(obj.gi_code) if type(obj) is GeneratorType else None
+    if isinstance(obj, io.IOBase):
+        origin = repr(getattr(obj, "name", None))  # type: ignore[assignment]
+    return id(obj), type(obj).__qualname__, origin
+
+
+def witness(obj: Any) -> Hashable | None:
+    """All of an unpicklable object's state, where that can be seen from outside."""
+    if type(obj) in _LOCKS:
+        return repr(obj)
+    if type(obj) in (io.TextIOWrapper, io.BufferedReader, io.FileIO):
+        with contextlib.suppress(OSError, ValueError):
+            return int(obj.tell())
+    return None
+
+
+def describe(obj: object) -> str:
+    name = "lock" if type(obj) in _LOCKS else type(obj).__name__
+    name = "file open for reading" if isinstance(obj, io.IOBase) else name
+    return f"{'an' if name[0] in 'aeiouAEIOU' else 'a'} {name}"
+
+
+@contextlib.contextmanager
+def deep_recursion() -> Iterator[None]:
+    before = sys.getrecursionlimit()
+    sys.setrecursionlimit(RECURSION_LIMIT)
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(before)
+
+
+class Walker(cloudpickle.Pickler):  # type: ignore[misc]
+    """Subclasses add the rest of adapters.Carry, and say what becomes of the unpicklable."""
+
+    watch: Callable[[type], None] | None = None  # after a crash, told of each class before its turn
+
+    def __init__(self, file: Any, names: Names, on_buffer: Callable[[Any], object]) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL, on_buffer)
+        self.names = names
+        self._adapters = adapters.active()
+        self._adapters_by_class: dict[type, list[Adapter]] = {}
+        self._loose_modules: dict[int, ModuleType] = {}
+
+    def release(self, what: str) -> NoReturn:
+        raise Released(what)
+
+    def unpicklable(self, obj: object, error: Exception) -> Reduced:
+        raise NotImplementedError
+
+    def take_apart(self, obj: Any) -> Any:
+        cls = type(obj)
+        if issubclass(cls, type) or cls is FunctionType:
+            return self._take_code_apart(obj)
+        if issubclass(cls, ModuleType):
+            return code.reduce_module(obj, self._loose_modules)
+        if cls in (CellType, CodeType):
+            return code.reduce_cell(obj) if cls is CellType else code.reduce_code(obj)
+        try:
+            if self.watch:
+                self.watch(cls)
+            return self._take_instance_apart(obj)
+        except (Released, Skipped, MemoryError, RecursionError):
+            raise
+        except Exception as error:
+            return self.unpicklable(obj, error)
+
+    def _take_code_apart(self, obj: Any) -> Any:
+        is_users = self.names.is_users(obj)
+        if not is_users and is_importable(obj):
+            return NotImplemented
+        if type(obj) is FunctionType and (
+            reduced := code.reduce_function(obj, self._loose_modules)
+        ):
+            return reduced
+        if is_users:
+            return code.reduce_with_cloudpickle(self, obj)
+        return cloudpickle.Pickler.reducer_override(self, obj)
+
+    def _take_instance_apart(self, obj: Any) -> Any:
+        cls = type(obj)
+        if cls not in self._adapters_by_class:
+            self._adapters_by_class[cls] = [a for a in self._adapters if a.handles(cls)]
+        for adapter in self._adapters_by_class[cls]:
+            if (reduced := adapter.reduce(obj, self)) is not None:
+                return reduced
+        if cls is io.TextIOWrapper:  # cloudpickle would turn it into a StringIO
+            raise TypeError("cannot pickle an open file")
+        reducer = self.dispatch_table.get(cls)
+        reduced = reducer(obj) if reducer else obj.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
+        if isinstance(reduced, str) and self.names.is_users(obj):
+            # That name is about to be bound to this very pickle, so it cannot stand for it.
+            raise TypeError(f"cannot pickle {reduced} except by its name")
+        return reduced

@@ -1,0 +1,316 @@
+"""Running a cell so that another process can carry on with it.
+
+Python cannot move a frame between processes. So the `for`, `while`, `if` and `try` statements that
+hold a %reset_gpu are stepped through here, with their position kept as data. Every other statement
+is compiled and run whole, as IPython would.
+"""
+
+import ast
+import enum
+import inspect
+import itertools
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from types import CodeType, TracebackType
+from typing import TYPE_CHECKING, Any
+
+from IPython.core.interactiveshell import ExecutionResult
+
+from afresh import adapters, snapshots
+from afresh.snapshots import Woken
+
+if TYPE_CHECKING:
+    from afresh.shell import ZMQInteractiveShell
+
+LONG_STATEMENT_S = 0.25  # worth a snapshot: the next statement may be the one that starts CUDA
+DRAW_LIMIT = 100_000
+
+
+class Jump(enum.Enum):
+    BREAK = enum.auto()
+    CONTINUE = enum.auto()
+
+
+@dataclass
+class Step:
+    """A position in one block of statements."""
+
+    index: int = 0
+    inside: str | int | None = None  # "reset", a field such as "orelse", or a handler's number
+    held: Any = None  # a loop's iterator, or the exception or jump that a `try` is dealing with
+
+
+def is_reset(node: ast.stmt) -> bool:
+    match node:
+        case ast.Expr(
+            ast.Call(ast.Attribute(attr="run_line_magic"), [ast.Constant("reset_gpu"), *_])
+        ):
+            return True
+    return False
+
+
+def holds_reset(node: ast.stmt) -> bool:
+    if not isinstance(node, ast.For | ast.While | ast.If | ast.Try):
+        return is_reset(node)
+    handled = [handler.body for handler in getattr(node, "handlers", ())]
+    blocks = [node.body, node.orelse, getattr(node, "finalbody", []), *handled]
+    return any(map(holds_reset, itertools.chain(*blocks)))
+
+
+def _ask_stepper(attribute: str, at: ast.AST) -> ast.expr:
+    expression = ast.parse(f"get_ipython().cell.stepper.{attribute}", mode="eval").body
+    for node in ast.walk(expression):
+        ast.copy_location(node, at)
+    return expression
+
+
+def _without_own_frames(traceback: TracebackType | None) -> TracebackType | None:
+    while traceback and traceback.tb_frame.f_globals is globals():
+        traceback = traceback.tb_next
+    if traceback and traceback.tb_next:
+        traceback.tb_next = _without_own_frames(traceback.tb_next)
+    return traceback
+
+
+@dataclass
+class Cell:
+    """A running cell. With `steps`, outermost first, it is all that a successor needs."""
+
+    statements: list[ast.stmt]
+    filename: str
+    interactivity: str
+    steps: list[Step] = field(default_factory=lambda: [Step()])
+    stepper: "Stepper | None" = None
+
+    def at_reset(self) -> bool:
+        return self.steps[-1].inside == "reset"
+
+    def draw(self, depth: int) -> int | None:
+        """Turns a loop's iterator into a list's. Returns its length, or None if it is too long."""
+        step = self.steps[depth]
+        items = list(itertools.islice(step.held, DRAW_LIMIT + 1))
+        if len(items) > DRAW_LIMIT:
+            step.held = itertools.chain(items, step.held)
+            return None
+        step.held = iter(items)
+        return len(items)
+
+    async def run(self, shell: "ZMQInteractiveShell", result: ExecutionResult | None) -> bool:
+        """Runs from the current position to the end. Returns whether a statement raised."""
+        self.stepper = Stepper(shell, self)
+        top = self.steps[0]
+        while top.index < len(self.statements):
+            node = self.statements[top.index]
+            is_last = top.index == len(self.statements) - 1
+            modules, started = len(sys.modules), time.monotonic()
+            if holds_reset(node):
+                raised = await self.stepper.run(node, result)
+            else:
+                shown = self.interactivity if is_last or self.interactivity == "all" else "none"
+                raised = await shell.run_statements(
+                    [node], self.filename, shown, shell.compile, result
+                )
+            if raised:
+                return True
+            top.index, top.inside, top.held = top.index + 1, None, None
+            ran_long = time.monotonic() - started > LONG_STATEMENT_S
+            if not is_last and (ran_long or len(sys.modules) != modules):
+                shell.kernel.snapshot(f"line {node.end_lineno} of")
+        return False
+
+
+class Stepper:
+    """Interprets the compound statements around a reset, entering each where its step says."""
+
+    def __init__(self, shell: "ZMQInteractiveShell", cell: Cell) -> None:
+        self.shell = shell
+        self.cell = cell
+        self.compiled: dict[ast.AST, CodeType] = {}
+        self.item: Any = None  # on its way to a loop's target
+        self.outcome: Jump | None = None
+        self.entered = False
+
+    async def run(self, node: ast.stmt, result: ExecutionResult | None) -> bool:
+        try:
+            if self.cell.steps[0].inside is None:  # so that a stray `return` fails up front
+                self.compile(ast.Module([node], []), "exec")
+            await self.statement(node, 0)
+        except Woken:
+            raise
+        except BaseException as error:
+            link: BaseException | None = error
+            for _ in range(100):  # a chain can be a cycle
+                if link is not None:
+                    link.__traceback__ = _without_own_frames(link.__traceback__)
+                    link = link.__cause__ or link.__context__
+            if result is not None:
+                result.error_in_exec = error
+            self.shell.showtraceback(
+                (type(error), error, error.__traceback__),
+                tb_offset=0,
+                exception_only=isinstance(error, SystemExit),
+            )
+            return True
+        return False
+
+    def compile(self, tree: ast.mod, mode: str) -> CodeType:
+        flags = self.shell.compile.flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+        code: CodeType = compile(tree, self.cell.filename, mode, flags, dont_inherit=True)  # type: ignore[call-overload]
+        return code
+
+    async def evaluate(self, node: ast.AST) -> Any:
+        """Evaluates an expression, runs a statement, or assigns `item` to a target."""
+        if node not in self.compiled:
+            self.compiled[node] = self.translate(node)
+        code = self.compiled[node]
+        value = eval(code, self.shell.user_global_ns, self.shell.user_ns)
+        return await value if code.co_flags & inspect.CO_COROUTINE else value
+
+    def translate(self, node: ast.AST) -> CodeType:
+        if isinstance(node, ast.stmt):
+            # A loop of one turn, for the statement's own `break` or `continue` to act on.
+            done = ast.copy_location(ast.Expr(_ask_stepper("fall_through()", node)), node)
+            wrapper: ast.stmt = ast.While(_ask_stepper("turn()", node), [node, done], [])
+        elif isinstance(getattr(node, "ctx", None), ast.Store):
+            assert isinstance(node, ast.expr)
+            wrapper = ast.Assign([node], _ask_stepper("item", node))  # type: ignore[call-overload]
+        else:
+            assert isinstance(node, ast.expr)
+            return self.compile(ast.Expression(node), "eval")
+        return self.compile(ast.Module([ast.copy_location(wrapper, node)], []), "exec")
+
+    def turn(self) -> bool:
+        if not self.entered:
+            self.entered, self.outcome = True, Jump.BREAK
+            return True
+        if self.outcome is Jump.BREAK:
+            self.outcome = Jump.CONTINUE
+        return False
+
+    def fall_through(self) -> None:
+        self.outcome = None
+
+    async def block(self, body: list[ast.stmt], depth: int) -> Jump | None:
+        steps = self.cell.steps
+        if len(steps) == depth:
+            steps.append(Step())
+        step, jump = steps[depth], None
+        try:
+            while jump is None and step.index < len(body):
+                jump = await self.statement(body[step.index], depth)
+                step.index, step.inside, step.held = step.index + 1, None, None
+        except Woken:  # the steps stay: they hold the host's iterators
+            raise
+        except BaseException:
+            del steps[depth:]
+            raise
+        del steps[depth:]
+        return jump
+
+    async def statement(self, node: ast.stmt, depth: int) -> Jump | None:
+        step = self.cell.steps[depth]
+        if step.inside == "reset":  # this process is what came of it
+            return None
+        if is_reset(node):
+            step.inside = "reset"
+        elif holds_reset(node):
+            match node:
+                case ast.If():
+                    if step.inside is None:
+                        step.inside = "body" if await self.evaluate(node.test) else "orelse"
+                    return await self.block(getattr(node, str(step.inside)), depth + 1)
+                case ast.For() | ast.While():
+                    return await self.loop(node, step, depth)
+                case ast.Try():
+                    return await self.try_finally(node, step, depth)
+        self.entered = False
+        await self.evaluate(node)
+        return self.outcome
+
+    async def advance(self, node: ast.For | ast.While, step: Step) -> bool:
+        if isinstance(node, ast.While):
+            return bool(await self.evaluate(node.test))
+        if step.inside is None:
+            step.held = _iterate(await self.evaluate(node.iter))
+        try:
+            self.item = next(step.held)
+        except StopIteration:
+            step.held = None
+            return False
+        await self.evaluate(node.target)
+        self.item, step.inside = None, "body"
+        if snapshots.ENABLED:  # a host taken now holds the iterator at this very step
+            self.shell.kernel.snapshot(f"line {node.lineno} of", only_if_clean=True)
+        return True
+
+    async def loop(self, node: ast.For | ast.While, step: Step, depth: int) -> Jump | None:
+        resuming = step.inside == "body"
+        while step.inside != "orelse":
+            step.inside = "body" if resuming or await self.advance(node, step) else "orelse"
+            resuming = False
+            if step.inside == "body" and await self.block(node.body, depth + 1) is Jump.BREAK:
+                return None
+        return await self.block(node.orelse, depth + 1)
+
+    async def try_finally(self, node: ast.Try, step: Step, depth: int) -> Jump | None:
+        if step.inside != "finalbody":
+            try:
+                step.held = await self.try_except(node, step, depth)
+            except Woken:
+                raise
+            except BaseException as error:
+                step.held = error
+            step.inside = "finalbody"
+        if not isinstance(step.held, BaseException):
+            pending: Jump | None = step.held
+            return await self.block(node.finalbody, depth + 1) or pending
+        try:
+            raise step.held
+        except BaseException:
+            jump = await self.block(node.finalbody, depth + 1)
+            if jump is None:
+                raise
+            return jump
+
+    async def try_except(self, node: ast.Try, step: Step, depth: int) -> Jump | None:
+        if step.inside == "orelse":
+            return await self.block(node.orelse, depth + 1)
+        try:
+            if isinstance(step.inside, int):
+                raise step.held
+            step.inside = "body"
+            jump = await self.block(node.body, depth + 1)
+        except Woken:
+            raise
+        except BaseException as error:
+            if step.inside == "body" and not await self.choose_handler(node, step, error):
+                raise
+            assert isinstance(step.inside, int)
+            handler = node.handlers[step.inside]
+            try:
+                return await self.block(handler.body, depth + 1)
+            finally:
+                if handler.name and not isinstance(sys.exc_info()[1], Woken):
+                    self.shell.user_ns.pop(handler.name, None)
+        step.inside = "orelse"
+        return jump or await self.block(node.orelse, depth + 1)
+
+    async def choose_handler(self, node: ast.Try, step: Step, error: BaseException) -> bool:
+        for number, handler in enumerate(node.handlers):
+            if handler.type is None or isinstance(error, await self.evaluate(handler.type)):
+                error.__traceback__ = _without_own_frames(error.__traceback__)
+                self.shell.variables.explain(error)
+                step.inside, step.held = number, error
+                if handler.name:
+                    self.shell.user_ns[handler.name] = error
+                return True
+        return False
+
+
+def _iterate(iterable: Any) -> Iterator[Any]:
+    for adapter in adapters.active():
+        if (iterator := adapter.iterate(iterable)) is not None:
+            return iterator
+    return iter(iterable)

@@ -1,0 +1,29 @@
+"""afresh.status()."""
+
+import dataclasses
+import json
+
+from afresh import _native, channel, devices, shell, snapshots
+from afresh.channel import Json
+
+
+def processes() -> Json:
+    answer = channel.call(_native.FRAME_STATUS)
+    assert answer is not None
+    found: Json = json.loads(answer.parts[0])
+    return found
+
+
+def status() -> Json:
+    """The kernel's processes, the devices, and whether a fork could take over from this context."""
+    running = shell.current()
+    obstacle = snapshots.obstacle()
+    report = running.last_report
+    return processes() | {
+        "clean": obstacle is None,
+        "why_not_clean": obstacle,
+        "host_taken_after": snapshots.host.moment,
+        "released": dict(running.variables.released),
+        "last_reset": dataclasses.asdict(report) if report else None,
+        "devices": [dataclasses.asdict(device) for device in devices.reading().devices],
+    }

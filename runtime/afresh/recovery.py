@@ -1,0 +1,164 @@
+"""Starting a context, and recovering from the death of the one before."""
+
+import json
+import os
+import pickle
+import sys
+from typing import NoReturn
+
+from afresh import _native, channel, snapshots
+from afresh.app import IPKernelApp
+from afresh.carry import session, superseded
+from afresh.carry.attempts import carried
+from afresh.carry.sender import Guard, Orders
+from afresh.carry.walker import Released
+from afresh.loop import loop
+from afresh.report import Report
+from afresh.requests import Kernel, parse_request
+from afresh.reset import RESET, Crash, Handover, hand_over
+from afresh.shell import ZMQInteractiveShell
+
+_SUSPECT_SIZE = 256
+
+
+class Logbook(Guard):
+    """A library that has lost its threads may hang or crash when asked for an object's state.
+
+    So each rescue notes the class it is about to touch, in memory that the next attempt will see.
+    A class that has stopped two attempts is left out. One is not proof: the rescuer may have been
+    killed from outside.
+    """
+
+    def __init__(self) -> None:
+        self.book = _native.logbook()
+        self.current: type | None = None
+        record = self.book[_SUSPECT_SIZE:]
+        self.suspects: list[bytes] = pickle.loads(record) if record[0] else []
+        self.suspects.append(bytes(self.book[:_SUSPECT_SIZE]))
+        encoded = pickle.dumps(self.suspects)
+        record[: len(encoded)] = encoded
+        self.__exit__()
+
+    def watch(self, cls: type) -> None:  # type: ignore[override]
+        if cls is not self.current:
+            name = f"{cls.__module__}.{cls.__qualname__}".encode()[:_SUSPECT_SIZE].ljust(
+                _SUSPECT_SIZE
+            )
+            if self.suspects.count(name) >= 2:
+                raise Released(f"a {cls.__name__} that could not be read without its context")
+            self.current, self.book[:_SUSPECT_SIZE] = cls, name
+
+    def __enter__(self) -> None:
+        _native.set_watchdog(True)
+
+    def __exit__(self, *exception: object) -> None:
+        _native.set_watchdog(False)
+        self.current, self.book[:_SUSPECT_SIZE] = None, bytes(_SUSPECT_SIZE)
+
+
+def _read_crash(job: channel.Frame) -> Crash | None:
+    facts, trace = json.loads(job.parts[0]), job.parts[1].decode(errors="replace")
+    request = parse_request([job.parts[2], b"", b"", job.parts[3]]) if job.parts[2:] else None
+    if not facts["cause"]:
+        return None
+    return Crash(
+        facts["cause"],
+        trace,
+        facts["count"],
+        request,
+        facts["failed_starts"],
+        snapshots.latest.moment,
+    )
+
+
+def rescue(kernel: Kernel, job: channel.Frame) -> NoReturn:
+    """In a fork of the lifeboat: does the reset that the dead context no longer can."""
+    crash = _read_crash(job)
+    with carried(kernel.shell, Orders(RESET, guard=Logbook()), force=True) as sender:
+        hand_over(sender, Handover(Report.of(sender, snapshots.host.moment), crash))
+    os._exit(1)
+
+
+def start(app: IPKernelApp, job: channel.Frame) -> None:
+    """In a fork of the host, which is the latest snapshot there is."""
+    superseded.never_freed.append(app.shell.cell)
+    session.forget_running_cell(app.shell)
+    if crash := _read_crash(job):
+        conclude(app, crash, None)
+    else:
+        _run_startup(app)
+        app.shell.kernel.announce_ready()
+
+
+def _run_startup(app: IPKernelApp) -> None:
+    if app.shell.has_run_startup:
+        return
+    app.shell.has_run_startup = True
+    before = len(sys.modules), len(app.shell.user_ns)
+    with loop.interrupts(allowed=True):
+        app.run_startup()
+    app.shell.variables.note(app.shell.user_ns, None)
+    if (len(sys.modules), len(app.shell.user_ns)) != before:
+        snapshots.take("start-up")
+
+
+def run_set_up(shell: ZMQInteractiveShell) -> None:
+    """The %%on_reset cells. One that fails shows its error, and the rest go on."""
+    cell, shell.cell = shell.cell, None
+    try:
+        for source in shell.on_reset:
+            if isinstance(shell.run_quietly(source), KeyboardInterrupt):
+                raise KeyboardInterrupt
+    finally:
+        shell.cell = cell
+
+
+def _catch_up_history(shell: ZMQInteractiveShell, crash: Crash) -> None:
+    """Keeps In[n] in step with the cells' numbers, although some cells' effects are gone."""
+    code = ((crash.request or {}).get("content") or {}).get("code")
+    for number in range(shell.execution_count, crash.count + 1):
+        source = code if number == crash.count and isinstance(code, str) else ""
+        shell.history_manager.store_inputs(number, source)
+        shell.execution_count = number + 1
+
+
+def _explain(crash: Crash, report: Report | None) -> list[str]:
+    lines = [crash.trace.rstrip(), ""] if crash.trace.strip() else []
+    lines.append(f"ContextDied: the context {crash.cause}.")
+    summary = f"A new context has the variables as they were after {crash.restored}."
+    if report:
+        report.headline = summary
+    lines += (report.text() if report else summary).splitlines()
+    if crash.failed_starts:
+        lines.append("It died while setting up, so start-up files and %%on_reset were skipped.")
+    return lines
+
+
+def conclude(app: IPKernelApp, crash: Crash, report: Report | None) -> None:
+    """Sets the new context up, then tells the user what happened."""
+    shell, kernel = app.shell, app.shell.kernel
+    _catch_up_history(shell, crash)
+    shell.last_report = report
+    kernel.request = crash.request or {}
+    shell.payload_manager.clear_payload()
+    if not crash.failed_starts:
+        _run_startup(app)
+        try:
+            with loop.interrupts(allowed=True):
+                kernel.begin()
+                run_set_up(shell)
+        except KeyboardInterrupt:
+            pass
+    lines = _explain(crash, report)
+    kind = kernel.request.get("msg_type", "")
+    error = {"ename": "ContextDied", "evalue": f"the context {crash.cause}", "traceback": lines}
+    if kind == "execute_request":
+        channel.publish("error", error)
+        kernel.reply_to_cell({"status": "error"} | error)
+    else:
+        kernel.notices.append("\n".join(lines))
+        if kind.endswith("_request"):
+            kernel.reply({"status": "error"} | error)
+        elif kind:
+            channel.send(_native.FRAME_COMM_DONE)
+    kernel.announce_ready()

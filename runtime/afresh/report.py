@@ -1,0 +1,128 @@
+"""What a reset did, as text and as a table."""
+
+import html
+import time
+from dataclasses import dataclass, field
+
+from IPython.display import DisplayHandle
+
+from afresh.carry.scopes import EXTRAS, NOTEBOOK
+from afresh.carry.sender import Sender
+from afresh.sizes import format_size
+
+KEPT_SHOWN = 40  # only this list is ever cut short: nothing in it needs the user's attention
+PROGRESS_AFTER_S = 1.0
+
+
+def _grouped(reasons: dict[str, str]) -> list[str]:
+    names: dict[str, list[str]] = {}
+    for name, reason in reasons.items():
+        names.setdefault(reason, []).append(name)
+    return [f"{', '.join(group)} ({reason})" for reason, group in names.items()]
+
+
+@dataclass
+class Report:
+    host_moment: str
+    headline: str = ""
+    kept: list[str] = field(default_factory=list)
+    restored: list[str] = field(default_factory=list)  # by --keep
+    moved: dict[str, str] = field(default_factory=dict)
+    stale: list[str] = field(default_factory=list)
+    released: dict[str, str] = field(default_factory=dict)
+    ended: list[str] = field(default_factory=list)
+    imported_last: list[str] = field(default_factory=list)
+    copied: int = 0
+    notes: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, sender: Sender, host_moment: str) -> "Report":
+        report = cls(host_moment)
+        for root, fate in zip(sender.roots, sender.fates, strict=True):
+            for scope, name in root.keys:
+                label = sender.scopes[scope].label(name)
+                if scope == EXTRAS and fate.released and name[:1] == ("settings",):  # type: ignore[index]
+                    report.problems.append(f"The settings of {name[1]} were lost: {fate.released}.")  # type: ignore[index]
+                if label is None:
+                    continue
+                if fate.released:
+                    report.released[label] = fate.released
+                elif fate.stale:
+                    report.stale.append(label)
+                elif fate.keep:
+                    report.restored.append(label)
+                elif fate.moved_to:
+                    report.moved[label] = f"to {fate.moved_to}"
+                elif scope == NOTEBOOK:
+                    report.kept.append(label)
+        report.kept.sort()
+        packages = {name.partition(".")[0] for name in sender.terms.theirs.deferred_modules}
+        report.imported_last = sorted(packages)
+        return report
+
+    def release(self, label: str, reason: str) -> None:
+        for names in (self.kept, self.restored, self.stale):
+            if label in names:
+                names.remove(label)
+        self.moved.pop(label, None)
+        self.released[label] = reason
+
+    def rows(self) -> list[tuple[str, list[str]]]:
+        more = len(self.kept) - KEPT_SHOWN
+        kept = ", ".join(self.kept[:KEPT_SHOWN]) + (f" and {more} more" if more > 0 else "")
+        stale = f"as of {self.host_moment}; may have changed since"
+        late = "importing it starts CUDA, a thread or a process"
+        copied = f"{format_size(self.copied)} copied; " if self.copied else ""
+        rows = [
+            ("Kept", [kept] if kept else []),
+            ("Kept by --keep", [", ".join(self.restored)] if self.restored else []),
+            ("Kept, older", _grouped(dict.fromkeys(self.stale, stale))),
+            ("Moved", _grouped(self.moved)),
+            ("Released", _grouped(self.released)),
+            ("Ended", self.ended),
+            ("Imported again", _grouped(dict.fromkeys(self.imported_last, late))),
+            ("Note", self.notes),
+            ("Problem", self.problems),
+            ("Host", [f"{copied}other state inside libraries is as of {self.host_moment}"]),
+        ]
+        return [(title, lines) for title, lines in rows if lines]
+
+    def text(self) -> str:
+        lines = [f"  {title}: {line}" for title, lines in self.rows() for line in lines]
+        return "\n".join([self.headline, *lines])
+
+    def html(self) -> str:
+        # No colours of its own, so it reads in any theme. Jupyter right-aligns cells by default.
+        style = 'style="text-align:left;vertical-align:top;padding:0.2em 0.6em"'
+        rows = "".join(
+            f"<tr><th {style}>{html.escape(title)}</th>"
+            f"<td {style}>{'<br>'.join(map(html.escape, lines))}</td></tr>"
+            for title, lines in self.rows()
+        )
+        return (
+            f'<div class="afresh-report tex2jax_ignore mathjax_ignore">{html.escape(self.headline)}'
+            f'<table style="margin:0.3em 0;table-layout:auto">{rows}</table></div>'
+        )
+
+    def bundle(self) -> dict[str, str]:
+        return {"text/plain": self.text(), "text/html": self.html()}
+
+
+class Progress:
+    """One line that appears only if the carry is slow, and that the report then replaces."""
+
+    def __init__(self, *, quiet: bool) -> None:
+        self.quiet = quiet
+        self.due = time.monotonic() + PROGRESS_AFTER_S
+        self.display_id: str | None = None
+
+    def __call__(self, done: int, total: int) -> None:
+        if not self.quiet and time.monotonic() >= self.due:
+            self.due = time.monotonic() + 0.2
+            self.show({"text/plain": f"Carrying {format_size(done)} of {format_size(total)}..."})
+
+    def show(self, bundle: dict[str, str]) -> None:
+        handle = DisplayHandle(self.display_id)
+        (handle.update if self.display_id else handle.display)(bundle, raw=True)
+        self.display_id = handle.display_id

@@ -1,0 +1,192 @@
+"""A reset, as the old context sees it. successor.py is the other side.
+
+It is a transaction. Until the successor has loaded everything, any failure or interrupt leaves this
+context going on as it was. After that, this context closes its writers and waits to be ended.
+"""
+
+import dataclasses
+import os
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from afresh import devices, overview, snapshots
+from afresh.carry.attempts import CarryError, Replan, carried
+from afresh.carry.scopes import EXTRAS
+from afresh.carry.sender import Orders, Sender
+from afresh.carry.writers import close_writers, flush_all
+from afresh.channel import Json
+from afresh.flow import DRAW_LIMIT, Cell, Step
+from afresh.loop import loop
+from afresh.report import Progress, Report
+from afresh.shell import ZMQInteractiveShell
+
+RESET = "reset"
+
+
+class ResetError(RuntimeError):
+    """The reset did not happen, and nothing was lost."""
+
+    def _render_traceback_(self) -> list[str]:
+        return [f"ResetError: {self}"]
+
+
+@dataclass
+class Crash:
+    cause: str
+    trace: str
+    count: int  # of the last cell that began
+    request: Json | None  # the one that was running
+    failed_starts: int
+    restored: str = ""  # the moment that the state is from
+
+
+@dataclass
+class Handover:
+    """All that the successor needs besides the carry."""
+
+    report: Report
+    crash: Crash | None = None
+    cell: Cell | None = None
+    request: Json = field(default_factory=dict)
+    request_started: str = ""
+    payload: list[Json] = field(default_factory=list)
+    started: float = 0.0
+    progress: Progress | None = None
+    gpus: devices.Reading = field(default_factory=devices.Reading)
+    old_pid: int = field(default_factory=os.getpid)
+    event: str = ""  # how a released name's error refers to all this
+
+
+def held_by(cell: Cell | None) -> dict[Any, Any]:
+    """The iterators and exceptions of the blocks that a cell is in, to be carried as extras."""
+    steps = cell.steps if cell else []
+    return {("held", depth): step.held for depth, step in enumerate(steps) if step.held is not None}
+
+
+def _released_objects(sender: Sender) -> Iterator[Any]:
+    ledger, findings = sender.survey.ledger, sender.survey.findings
+    stops = [*(finding.start for finding in findings[1:]), len(ledger)]
+    for finding, stop, fate in zip(findings, stops, sender.fates, strict=True):
+        if fate.released:
+            yield from map(ledger.__getitem__, range(finding.start, stop))
+
+
+def hand_over(sender: Sender, handover: Handover) -> None:
+    """Returns only if the successor died before it could take over."""
+    handover.report.copied = sender.copied
+    with loop.interrupts(allowed=False):
+        try:
+            sender.link.send(handover)
+            sender.link.receive()  # it is ready, and has been snapshotted
+            problems = [] if handover.crash else close_writers(_released_objects(sender))
+            if not handover.crash:
+                flush_all()
+            sender.link.send(problems)
+            sender.link.receive()
+        except (EOFError, ConnectionError):
+            raise CarryError(f"the new context {sender.link.end()} as it took over") from None
+
+
+class _Review:
+    """Checks a plan for what the user counts on: the kept objects, and the loops around."""
+
+    def __init__(self, cell: Cell | None, orders: Orders, force: bool) -> None:
+        self.cell = cell
+        self.orders = orders
+        self.force = force
+        self.notes: list[str] = []
+        self.replaced: set[int] = set()
+
+    def __call__(self, sender: Sender) -> None:
+        for root, fate in zip(sender.roots, sender.fates, strict=True):
+            if fate.keep and fate.released and not self.force:
+                name = next(name for _, name in root.keys if name in self.orders.keep)
+                raise CarryError(f"{name} cannot be kept: {fate.released}")
+        for key in held_by(self.cell):
+            fate = sender.fate_of((EXTRAS, key))
+            if fate and (fate.released or fate.stale):
+                self._replace(key[1], fate.released or "")
+                self.orders.extras.update(held_by(self.cell))
+                self.orders.dropped.pop((EXTRAS, key), None)
+                self.orders.host_is_current = False
+                raise Replan
+
+    def _replace(self, depth: int, why: str) -> None:
+        assert self.cell is not None
+        step = self.cell.steps[depth]
+        if depth in self.replaced:
+            raise ResetError(
+                f"the loop cannot go on in a new context: among its remaining items, {why}. Loop "
+                "over names or numbers instead, and make each item inside the loop."
+            )
+        self.replaced.add(depth)
+        if isinstance(step.held, BaseException):
+            step.held = _bare_copy(step.held)
+        elif (count := self.cell.draw(depth)) is not None:
+            self.notes.append(f"The loop's remaining {count} items were drawn now, to carry them.")
+        else:
+            raise ResetError(
+                f"the loop's iterator cannot be pickled and has over {DRAW_LIMIT:,} items left, so "
+                "it cannot go on in a new context. Loop over range() or itertools.count() "
+                "instead, or limit the iterator with itertools.islice()."
+            )
+
+
+def _bare_copy(error: BaseException) -> BaseException:
+    """The same type and message, without whatever it held that cannot be carried."""
+    copy = type(error).__new__(type(error))
+    copy.args = (str(error),)
+    return copy
+
+
+def dry_run(shell: ZMQInteractiveShell, keep: frozenset[str]) -> Report:
+    at_reset = shell.cell is not None and shell.cell.at_reset()
+    current = at_reset and shell.kernel.snapshot("part of", only_if_clean=True)
+    orders = Orders(RESET, keep=keep, host_is_current=current)
+    with carried(shell, orders, force=True, progress=None) as sender:
+        report = Report.of(sender, snapshots.host.moment)
+    children = overview.processes()["children"]
+    held = devices.describe_held(devices.reading(), [os.getpid(), *(c["pid"] for c in children)])
+    report.headline = f"Dry run: nothing was reset. {held} A reset would do this:"
+    report.ended = [describe_process(child) for child in children]
+    return report
+
+
+def describe_process(process: Json) -> str:
+    return f"process {process['pid']} ({process['command']})"
+
+
+def reset(shell: ZMQInteractiveShell, keep: frozenset[str], *, force: bool, quiet: bool) -> None:
+    """Raises, or never returns: the cell goes on in the successor."""
+    cell, kernel, started = shell.cell, shell.kernel, time.monotonic()
+    if cell is None or not cell.at_reset() or overview.processes()["context_pid"] != os.getpid():
+        raise ResetError(
+            "%reset_gpu cannot carry on from inside a function, a `with` block or another magic. "
+            "Put it on a line of its own at the top level of a cell, or in a `for`, `while`, `if` "
+            "or `try` there. To give each call of a function a fresh context, use afresh.refit "
+            "or afresh.isolated."
+        )
+    current = kernel.snapshot("part of", only_if_clean=True)
+    orders = Orders(RESET, held_by(cell), keep, host_is_current=current)
+    review, progress = _Review(cell, orders, force), Progress(quiet=quiet)
+    try:
+        with carried(shell, orders, force=force, review=review, progress=progress) as sender:
+            handover = Handover(
+                Report.of(sender, snapshots.host.moment),
+                cell=dataclasses.replace(
+                    cell, steps=[Step(s.index, s.inside) for s in cell.steps], stepper=None
+                ),
+                request=kernel.request | {"buffers": []},
+                request_started=kernel.started,
+                payload=shell.payload_manager.read_payload(),
+                started=started,
+                progress=progress,
+                gpus=devices.reading(),
+            )
+            handover.report.notes = review.notes
+            hand_over(sender, handover)
+    except CarryError as error:
+        advice = "" if force else " Use --force to reset without whatever cannot be carried."
+        raise ResetError(f"nothing was reset, because {error}.{advice}") from None

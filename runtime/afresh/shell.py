@@ -1,0 +1,149 @@
+"""IPython's shell, connected to a Jupyter client."""
+
+import ast
+import os
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from IPython.core import page
+from IPython.core.autocall import ZMQExitAutocall
+from IPython.core.error import UsageError
+from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
+from traitlets import Instance, Type, default
+
+from afresh import channel
+from afresh.channel import Json
+from afresh.display import Publisher, ResultHook
+from afresh.flow import Cell
+from afresh.variables import Variables
+
+if TYPE_CHECKING:
+    from afresh.report import Report
+    from afresh.requests import Kernel
+
+# What programs run by `!` need to print in colour and not wait in a pager.
+ENVIRONMENT = {
+    "TERM": "xterm-color",
+    "CLICOLOR": "1",
+    "CLICOLOR_FORCE": "1",
+    "FORCE_COLOR": "1",
+    "PAGER": "cat",
+    "GIT_PAGER": "cat",
+}
+
+
+class ZMQInteractiveShell(InteractiveShell):
+    """Libraries recognise a notebook by this class's name."""
+
+    displayhook_class = Type(ResultHook)
+    display_pub_class = Type(Publisher)
+    exiter = Instance(ZMQExitAutocall)
+    kernel: "Kernel"
+
+    def __init__(self, **options: Any) -> None:
+        self.variables = Variables()
+        self.on_reset: list[str] = []  # the bodies of %%on_reset cells
+        self.has_run_startup = False
+        self.last_report: Report | None = None
+        self.cell: Cell | None = None  # the client's cell that is running
+        self.next_cell_is_the_clients = False
+        self.last_error: Json | None = None
+        self.keepkernel_on_exit = False
+        super().__init__(**options)
+
+    @default("exiter")
+    def _default_exiter(self) -> ZMQExitAutocall:
+        return ZMQExitAutocall(self)
+
+    def init_environment(self) -> None:
+        os.environ.update(ENVIRONMENT)
+        if not os.environ.get("MPLBACKEND"):
+            os.environ["MPLBACKEND"] = "module://matplotlib_inline.backend_inline"
+
+    def init_virtualenv(self) -> None:
+        """The kernel's environment is its interpreter's, not that of the Jupyter that ran it."""
+
+    def init_hooks(self) -> None:
+        super().init_hooks()
+        self.set_hook("show_in_pager", page.as_hook(self._page), 99)
+
+    def _page(self, data: str | Json, start: int = 0, screen_lines: int = 0) -> None:
+        bundle = data if isinstance(data, dict) else {"text/plain": data}
+        self.payload_manager.write_payload({"source": "page", "data": bundle, "start": start})
+
+    def set_next_input(self, text: str, replace: bool = False) -> None:
+        payload = {"source": "set_next_input", "text": text, "replace": replace}
+        self.payload_manager.write_payload(payload)
+
+    def ask_exit(self) -> None:
+        self.exit_now = not self.keepkernel_on_exit
+        payload = {"source": "ask_exit", "keepkernel": self.keepkernel_on_exit}
+        self.payload_manager.write_payload(payload)
+
+    def enable_gui(self, gui: str | None = None) -> None:
+        if gui not in (
+            None,
+            "inline",
+            "asyncio",
+            "ipympl",
+            "widget",
+            "nbagg",
+            "notebook",
+            "webagg",
+        ):
+            raise UsageError(f"afresh has no {gui} event loop; use inline or widget plots")
+
+    def get_parent(self) -> Json:
+        return self.kernel.get_parent()
+
+    @property
+    def parent_header(self) -> Json:
+        return self.get_parent()
+
+    def _get_exc_info(self, exc_tuple: Any = None) -> Any:
+        found = super()._get_exc_info(exc_tuple)
+        self.variables.explain(found[1])
+        return found
+
+    def _showtraceback(self, etype: type, evalue: BaseException, stb: list[str]) -> None:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        self.last_error = {"ename": etype.__name__, "evalue": str(evalue), "traceback": stb}
+        channel.publish("error", self.last_error)
+
+    async def run_ast_nodes(
+        self,
+        nodelist: list[ast.stmt],
+        cell_name: str,
+        interactivity: str = "last_expr",
+        compiler: Callable[..., Any] = compile,
+        result: ExecutionResult | None = None,
+    ) -> bool:
+        # A cell that a magic runs, as %%capture does, has that magic's frames below it: no fork
+        # could carry on from there.
+        if not self.next_cell_is_the_clients:
+            return await self.run_statements(nodelist, cell_name, interactivity, compiler, result)
+        self.next_cell_is_the_clients = False
+        self.cell = Cell(nodelist, cell_name, interactivity)
+        return await self.cell.run(self, result)
+
+    def run_quietly(self, source: str) -> BaseException | None:
+        """Runs code as part of the current cell. Shows, and returns, what it raises."""
+        result = self.displayhook.exec_result
+        try:
+            outcome = self.run_cell(source, silent=True)
+        finally:
+            self.displayhook.exec_result = result
+        error: BaseException | None = outcome.error_before_exec or outcome.error_in_exec
+        return error
+
+    async def run_statements(self, *arguments: Any) -> bool:
+        """IPython's own way of running statements. Returns whether one raised."""
+        return bool(await super().run_ast_nodes(*arguments))
+
+
+def current() -> ZMQInteractiveShell:
+    if not ZMQInteractiveShell.initialized():
+        raise RuntimeError("this needs the afresh kernel; choose 'Python 3 (afresh)' in Jupyter")
+    return ZMQInteractiveShell.instance()

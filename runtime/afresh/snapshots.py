@@ -1,0 +1,138 @@
+"""Taking snapshots, and waking up in one. runtime/park.c does the forking."""
+
+import _imp
+import gc
+import io
+import os
+import random
+import signal
+import threading
+import time
+import weakref
+from dataclasses import dataclass
+from typing import NoReturn
+
+from afresh import _native, adapters
+from afresh.loop import loop
+
+ENABLED = os.environ.get("AFRESH_SNAPSHOTS", "").strip().lower() not in ("0", "off", "no", "false")
+
+
+class Woken(BaseException):
+    """Unwinds a fork of a parked copy, from wherever that was taken, to await its job."""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    token: str  # two processes that share a host's token share its addresses
+    moment: str  # "cell 3", for reports
+
+
+host = latest = Snapshot(os.urandom(16).hex(), "start-up")
+own_descriptors: set[int] = set()
+_log_owners: dict[tuple[int, int], list[weakref.ref[io.IOBase]]] = {}
+
+
+def _own() -> tuple[int, ...]:
+    return (*loop.descriptors(), *own_descriptors)
+
+
+def open_files() -> dict[int, list[io.IOBase]]:
+    """Python's file objects by descriptor. It looks at every object, so use it sparingly."""
+    kinds = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
+    files: dict[int, list[io.IOBase]] = {}
+    for file in [obj for obj in gc.get_objects() if type(obj) in kinds]:
+        try:
+            files.setdefault(file.fileno(), []).append(file)
+        except (ValueError, OSError, AttributeError):  # closed, or not on a descriptor
+            continue
+    return files
+
+
+def _flush_logs(descriptors: tuple[int, ...]) -> None:
+    """What a log has buffered when the host is taken would be written again by each revival."""
+    for descriptor in descriptors:
+        key = descriptor, os.fstat(descriptor).st_ino
+        owners = [owner() for owner in _log_owners.get(key, ())]
+        if key not in _log_owners or any(file is None or file.closed for file in owners):
+            found = open_files().get(descriptor, [])
+            _log_owners[key] = [weakref.ref(file) for file in found]
+            owners = [*found]
+        for file in owners:
+            assert file is not None
+            file.flush()
+
+
+def await_exit(thread: threading.Thread) -> None:
+    """join() returns a moment before Linux has let the thread go."""
+    deadline = time.monotonic() + 0.2
+    while os.path.exists(f"/proc/self/task/{thread.native_id}") and time.monotonic() < deadline:
+        time.sleep(0.0001)
+
+
+def obstacle() -> str | None:
+    """What would stop a fork from taking over from this process. None if it is clean."""
+    if threading.active_count() > 1:
+        for adapter in adapters.active():
+            for thread in adapter.stop_threads():
+                await_exit(thread)
+    if loop.has_background_work():
+        return "an asyncio task is running"
+    found, logs = _native.inspect(_own())
+    if found:
+        return found
+    try:
+        _flush_logs(logs)
+    except (OSError, RuntimeError) as error:
+        return f"a log could not be flushed ({error})"
+    return None
+
+
+def _wake() -> NoReturn:
+    loop.carry_on_in_fork()
+    threading.main_thread()._native_id = os.getpid()  # type: ignore[attr-defined]
+    raise Woken
+
+
+def _take_lifeboat() -> bool:
+    # A lifeboat has to run Python's at-fork code, which expects this lock, and reseeds.
+    state = random.getstate()
+    _imp.acquire_lock()
+    woken = False
+    try:
+        woken = _native.snapshot(False, _own())
+    finally:
+        if woken:
+            random.setstate(state)
+        else:
+            _imp.release_lock()
+    return woken
+
+
+def take(moment: str, *, only_if_clean: bool = False) -> bool:
+    """Parks a copy of this process. Returns whether it became the host."""
+    global host, latest
+    clean = obstacle() is None
+    if only_if_clean and not clean:
+        return False
+    # Blocked, an interrupt stays pending in this process alone, and is not lost.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    before = host, latest
+    latest = Snapshot(os.urandom(16).hex(), moment)
+    host = latest if clean else host
+    try:
+        woken = _native.snapshot(True, _own()) if clean else _take_lifeboat()
+    except OSError:  # best effort: the earlier snapshots still stand
+        host, latest = before
+        return False
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    if woken:
+        _wake()
+    return clean
+
+
+def park() -> NoReturn:
+    """Parks this very process, for the kernel to fork."""
+    _native.park()
+    _wake()

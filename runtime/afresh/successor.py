@@ -1,0 +1,138 @@
+"""A reset, as the new context sees it. reset.py is the other side."""
+
+import json
+import os
+import time
+
+from afresh import _native, channel, devices, recovery, snapshots
+from afresh.app import IPKernelApp
+from afresh.carry import session
+from afresh.carry.link import Link, greet
+from afresh.carry.receiver import Receiver
+from afresh.carry.scopes import NOTEBOOK
+from afresh.loop import loop
+from afresh.report import Report
+from afresh.reset import Handover, describe_process, held_by
+from afresh.shell import ZMQInteractiveShell
+
+
+def receive_carry(shell: ZMQInteractiveShell, link: Link) -> Receiver:
+    receiver, held = Receiver(shell, link), held_by(shell.cell)
+    session.forget_loose_values(shell)
+    receiver.load_first(held)
+    receiver.let_go()
+    link.send(None)
+    return receiver
+
+
+async def serve(app: IPKernelApp, link: Link) -> None:
+    """Returns once this process is the context and has finished the cell that was running."""
+    try:
+        greet(link)
+        link.receive()
+        receiver = receive_carry(app.shell, link)
+        handover: Handover = link.receive()
+        _prepare(app.shell, receiver, handover, link)
+        link.send(None)
+        handover.report.problems += link.receive()
+    except (EOFError, ConnectionError):
+        os._exit(0)
+    answer = channel.call(_native.FRAME_TAKE_OVER)
+    if answer is None:
+        os._exit(0)
+    link.close()
+    ended = json.loads(answer.parts[0])
+    freed = devices.await_release(handover.gpus, [handover.old_pid, *(p["pid"] for p in ended)])
+    handover.report.ended = [describe_process(process) for process in ended]
+    _load_last(app.shell, receiver, handover)
+    if handover.crash:
+        recovery.conclude(app, handover.crash, handover.report)
+    else:
+        await _resume(app.shell, handover, f"Reset {answer.number}", freed.describe())
+
+
+def _event(shell: ZMQInteractiveShell, handover: Handover) -> str:
+    if handover.crash:
+        return f"the recovery from a crash in cell {handover.crash.count}"
+    status = channel.call(_native.FRAME_STATUS)
+    generation = json.loads(status.parts[0])["generation"] if status else 0
+    return f"reset {generation + 1} (%reset_gpu in cell {shell.kernel.count})"
+
+
+def _prepare(
+    shell: ZMQInteractiveShell, receiver: Receiver, handover: Handover, link: Link
+) -> None:
+    """Takes the snapshot that will replace the old host, or the lifeboat, at the take-over."""
+    handover.event = event = _event(shell, handover)
+    for name, reason in handover.report.released.items():
+        shell.variables.release(name, event, reason)
+    for scope, name in receiver.names_still_to_load():  # true of this snapshot, should it be needed
+        if scope == NOTEBOOK:
+            shell.variables.release(str(name), "a crash", "it could not be kept in the host")
+    shell.variables.note(shell.user_ns, None)
+    shell.kernel.request = handover.request
+    _resume_cell_at(shell, handover, receiver)
+    if not snapshots.ENABLED:
+        return
+    moment = (
+        handover.crash.restored if handover.crash else f"the reset in cell {shell.kernel.count}"
+    )
+    try:
+        snapshots.take(moment)
+    except snapshots.Woken:
+        link.close()
+        receiver.abandon()
+        raise
+
+
+def _resume_cell_at(shell: ZMQInteractiveShell, handover: Handover, receiver: Receiver) -> None:
+    shell.cell = handover.cell
+    for depth, step in enumerate(shell.cell.steps if shell.cell else ()):
+        step.held = receiver.extras.pop(("held", depth), step.held)
+
+
+def _load_last(shell: ZMQInteractiveShell, receiver: Receiver, handover: Handover) -> None:
+    report, waiting = handover.report, receiver.names_still_to_load()
+    failures = receiver.load_last()
+    _resume_cell_at(shell, handover, receiver)
+    for scope, name in waiting:
+        label = receiver.scopes[scope].label(name)
+        if label and (scope, name) in failures:
+            reason = f"it could not be loaded in the new context ({failures[scope, name]})"
+            report.release(label, reason)
+            report.problems.append(f"{label} was lost: {reason}.")
+            shell.variables.release(label, handover.event, reason)
+        elif label:
+            shell.variables.released.pop(label, None)
+    report.problems += receiver.problems
+    shell.variables.note(shell.user_ns, None)
+
+
+def _show(shell: ZMQInteractiveShell, handover: Handover, report: Report) -> None:
+    assert handover.progress is not None
+    shell.last_report = report
+    if not handover.progress.quiet:
+        handover.progress.show(report.bundle())
+    elif report.problems:
+        shell.kernel.warn("\n".join(report.problems))
+
+
+async def _resume(shell: ZMQInteractiveShell, handover: Handover, title: str, freed: str) -> None:
+    kernel, report = shell.kernel, handover.report
+    kernel.started = handover.request_started
+    shell.payload_manager.clear_payload()
+    for payload in handover.payload:
+        shell.payload_manager.write_payload(payload)
+
+    async def carry_on() -> object:
+        with loop.interrupts(allowed=False):
+            report.headline = f"{title} took {time.monotonic() - handover.started:.2f} s. {freed}"
+            _show(shell, handover, report)
+        kernel.begin()
+        try:
+            recovery.run_set_up(shell)
+        finally:
+            kernel.announce_ready()
+        return await kernel.resume_cell()
+
+    await kernel.execute(carry_on)

@@ -1,0 +1,103 @@
+"""A worker's life. It starts as a bare host; each fork of a parked worker is then given a job."""
+
+import asyncio
+import atexit
+import faulthandler
+import os
+import signal
+import sys
+import traceback
+from typing import NoReturn
+
+from afresh import _native
+
+_native.attach()  # first, so that it sees only the descriptors that the kernel gave
+
+from afresh import adapters, channel, recovery, snapshots, streams, successor  # noqa: E402
+from afresh.app import IPKernelApp  # noqa: E402
+from afresh.carry.link import Link  # noqa: E402
+from afresh.carry.writers import flush_all  # noqa: E402
+from afresh.loop import loop  # noqa: E402
+from afresh.requests import Kernel, parse_request  # noqa: E402
+
+
+class Worker:
+    def __init__(self, app: IPKernelApp) -> None:
+        self.app = app
+        self.kernel = Kernel(app.shell)
+        self.next_frame: asyncio.Future[channel.Frame] | None = None
+
+    async def live(self) -> NoReturn:
+        """One task runs every cell, so that context variables last from one to the next."""
+        try:
+            snapshots.park()
+        except snapshots.Woken:
+            pass
+        while True:
+            try:
+                await self.do_job(channel.receive())
+                await self.serve()
+            except snapshots.Woken:
+                continue
+            except BaseException:  # a fault in afresh itself: recover as from any crash
+                os.write(_native.CRASH_LOG, traceback.format_exc().encode(errors="replace"))
+                os._exit(1)
+
+    async def do_job(self, job: channel.Frame) -> None:
+        """Returns only if this process has become the context."""
+        if job.kind == _native.FRAME_RESCUE:
+            recovery.rescue(self.kernel, job)
+        for adapter in adapters.active():
+            adapter.revived()
+        if job.kind == _native.FRAME_LINK:
+            await successor.serve(self.app, Link(job.descriptor))
+        else:
+            recovery.start(self.app, job)
+
+    def on_readable(self) -> None:
+        frame = channel.receive()
+        if self.next_frame and not self.next_frame.done():
+            self.next_frame.set_result(frame)
+        elif frame.kind == _native.FRAME_SHUTDOWN:
+            shut_down()
+        else:  # the kernel sends nothing else while a cell is suspended
+            self.kernel.handle_comm(parse_request(frame.parts), overtaking=True)
+
+    async def serve(self) -> NoReturn:
+        while True:
+            self.next_frame = loop.create_future()
+            try:
+                frame = await self.next_frame
+            except asyncio.CancelledError:  # an interrupt that its cell did not live to see
+                continue
+            if frame.kind == _native.FRAME_SHUTDOWN:
+                shut_down()
+            await self.kernel.handle(parse_request(frame.parts))
+
+
+def shut_down() -> NoReturn:
+    flush_all()
+    atexit._run_exitfuncs()
+    flush_all()
+    os._exit(0)
+
+
+def main() -> NoReturn:
+    sys.argv[0] = os.path.join(os.path.dirname(__file__), "__main__.py")
+    streams.install()
+    faulthandler.enable(_native.CRASH_LOG, all_threads=False)
+    faulthandler.register(signal.SIGRTMAX, _native.CRASH_LOG, all_threads=False, chain=True)
+    signal.signal(signal.SIGINT, loop.on_interrupt)
+    asyncio.set_event_loop(loop)
+
+    app = IPKernelApp.instance()
+    app.initialize(sys.argv[1:])
+    app.init_shell()
+    worker = Worker(app)
+    loop.add_reader(_native.CHANNEL, worker.on_readable)
+    loop.cell_task = loop.create_task(worker.live())
+    while True:
+        try:
+            loop.run_forever()
+        except (KeyboardInterrupt, SystemExit):  # from a background task; the loop must go on
+            continue

@@ -1,0 +1,178 @@
+#include "runtime/clean.h"
+
+#include "runtime/clone.h"
+#include "runtime/procfs.h"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum {
+    CUDA_ERROR_NOT_INITIALIZED = 3,
+    CUDA_ERROR_STUB_LIBRARY = 34,
+    OMP_PAUSE_HARD = 2,
+    POOL_EXIT_POLLS = 2000,
+    POOL_EXIT_POLL_US = 100,
+};
+
+static int read_load_count(struct dl_phdr_info *info, size_t size, void *count)
+{
+    (void)size;
+    *(unsigned long long *)count = info->dlpi_adds;
+    return 1;
+}
+
+bool cuda_is_initialised(void)
+{
+    /* A fork of an initialised process reports "not initialised" for good, hence the flag. */
+    static bool initialised;
+    static int (*count_devices)(int *);
+    static unsigned long long loads_seen;
+
+    unsigned long long loads = 0;
+    dl_iterate_phdr(read_load_count, &loads);
+    if (!count_devices && loads != loads_seen) {
+        void *driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+        if (driver)
+            count_devices = (int (*)(int *))dlsym(driver, "cuDeviceGetCount");
+        loads_seen = loads;
+    }
+    if (count_devices && !initialised) {
+        int result = count_devices(&(int){0});
+        initialised = result != CUDA_ERROR_NOT_INITIALIZED && result != CUDA_ERROR_STUB_LIBRARY;
+    }
+    return initialised;
+}
+
+struct walk {
+    struct cleanliness *result;
+    const struct descriptor_set *own;
+};
+
+static void check_descriptor(int descriptor, void *data)
+{
+    struct walk *walk = data;
+    struct cleanliness *result = walk->result;
+    if (*result->obstacle)
+        return;
+    enum descriptor_kind kind = descriptor_kind(descriptor, walk->own);
+    if (kind == DESCRIPTOR_LOG && result->logs.count < DESCRIPTOR_SET_LIMIT) {
+        result->logs.numbers[result->logs.count++] = descriptor;
+    } else if (kind == DESCRIPTOR_LIVE || kind == DESCRIPTOR_LOG) {
+        char target[200];
+        descriptor_target(descriptor, target, sizeof target);
+        snprintf(result->obstacle, sizeof result->obstacle, "%s is open", target);
+    }
+}
+
+/* A symbol of this very library, not of one that it links to. */
+static void *own_symbol(const Dl_info *library, const char *name)
+{
+    void *handle = dlopen(library->dli_fname, RTLD_LAZY | RTLD_NOLOAD);
+    if (!handle)
+        return NULL;
+    void *symbol = dlsym(handle, name);
+    dlclose(handle);
+    Dl_info found;
+    return symbol && dladdr(symbol, &found) && found.dli_fbase == library->dli_fbase ? symbol
+                                                                                     : NULL;
+}
+
+static void stop_openmp(const Dl_info *library, int (*pause)(int))
+{
+    /* LLVM's runtime forgets the thread count that the user chose. */
+    int (*get_threads)(void) = (int (*)(void))own_symbol(library, "omp_get_max_threads");
+    void (*set_threads)(int) = (void (*)(int))own_symbol(library, "omp_set_num_threads");
+    int threads = get_threads ? get_threads() : 0;
+    pause(OMP_PAUSE_HARD);
+    if (set_threads && threads > 0 && get_threads() != threads)
+        set_threads(threads);
+}
+
+/* jemalloc's housekeeper, which Arrow starts on import. A fork does well without it. */
+static bool is_expendable(pid_t thread)
+{
+    char path[64], status[128];
+    snprintf(path, sizeof path, "/proc/self/task/%d/stat", thread);
+    return !read_text(path, status, sizeof status) || strstr(status, " (jemalloc_bg_thd) S ");
+}
+
+struct census {
+    struct cleanliness *result;
+    bool stop_pools;
+    void *stopped; /* the library whose pool was stopped last */
+    pid_t pool_thread;
+};
+
+/* Names say nothing (most threads are called "python"), but the code that started one does. */
+static void check_thread(int thread, void *data)
+{
+    struct census *census = data;
+    if (*census->result->obstacle || thread == syscall(SYS_gettid) || is_expendable(thread))
+        return;
+    Dl_info library = {0};
+    void *routine = thread_start_routine(thread), *stop_blas = NULL, *pause = NULL;
+    if (routine && dladdr(routine, &library)) {
+        stop_blas = own_symbol(&library, "blas_thread_shutdown_");
+        pause = own_symbol(&library, "omp_pause_resource_all");
+    }
+    if (!stop_blas && !pause) {
+        if (census->stopped && !routine) /* a pool's thread on its way out */
+            census->pool_thread = thread;
+        else
+            snprintf(census->result->obstacle, sizeof census->result->obstacle,
+                     "a thread is running that was started by %s",
+                     library.dli_fname ? basename(library.dli_fname) : "unknown code");
+        return;
+    }
+    census->pool_thread = thread;
+    if (!census->stop_pools || census->stopped == library.dli_fbase)
+        return;
+    census->stopped = library.dli_fbase;
+    if (stop_blas)
+        ((int (*)(void))stop_blas)();
+    else
+        stop_openmp(&library, (int (*)(int))pause);
+}
+
+static void check_threads(struct cleanliness *result)
+{
+    static pid_t stubborn; /* it survived a stop before, so there is no point in waiting again */
+
+    /* Look first: stopping a pool that another thread is using would deadlock. */
+    struct census census = {.result = result};
+    each_thread(check_thread, &census);
+    if (*result->obstacle || !census.pool_thread)
+        return;
+    if (census.pool_thread != stubborn) {
+        census.stop_pools = true;
+        each_thread(check_thread, &census);
+        census.stop_pools = false;
+        for (int poll = 0; census.pool_thread && poll < POOL_EXIT_POLLS; poll++) {
+            usleep(POOL_EXIT_POLL_US);
+            census.pool_thread = 0;
+            each_thread(check_thread, &census);
+        }
+    }
+    stubborn = census.pool_thread;
+    if (stubborn)
+        snprintf(result->obstacle, sizeof result->obstacle, "a thread pool would not stop");
+}
+
+void cleanliness_test(struct cleanliness *result, const struct descriptor_set *own)
+{
+    *result = (struct cleanliness){0};
+    siginfo_t unused;
+    if (cuda_is_initialised())
+        snprintf(result->obstacle, sizeof result->obstacle, "CUDA is initialised");
+    else if (waitid(P_ALL, 0, &unused, WEXITED | WNOHANG | WNOWAIT) == 0)
+        snprintf(result->obstacle, sizeof result->obstacle, "it has a child process");
+    else
+        each_descriptor(check_descriptor, &(struct walk){result, own});
+    if (!*result->obstacle)
+        check_threads(result);
+}

@@ -1,0 +1,21 @@
+/*
+ * Whether a fork of this process could take over from it. When in doubt it could not: that costs
+ * one copy of the data, where the opposite mistake is a hang or a damaged file.
+ */
+#ifndef AFRESH_CLEAN_H
+#define AFRESH_CLEAN_H
+
+#include "runtime/descriptors.h"
+
+struct cleanliness {
+    char obstacle[256];         /* in words; empty if the process is clean */
+    struct descriptor_set logs; /* append-only files, whose buffers the caller must flush */
+};
+
+/* Stops idle OpenMP and OpenBLAS pools if nothing else is in the way; they restart when needed. */
+void cleanliness_test(struct cleanliness *result, const struct descriptor_set *own);
+
+/* True if cuInit has run in this process or in one that it descends from. Never initialises. */
+bool cuda_is_initialised(void);
+
+#endif

@@ -1,0 +1,107 @@
+#include "runtime/clone.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+enum { DESCRIPTOR_SIZE = 4096, UNKNOWN = -1 };
+
+/* Offsets from a pthread_t. They are private to libc, so they are measured on a known thread. */
+static struct {
+    ptrdiff_t id;
+    ptrdiff_t start_routine;
+    ptrdiff_t robust_list; /* the one address in the descriptor that Linux will tell us */
+} layout = {UNKNOWN, UNKNOWN, UNKNOWN};
+
+/* Through /proc, so that memory that has just been unmapped is an error and not a crash. */
+static size_t peek(uintptr_t address, void *out, size_t size)
+{
+    int memory = open("/proc/self/mem", O_RDONLY | O_CLOEXEC);
+    if (memory < 0)
+        return 0;
+    ssize_t copied = pread(memory, out, size, (off_t)address);
+    close(memory);
+    return copied > 0 ? (size_t)copied : 0;
+}
+
+static ptrdiff_t find_in_own_descriptor(const void *value, size_t size)
+{
+    char descriptor[DESCRIPTOR_SIZE];
+    size_t readable = peek((uintptr_t)pthread_self(), descriptor, sizeof descriptor);
+    for (size_t at = 0; at + size <= readable; at += size)
+        if (memcmp(descriptor + at, value, size) == 0)
+            return (ptrdiff_t)at;
+    return UNKNOWN;
+}
+
+struct robust_list {
+    uintptr_t head;
+    size_t size;
+};
+
+static struct robust_list robust_list_of(pid_t thread)
+{
+    struct robust_list list = {0};
+    syscall(SYS_get_robust_list, thread, &list.head, &list.size);
+    return list;
+}
+
+static pid_t *own_id_field(void)
+{
+    return (pid_t *)((char *)pthread_self() + layout.id);
+}
+
+static void *measure(void *unused)
+{
+    pid_t id = (pid_t)syscall(SYS_gettid);
+    void *(*self)(void *) = measure;
+    layout.id = find_in_own_descriptor(&id, sizeof id);
+    layout.start_routine = find_in_own_descriptor(&self, sizeof self);
+    uintptr_t head = robust_list_of(0).head;
+    if (head)
+        layout.robust_list = (ptrdiff_t)(head - (uintptr_t)pthread_self());
+    return unused;
+}
+
+bool clone_calibrate(void)
+{
+    pthread_t probe;
+    return pthread_create(&probe, NULL, measure, NULL) == 0 && pthread_join(probe, NULL) == 0 &&
+           layout.id != UNKNOWN && *own_id_field() == syscall(SYS_gettid);
+}
+
+pid_t clone_sibling(void)
+{
+    pid_t kernel = getppid();
+    struct robust_list robust = robust_list_of(0);
+    pid_t pid = (pid_t)syscall(SYS_clone, CLONE_PARENT | SIGCHLD, NULL, NULL, NULL, NULL);
+    if (pid != 0)
+        return pid;
+
+    /* What libc's fork would have done for the one thread that remains. */
+    *own_id_field() = getpid();
+    syscall(SYS_set_robust_list, robust.head, robust.size);
+
+    setpgid(0, 0);
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() != kernel)
+        _exit(1);
+    return 0;
+}
+
+void *thread_start_routine(pid_t thread)
+{
+    uintptr_t head = robust_list_of(thread).head;
+    void *routine = NULL;
+    if (head && layout.robust_list != UNKNOWN && layout.start_routine != UNKNOWN)
+        peek(head + (uintptr_t)(layout.start_routine - layout.robust_list), &routine,
+             sizeof routine);
+    return routine;
+}

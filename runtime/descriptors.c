@@ -1,0 +1,153 @@
+#include "runtime/descriptors.h"
+
+#include "protocol/channel.h"
+#include "runtime/procfs.h"
+#include "runtime/tracker.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+enum { MEMORY_DEVICES = 1 }; /* the major number of /dev/null, /dev/zero and /dev/urandom */
+
+/* By inode, so that duplicates count too, and a file that replaces stdout does not. */
+static struct {
+    struct stat files[DESCRIPTOR_SET_LIMIT];
+    size_t count;
+} inherited;
+
+static void adopt(int descriptor, void *unused)
+{
+    (void)unused;
+    if (descriptor > STDERR_FILENO)
+        fcntl(descriptor, F_SETFD, FD_CLOEXEC);
+    if (inherited.count < COUNT_OF(inherited.files))
+        inherited.count += fstat(descriptor, &inherited.files[inherited.count]) == 0;
+}
+
+void descriptors_adopt_inherited(void)
+{
+    each_descriptor(adopt, NULL);
+}
+
+enum descriptor_kind descriptor_kind(int descriptor, const struct descriptor_set *own)
+{
+    for (size_t i = 0; i < own->count; i++)
+        if (own->numbers[i] == descriptor)
+            return DESCRIPTOR_OWN;
+    struct stat file;
+    int flags = fcntl(descriptor, F_GETFL);
+    if (descriptor == INHERITED_CHANNEL || descriptor == tracker_descriptor() || flags < 0 ||
+        (flags & O_PATH) || fstat(descriptor, &file) != 0)
+        return DESCRIPTOR_SHARED;
+    for (size_t i = 0; i < inherited.count; i++)
+        if (inherited.files[i].st_ino == file.st_ino && inherited.files[i].st_dev == file.st_dev)
+            return DESCRIPTOR_SHARED;
+    if (S_ISCHR(file.st_mode) && major(file.st_rdev) == MEMORY_DEVICES)
+        return DESCRIPTOR_SHARED;
+    if (!S_ISREG(file.st_mode) && !S_ISDIR(file.st_mode))
+        return DESCRIPTOR_LIVE;
+
+    char target[PATH_MAX];
+    descriptor_target(descriptor, target, sizeof target);
+    if (target[0] != '/') /* an eventfd or the like */
+        return DESCRIPTOR_LIVE;
+    if ((flags & O_ACCMODE) == O_RDONLY)
+        return DESCRIPTOR_READER;
+    return (flags & O_ACCMODE) == O_WRONLY && (flags & O_APPEND) ? DESCRIPTOR_LOG : DESCRIPTOR_LIVE;
+}
+
+bool descriptor_is_written_file(int descriptor)
+{
+    enum descriptor_kind kind = descriptor_kind(descriptor, &(struct descriptor_set){0});
+    struct stat file;
+    return (kind == DESCRIPTOR_LOG || kind == DESCRIPTOR_LIVE) && fstat(descriptor, &file) == 0 &&
+           S_ISREG(file.st_mode);
+}
+
+struct link {
+    char path[32];
+};
+
+static struct link link_to(int descriptor)
+{
+    struct link link;
+    snprintf(link.path, sizeof link.path, "/proc/self/fd/%d", descriptor);
+    return link;
+}
+
+void descriptor_target(int descriptor, char *target, size_t capacity)
+{
+    ssize_t size = readlink(link_to(descriptor).path, target, capacity - 1);
+    target[size > 0 ? size : 0] = '\0';
+}
+
+static int reopen(int descriptor)
+{
+    int flags = fcntl(descriptor, F_GETFL) & (O_ACCMODE | O_APPEND | O_NONBLOCK | O_DIRECT);
+    int again = open(link_to(descriptor).path, flags | O_CLOEXEC);
+    if (again >= 0)
+        lseek(again, lseek(descriptor, 0, SEEK_CUR), SEEK_SET);
+    return again;
+}
+
+struct walk {
+    const struct descriptor_set *own;
+    int dead;
+    bool found;
+};
+
+static void let_go(int descriptor, void *data)
+{
+    struct walk *walk = data;
+    enum descriptor_kind kind = descriptor_kind(descriptor, walk->own);
+    if (kind == DESCRIPTOR_SHARED)
+        return;
+    char target[PATH_MAX];
+    descriptor_target(descriptor, target, sizeof target);
+    walk->found |= is_device_path(target);
+
+    int private = kind == DESCRIPTOR_READER || kind == DESCRIPTOR_LOG ? reopen(descriptor) : -1;
+    int flags = fcntl(descriptor, F_GETFD) & FD_CLOEXEC ? O_CLOEXEC : 0;
+    dup3(private >= 0 ? private : walk->dead, descriptor, flags);
+    descriptor_close(&private);
+}
+
+/* The driver frees a dead context's memory only when the last mapping of its files is gone. */
+static void cover_device(const struct mapping *mapping, void *unused)
+{
+    (void)unused;
+    if (is_device_path(mapping->path))
+        mmap((void *)mapping->start, mapping->end - mapping->start, PROT_NONE,
+             MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+}
+
+void descriptors_let_go(const struct descriptor_set *own)
+{
+    /* Reading or writing an O_PATH descriptor fails, where /dev/null would pretend to work. */
+    struct walk walk = {own, open("/", O_PATH | O_CLOEXEC), false};
+    each_descriptor(let_go, &walk);
+    descriptor_close(&walk.dead);
+    if (walk.found)
+        each_mapping(cover_device, NULL);
+}
+
+static void note_if_noticeable(int descriptor, void *data)
+{
+    struct walk *walk = data;
+    if (!walk->found) {
+        enum descriptor_kind kind = descriptor_kind(descriptor, walk->own);
+        walk->found = kind != DESCRIPTOR_SHARED && kind != DESCRIPTOR_OWN;
+    }
+}
+
+bool descriptors_need_letting_go(const struct descriptor_set *own)
+{
+    struct walk walk = {.own = own};
+    each_descriptor(note_if_noticeable, &walk);
+    return walk.found;
+}

@@ -1,0 +1,16 @@
+/* The parts of afresh._native. Its Python interface is documented in afresh/_native.pyi. */
+#ifndef AFRESH_NATIVE_H
+#define AFRESH_NATIVE_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+/* Each adds its names to the module, and returns -1 with an exception set if it could not. */
+int add_channel(PyObject *module);
+int add_processes(PyObject *module);
+int add_memory(PyObject *module);
+int add_ledger(PyObject *module);
+
+PyMODINIT_FUNC PyInit__native(void);
+
+#endif

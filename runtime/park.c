@@ -1,0 +1,160 @@
+#include "runtime/park.h"
+
+#include "protocol/channel.h"
+#include "protocol/mark.h"
+#include "runtime/clone.h"
+#include "runtime/tracker.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+enum { MALLOC_PROBE_MS = 200, SNAPSHOT_ATTEMPTS = 3 };
+
+static char *logbook;
+
+char *park_logbook(void)
+{
+    return logbook;
+}
+
+static void take_channel(int channel)
+{
+    dup3(channel, INHERITED_CHANNEL, O_CLOEXEC);
+    close(channel);
+}
+
+static void mark_as_own(void)
+{
+    mark_write(mark_kernel(mark_read(0)), getpid());
+}
+
+static void greet_kernel(void)
+{
+    channel_send(INHERITED_CHANNEL, &(struct frame){.type = FRAME_HELLO, .number = getpid()},
+                 NO_DESCRIPTOR, 0);
+}
+
+/* Signals must be blocked. */
+static void serve_forks(bool is_lifeboat)
+{
+    for (;;) {
+        struct delivery order;
+        enum channel_result result = channel_receive(INHERITED_CHANNEL, &order, 0);
+        if (result == CHANNEL_CLOSED)
+            _exit(0);
+        if (result != CHANNEL_FRAME)
+            continue;
+        int channel = delivery_take_descriptor(&order);
+        delivery_free(&order);
+        if (is_lifeboat && !logbook) {
+            void *shared =
+                mmap(NULL, LOGBOOK_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+            logbook = shared == MAP_FAILED ? NULL : shared;
+        }
+        /* A mark must name a worker that the kernel knows, or its bearer is swept as a stray. */
+        mark_as_own();
+        if (channel != NO_DESCRIPTOR && clone_sibling() == 0) {
+            take_channel(channel);
+            greet_kernel();
+            poll(&(struct pollfd){INHERITED_CHANNEL, POLLIN, 0}, 1, -1);
+            mark_as_own();
+            return;
+        }
+        descriptor_close(&channel);
+    }
+}
+
+static sigset_t block_signals(void)
+{
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    return before;
+}
+
+void park(void)
+{
+    sigset_t before = block_signals();
+    tracker_forget();
+    greet_kernel();
+    serve_forks(false);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+static void signal_original(void)
+{
+    if (write(INHERITED_CHANNEL, "", 1) != 1)
+        _exit(1);
+}
+
+static bool await_copy(int channel, int timeout_ms)
+{
+    char sign;
+    return poll(&(struct pollfd){channel, POLLIN, 0}, 1, timeout_ms) == 1 &&
+           read(channel, &sign, 1) == 1;
+}
+
+static void become_copy(const int ends[2], bool clean, bool awaited,
+                        const struct descriptor_set *own)
+{
+    close(ends[0]);
+    take_channel(ends[1]);
+    tracker_forget();
+    descriptors_let_go(own);
+    if (awaited)
+        signal_original();
+    if (!clean) {
+        /* Another thread may have been inside malloc. If so, this never returns. */
+        void *volatile probe = malloc(4096);
+        free(probe);
+        signal_original();
+    }
+    serve_forks(!clean);
+}
+
+static enum snapshot_result try_snapshot(bool clean, bool awaited, const struct descriptor_set *own,
+                                         int patience)
+{
+    int ends[2];
+    if (!channel_pair(ends))
+        return SNAPSHOT_FAILED;
+    pid_t copy = clone_sibling();
+    if (copy == 0) {
+        become_copy(ends, clean, awaited, own);
+        return SNAPSHOT_WOKEN;
+    }
+    descriptor_close(&ends[1]);
+    errno = copy < 0 ? errno : ETIMEDOUT;
+    struct frame announcement = {.type = clean ? FRAME_HOST : FRAME_LIFEBOAT, .number = copy};
+    bool taken = copy > 0 && (!awaited || await_copy(ends[0], -1)) &&
+                 (clean || await_copy(ends[0], patience)) &&
+                 channel_send(INHERITED_CHANNEL, &announcement, ends[0], 0);
+    if (!taken && copy > 0 && errno == ETIMEDOUT &&
+        poll(&(struct pollfd){ends[0], 0, 0}, 1, 0) == 0)
+        kill(copy, SIGKILL); /* its channel is still open, so the pid is still its own */
+    descriptor_close(&ends[0]);
+    return taken ? SNAPSHOT_TAKEN : SNAPSHOT_FAILED;
+}
+
+enum snapshot_result snapshot(bool clean, const struct descriptor_set *own)
+{
+    if (clean)
+        fflush(NULL); /* or a C library's log would be written again by every revival */
+    bool awaited = !clean || descriptors_need_letting_go(own);
+    sigset_t before = block_signals();
+    enum snapshot_result result = SNAPSHOT_FAILED;
+    for (int attempt = 0; attempt < SNAPSHOT_ATTEMPTS && result == SNAPSHOT_FAILED; attempt++)
+        result = try_snapshot(clean, awaited, own, MALLOC_PROBE_MS << attempt);
+    int error = errno;
+    if (result == SNAPSHOT_TAKEN && clean)
+        tracker_arm();
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    errno = error;
+    return result;
+}

@@ -1,0 +1,28 @@
+/*
+ * Reading this process's own /proc entries. Nothing here allocates, because a fresh copy uses it
+ * while a thread that it lacks may still hold malloc's lock.
+ */
+#ifndef AFRESH_PROCFS_H
+#define AFRESH_PROCFS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+struct mapping {
+    uintptr_t start, end;
+    const char *permissions; /* as in "rw-p" */
+    const char *path;        /* "" for anonymous memory */
+};
+
+void each_mapping(void (*visit)(const struct mapping *mapping, void *data), void *data);
+void each_descriptor(void (*visit)(int descriptor, void *data), void *data);
+void each_thread(void (*visit)(int thread, void *data), void *data);
+
+/* Reads a short file as a string. False if it could not. */
+bool read_text(const char *path, char *text, size_t capacity);
+
+/* True for /dev/nvidia0, /dev/nvidiactl and their kin. */
+bool is_device_path(const char *path);
+
+#endif

@@ -1,0 +1,202 @@
+/* Talking to the kernel: frames, calls, and text for the output pipes. */
+#include "runtime/native.h"
+
+#include "protocol/channel.h"
+
+#include <poll.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+/* After a failed system call: true if it should be tried again, else an exception is set. */
+static bool should_retry(void)
+{
+    if (errno == EINTR)
+        return PyErr_CheckSignals() == 0;
+    PyErr_SetFromErrno(PyExc_OSError);
+    return false;
+}
+
+static bool send_frame(const struct frame *frame, int descriptor)
+{
+    bool sent;
+    do {
+        PyThreadState *thread = PyEval_SaveThread();
+        sent = channel_send(INHERITED_CHANNEL, frame, descriptor, 0);
+        PyEval_RestoreThread(thread);
+    } while (!sent && should_retry());
+    return sent;
+}
+
+static PyObject *frame_to_tuple(struct delivery *delivery)
+{
+    const struct frame *frame = &delivery->frame;
+    PyObject *parts = PyList_New((Py_ssize_t)frame->part_count);
+    for (size_t i = 0; parts && i < frame->part_count; i++) {
+        PyObject *part =
+            PyBytes_FromStringAndSize(frame->parts[i].data, (Py_ssize_t)frame->parts[i].size);
+        if (!part || PyList_SetItem(parts, (Py_ssize_t)i, part) < 0)
+            Py_CLEAR(parts);
+    }
+    if (!parts)
+        return NULL;
+    return Py_BuildValue("iLNi", frame->type, (long long)frame->number, parts,
+                         delivery_take_descriptor(delivery));
+}
+
+/* None if the time ran out or the channel closed. */
+static PyObject *receive_frame(int channel, int timeout_ms)
+{
+    for (;;) {
+        PyThreadState *thread = PyEval_SaveThread();
+        int ready = poll(&(struct pollfd){channel, POLLIN, 0}, 1, timeout_ms);
+        PyEval_RestoreThread(thread);
+        if (ready < 0 && !should_retry())
+            return NULL;
+        struct delivery delivery;
+        enum channel_result result = channel_receive(channel, &delivery, MSG_DONTWAIT);
+        if (result == CHANNEL_FRAME) {
+            PyObject *frame = frame_to_tuple(&delivery);
+            delivery_free(&delivery);
+            return frame;
+        }
+        if (result == CHANNEL_CLOSED || ready == 0)
+            Py_RETURN_NONE;
+    }
+}
+
+static PyObject *call_kernel(const struct frame *frame, int timeout_ms)
+{
+    int ends[2];
+    if (!channel_pair(ends)) {
+        /* A program that has used up its descriptors must still be able to show the error. */
+        if (frame->type != FRAME_PUBLISH && frame->type != FRAME_SYNC)
+            return PyErr_SetFromErrno(PyExc_OSError);
+        return send_frame(frame, NO_DESCRIPTOR) ? Py_NewRef(Py_None) : NULL;
+    }
+    bool sent = send_frame(frame, ends[1]);
+    close(ends[1]);
+    PyObject *answer = sent ? receive_frame(ends[0], timeout_ms) : NULL;
+    close(ends[0]);
+    return answer;
+}
+
+/* Reads (type, number, tuple of bytes, integer). The frame borrows from `arguments`. */
+static bool parse_frame(PyObject *arguments, struct frame *frame, int *last)
+{
+    int type;
+    long long number;
+    PyObject *tuple;
+    if (!PyArg_ParseTuple(arguments, "iLO!i", &type, &number, &PyTuple_Type, &tuple, last))
+        return false;
+    Py_ssize_t count = PyTuple_Size(tuple);
+    struct bytes *parts = calloc((size_t)count + 1, sizeof *parts);
+    if (!parts)
+        return PyErr_NoMemory();
+    *frame = (struct frame){(enum frame_type)type, number, parts, (size_t)count};
+    for (Py_ssize_t i = 0, size; i < count; i++) {
+        char *data;
+        if (PyBytes_AsStringAndSize(PyTuple_GetItem(tuple, i), &data, &size) < 0) {
+            frame_free(frame);
+            return false;
+        }
+        parts[i] = (struct bytes){data, (size_t)size};
+    }
+    if (frame_size(frame) > 0)
+        return true;
+    PyErr_SetString(PyExc_ValueError, "a message is limited to 1 GiB and 16,000 buffers");
+    frame_free(frame);
+    return false;
+}
+
+static PyObject *py_send(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    struct frame frame;
+    int descriptor;
+    if (!parse_frame(arguments, &frame, &descriptor))
+        return NULL;
+    bool sent = send_frame(&frame, descriptor);
+    frame_free(&frame);
+    return sent ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *py_call(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    struct frame frame;
+    int timeout_ms;
+    if (!parse_frame(arguments, &frame, &timeout_ms))
+        return NULL;
+    PyObject *answer = call_kernel(&frame, timeout_ms);
+    frame_free(&frame);
+    return answer;
+}
+
+static PyObject *py_receive(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
+{
+    return receive_frame(INHERITED_CHANNEL, -1);
+}
+
+/* Two pipes have no order between them, so the kernel must have read one before the other fills. */
+static bool wait_until_read(int pipe)
+{
+    int unread = 0;
+    if (ioctl(pipe, FIONREAD, &unread) != 0 || unread == 0)
+        return true;
+    PyObject *answer = call_kernel(&(struct frame){.type = FRAME_SYNC}, -1);
+    Py_XDECREF(answer);
+    return answer != NULL;
+}
+
+/* Keeps the GIL: that keeps each thread's text whole, and the reader is another process. */
+static bool write_all(int pipe, const char *data, size_t size)
+{
+    while (size > 0) {
+        ssize_t written = write(pipe, data, size);
+        if (written < 0 && errno == EAGAIN) { /* some child made the shared pipe non-blocking */
+            poll(&(struct pollfd){pipe, POLLOUT, 0}, 1, -1);
+            errno = EINTR;
+        }
+        if (written < 0 && !should_retry())
+            return false;
+        data += written > 0 ? written : 0;
+        size -= written > 0 ? (size_t)written : 0;
+    }
+    return true;
+}
+
+static PyObject *py_write_text(PyObject *Py_UNUSED(module), PyObject *const *arguments,
+                               Py_ssize_t count)
+{
+    if (count != 3 || !PyUnicode_Check(arguments[2]))
+        return PyErr_Format(PyExc_TypeError, "write() argument must be str, not %R",
+                            count == 3 ? (PyObject *)Py_TYPE(arguments[2]) : Py_None);
+    int pipe = (int)PyLong_AsLong(arguments[0]), other_pipe = (int)PyLong_AsLong(arguments[1]);
+    PyObject *encoded = PyUnicode_AsEncodedString(arguments[2], "utf-8", "backslashreplace");
+    bool written = encoded && wait_until_read(other_pipe) &&
+                   write_all(pipe, PyBytes_AsString(encoded), (size_t)PyBytes_Size(encoded));
+    Py_XDECREF(encoded);
+    return written ? PyLong_FromSsize_t(PyUnicode_GetLength(arguments[2])) : NULL;
+}
+
+int add_channel(PyObject *module)
+{
+    static PyMethodDef functions[] = {
+        {"send", py_send, METH_VARARGS, NULL},
+        {"call", py_call, METH_VARARGS, NULL},
+        {"receive", py_receive, METH_NOARGS, NULL},
+        {"write_text", (PyCFunction)(void (*)(void))py_write_text, METH_FASTCALL, NULL},
+        {0},
+    };
+    static const char *const names[] = {
+#define X(name) "FRAME_" #name,
+        FRAME_TYPES(X)
+#undef X
+    };
+    for (int type = 0; type < FRAME_TYPE_COUNT; type++)
+        if (PyModule_AddIntConstant(module, names[type], type) < 0)
+            return -1;
+    if (PyModule_AddIntConstant(module, "CHANNEL", INHERITED_CHANNEL) < 0 ||
+        PyModule_AddIntConstant(module, "CRASH_LOG", INHERITED_CRASH_LOG) < 0)
+        return -1;
+    return PyModule_AddFunctions(module, functions);
+}

@@ -1,0 +1,118 @@
+/* Change detection and transfer of bulk memory. Spans are packed pairs of 64-bit numbers. */
+#include "runtime/native.h"
+
+#include "runtime/spans.h"
+#include "runtime/tracker.h"
+
+static int to_spans(PyObject *object, void *spans)
+{
+    char *data;
+    Py_ssize_t size;
+    if (PyBytes_AsStringAndSize(object, &data, &size) < 0)
+        return 0;
+    *(struct spans *)spans = spans_in((struct bytes){data, (size_t)size});
+    return 1;
+}
+
+static PyObject *take_bytes(struct buffer *buffer)
+{
+    PyObject *bytes = buffer->failed
+                          ? PyErr_NoMemory()
+                          : PyBytes_FromStringAndSize(buffer->data, (Py_ssize_t)buffer->size);
+    buffer_free(buffer);
+    return bytes;
+}
+
+static PyObject *py_suspect_spans(PyObject *Py_UNUSED(module), PyObject *packed)
+{
+    struct spans regions;
+    if (!to_spans(packed, &regions))
+        return NULL;
+    struct buffer unchanged = {0}, chunks = {0};
+    tracker_unchanged(&unchanged);
+    spans_cut(regions, spans_in(buffer_bytes(&unchanged)), &chunks);
+    buffer_free(&unchanged);
+    return take_bytes(&chunks);
+}
+
+static PyObject *py_hash_spans(PyObject *Py_UNUSED(module), PyObject *packed)
+{
+    struct spans spans;
+    if (!to_spans(packed, &spans))
+        return NULL;
+    PyObject *digests = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)(spans.count * DIGEST_SIZE));
+    for (size_t i = 0; digests && i < spans.count; i++) {
+        spans_hash((struct spans){spans.items + i, 1}, PyBytes_AsString(digests) + i * DIGEST_SIZE);
+        if (PyErr_CheckSignals() < 0)
+            Py_CLEAR(digests);
+    }
+    return digests;
+}
+
+static PyObject *py_differing_spans(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    struct spans spans;
+    const char *ours, *theirs;
+    Py_ssize_t our_size, their_size;
+    if (!PyArg_ParseTuple(arguments, "O&y#y#", to_spans, &spans, &ours, &our_size, &theirs,
+                          &their_size))
+        return NULL;
+    if (our_size != their_size || (size_t)our_size != spans.count * DIGEST_SIZE)
+        return PyErr_Format(PyExc_ValueError, "there must be two digests for each span");
+    struct buffer differing = {0};
+    spans_compare(spans, ours, theirs, &differing);
+    return take_bytes(&differing);
+}
+
+/* Keeps the GIL, so that no other thread can free or change an array while it is on its way. */
+static PyObject *py_transfer_spans(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    int socket, sending;
+    struct spans spans;
+    if (!PyArg_ParseTuple(arguments, "ipO&", &socket, &sending, to_spans, &spans))
+        return NULL;
+    for (size_t done = 0;;) {
+        for (; spans.count > 0 && done >= spans.items->size; spans.items++, spans.count--)
+            done -= spans.items->size;
+        if (spans.count == 0)
+            Py_RETURN_NONE;
+        ssize_t moved = spans_transfer(socket, sending, spans, done);
+        if (moved == 0)
+            return PyErr_Format(PyExc_EOFError, "the other process has gone");
+        if (moved < 0 && errno != EINTR)
+            return PyErr_SetFromErrno(PyExc_OSError);
+        if (PyErr_CheckSignals() < 0)
+            return NULL;
+        done += moved > 0 ? (size_t)moved : 0;
+    }
+}
+
+static PyObject *py_readable_spans(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
+{
+    struct buffer readable = {0};
+    spans_readable(&readable);
+    return take_bytes(&readable);
+}
+
+static PyObject *py_spans_cover(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    struct spans sorted;
+    unsigned long long address, size;
+    if (!PyArg_ParseTuple(arguments, "O&KK", to_spans, &sorted, &address, &size))
+        return NULL;
+    return PyBool_FromLong(spans_cover(sorted, (struct span){address, size}));
+}
+
+int add_memory(PyObject *module)
+{
+    static PyMethodDef functions[] = {
+        {"suspect_spans", py_suspect_spans, METH_O, NULL},
+        {"hash_spans", py_hash_spans, METH_O, NULL},
+        {"differing_spans", py_differing_spans, METH_VARARGS, NULL},
+        {"transfer_spans", py_transfer_spans, METH_VARARGS, NULL},
+        {"readable_spans", py_readable_spans, METH_NOARGS, NULL},
+        {"spans_cover", py_spans_cover, METH_VARARGS, NULL},
+        {0},
+    };
+    return PyModule_AddFunctions(module, functions);
+}

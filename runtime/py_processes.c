@@ -1,0 +1,123 @@
+/* Snapshots and the cleanliness test. */
+#include "runtime/native.h"
+
+#include "runtime/clean.h"
+#include "runtime/clone.h"
+#include "runtime/park.h"
+#include "runtime/procfs.h"
+#include "runtime/watchdog.h"
+
+enum { WRITABLE = 0x200 }; /* PyBUF_WRITE, which the 3.10 limited API does not name */
+
+static int to_descriptor_set(PyObject *tuple, void *out)
+{
+    struct descriptor_set *set = out;
+    Py_ssize_t count = PyTuple_Size(tuple);
+    for (set->count = 0; (Py_ssize_t)set->count < count && set->count < DESCRIPTOR_SET_LIMIT;
+         set->count++)
+        set->numbers[set->count] =
+            (int)PyLong_AsLong(PyTuple_GetItem(tuple, (Py_ssize_t)set->count));
+    return !PyErr_Occurred();
+}
+
+static PyObject *py_attach(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
+{
+    if (!clone_calibrate())
+        return PyErr_Format(PyExc_OSError, "afresh does not recognise this C library's threads");
+    descriptors_adopt_inherited();
+    setvbuf(stdout, NULL, _IONBF, 0); /* so that printf keeps its place among Python's output */
+    Py_RETURN_NONE;
+}
+
+static PyObject *py_inspect(PyObject *Py_UNUSED(module), PyObject *tuple)
+{
+    struct descriptor_set own;
+    if (!to_descriptor_set(tuple, &own))
+        return NULL;
+    struct cleanliness result;
+    cleanliness_test(&result, &own);
+    PyObject *logs = PyTuple_New((Py_ssize_t)result.logs.count);
+    for (size_t i = 0; logs && i < result.logs.count; i++)
+        PyTuple_SetItem(logs, (Py_ssize_t)i, PyLong_FromLong(result.logs.numbers[i]));
+    return Py_BuildValue("NN", PyUnicode_DecodeFSDefault(result.obstacle), logs);
+}
+
+static PyObject *py_cuda_is_initialised(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
+{
+    return PyBool_FromLong(cuda_is_initialised());
+}
+
+static PyObject *py_snapshot(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    int clean;
+    struct descriptor_set own;
+    if (!PyArg_ParseTuple(arguments, "pO&", &clean, to_descriptor_set, &own))
+        return NULL;
+    enum snapshot_result result = snapshot(clean, &own);
+    if (result == SNAPSHOT_FAILED)
+        return PyErr_SetFromErrno(PyExc_OSError);
+    if (result == SNAPSHOT_WOKEN && !clean) {
+        watchdog_set(true);
+        PyOS_AfterFork_Child(); /* the interpreter still counts on the threads that are gone */
+    }
+    return PyBool_FromLong(result == SNAPSHOT_WOKEN);
+}
+
+static PyObject *py_park(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
+{
+    park();
+    Py_RETURN_NONE;
+}
+
+static PyObject *py_logbook(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
+{
+    char *logbook = park_logbook();
+    return logbook ? PyMemoryView_FromMemory(logbook, LOGBOOK_SIZE, WRITABLE) : PyErr_NoMemory();
+}
+
+static PyObject *py_set_watchdog(PyObject *Py_UNUSED(module), PyObject *armed)
+{
+    watchdog_set(armed == Py_True);
+    Py_RETURN_NONE;
+}
+
+static PyObject *py_flush_c_files(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
+{
+    fflush(NULL);
+    Py_RETURN_NONE;
+}
+
+static void list_if_written(int descriptor, void *list)
+{
+    PyObject *number = descriptor_is_written_file(descriptor) ? PyLong_FromLong(descriptor) : NULL;
+    if (number)
+        PyList_Append(list, number);
+    Py_XDECREF(number);
+}
+
+static PyObject *py_written_files(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
+{
+    PyObject *list = PyList_New(0);
+    if (list)
+        each_descriptor(list_if_written, list);
+    if (PyErr_Occurred())
+        Py_CLEAR(list);
+    return list;
+}
+
+int add_processes(PyObject *module)
+{
+    static PyMethodDef functions[] = {
+        {"attach", py_attach, METH_NOARGS, NULL},
+        {"inspect", py_inspect, METH_O, NULL},
+        {"cuda_is_initialised", py_cuda_is_initialised, METH_NOARGS, NULL},
+        {"snapshot", py_snapshot, METH_VARARGS, NULL},
+        {"park", py_park, METH_NOARGS, NULL},
+        {"logbook", py_logbook, METH_NOARGS, NULL},
+        {"set_watchdog", py_set_watchdog, METH_O, NULL},
+        {"flush_c_files", py_flush_c_files, METH_NOARGS, NULL},
+        {"written_files", py_written_files, METH_NOARGS, NULL},
+        {0},
+    };
+    return PyModule_AddFunctions(module, functions);
+}

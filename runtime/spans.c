@@ -1,0 +1,90 @@
+#include "runtime/spans.h"
+
+#include "runtime/procfs.h"
+
+#include <string.h>
+#include <sys/socket.h>
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+enum { VECTOR_LIMIT = 512 };
+
+struct spans spans_in(struct bytes packed)
+{
+    return (struct spans){(const struct span *)packed.data, packed.size / sizeof(struct span)};
+}
+
+bool spans_cover(struct spans sorted, struct span span)
+{
+    size_t low = 0, high = sorted.count;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (sorted.items[middle].address <= span.address)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low > 0 &&
+           span.address + span.size <= sorted.items[low - 1].address + sorted.items[low - 1].size;
+}
+
+void spans_cut(struct spans regions, struct spans unchanged, struct buffer *chunks)
+{
+    for (const struct span *region = regions.items; region < regions.items + regions.count;
+         region++)
+        for (uint64_t at = 0; at < region->size; at += SPAN_CHUNK) {
+            uint64_t left = region->size - at;
+            struct span chunk = {region->address + at, left < SPAN_CHUNK ? left : SPAN_CHUNK};
+            if (!spans_cover(unchanged, chunk))
+                buffer_append(chunks, &chunk, sizeof chunk);
+        }
+}
+
+void spans_hash(struct spans spans, char *digests)
+{
+    for (size_t i = 0; i < spans.count; i++) {
+        XXH128_hash_t digest =
+            XXH3_128bits((const void *)spans.items[i].address, spans.items[i].size);
+        memcpy(digests + i * DIGEST_SIZE, &digest, DIGEST_SIZE);
+    }
+}
+
+void spans_compare(struct spans spans, const char *ours, const char *theirs,
+                   struct buffer *differing)
+{
+    for (size_t i = 0; i < spans.count; i++)
+        if (memcmp(ours + i * DIGEST_SIZE, theirs + i * DIGEST_SIZE, DIGEST_SIZE) != 0)
+            buffer_append(differing, &spans.items[i], sizeof(struct span));
+}
+
+ssize_t spans_transfer(int socket, bool sending, struct spans spans, size_t done)
+{
+    struct iovec vectors[VECTOR_LIMIT];
+    struct msghdr message = {.msg_iov = vectors};
+    for (; message.msg_iovlen < spans.count && message.msg_iovlen < VECTOR_LIMIT; done = 0) {
+        const struct span *span = &spans.items[message.msg_iovlen];
+        vectors[message.msg_iovlen++] =
+            (struct iovec){(char *)span->address + done, span->size - done};
+    }
+    return sending ? sendmsg(socket, &message, MSG_NOSIGNAL) : recvmsg(socket, &message, 0);
+}
+
+static void add_if_readable(const struct mapping *mapping, void *data)
+{
+    struct buffer *readable = data;
+    if (mapping->permissions[0] != 'r')
+        return;
+    struct span span = {mapping->start, mapping->end - mapping->start};
+    struct span *last =
+        readable->size ? (struct span *)(readable->data + readable->size) - 1 : NULL;
+    if (last && last->address + last->size == span.address)
+        last->size += span.size;
+    else
+        buffer_append(readable, &span, sizeof span);
+}
+
+void spans_readable(struct buffer *readable)
+{
+    each_mapping(add_if_readable, readable);
+}

@@ -1,0 +1,167 @@
+#include "runtime/tracker.h"
+
+#include "protocol/channel.h"
+#include "runtime/procfs.h"
+#include "runtime/spans.h"
+
+#include <fcntl.h>
+#include <linux/userfaultfd.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* Linux's interface, spelled out because the headers of a build machine are often older. */
+struct scan {
+    uint64_t size, flags, start, end, walk_end, vector, vector_length, max_pages;
+    uint64_t inverted, all_of, any_of, returned;
+};
+struct scanned {
+    uint64_t start, end, categories;
+};
+#define SCAN_PAGEMAP _IOWR('f', 16, struct scan)
+enum { SCAN_PROTECT_MATCHING = 1 };
+enum { PAGE_TRACKED = 1 << 0, PAGE_WRITTEN = 1 << 1, PAGE_PRESENT = 1 << 3 };
+enum { USER_MODE_ONLY = 1, FEATURE_ASYNC = 1 << 15 };
+
+enum {
+    LEAST_RESIDENT =
+        256 << 20, /* below this, hashing at a reset costs less than arming each cell */
+    LEAST_MAPPING = 4 << 20,
+};
+
+static int faults = NO_DESCRIPTOR;
+static bool unusable;
+static struct span armed; /* from the lowest tracked address to the highest */
+
+int tracker_descriptor(void)
+{
+    return faults;
+}
+
+void tracker_forget(void)
+{
+    descriptor_close(&faults);
+    armed = (struct span){0};
+}
+
+static int open_pagemap(void)
+{
+    return open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
+}
+
+static void protect(int pagemap, struct span span)
+{
+    struct uffdio_register range = {.range = {span.address, span.size},
+                                    .mode = UFFDIO_REGISTER_MODE_WP};
+    /* Only pages that exist: protecting the others would stop them from becoming huge pages. */
+    struct scanned found[64];
+    struct scan scan = {.size = sizeof scan,
+                        .flags = SCAN_PROTECT_MATCHING,
+                        .start = span.address,
+                        .end = span.address + span.size,
+                        .vector = (uintptr_t)found,
+                        .vector_length = COUNT_OF(found),
+                        .all_of = PAGE_PRESENT | PAGE_WRITTEN,
+                        .returned = PAGE_WRITTEN};
+    if (ioctl(faults, UFFDIO_REGISTER, &range) == 0)
+        while (scan.start < scan.end && ioctl(pagemap, SCAN_PAGEMAP, &scan) >= 0)
+            scan.start = scan.walk_end;
+}
+
+static void find_unchanged(int pagemap, struct span within, struct buffer *spans)
+{
+    struct scanned found[256];
+    struct scan scan = {.size = sizeof scan,
+                        .start = within.address,
+                        .end = within.address + within.size,
+                        .vector = (uintptr_t)found,
+                        .vector_length = COUNT_OF(found),
+                        .inverted = PAGE_WRITTEN,
+                        .all_of = PAGE_TRACKED | PAGE_PRESENT | PAGE_WRITTEN,
+                        .returned = PAGE_TRACKED};
+    for (int count; scan.start < scan.end && (count = ioctl(pagemap, SCAN_PAGEMAP, &scan)) >= 0;
+         scan.start = scan.walk_end)
+        for (int i = 0; i < count; i++)
+            buffer_append(spans, &(struct span){found[i].start, found[i].end - found[i].start},
+                          sizeof(struct span));
+}
+
+/* Of four pages, one is left alone, one written, one filled by a system call and one discarded. */
+static bool passes_self_test(int pagemap)
+{
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    char *pages = mmap(NULL, 4 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (pages == MAP_FAILED)
+        return false;
+    struct span all = {(uintptr_t)memset(pages, 1, 4 * page), 4 * page};
+    protect(pagemap, all);
+    *(volatile char *)(pages + page) = 2;
+    bool passed = read_text("/proc/self/stat", pages + 2 * page, page) &&
+                  madvise(pages + 3 * page, page, MADV_DONTNEED) == 0 &&
+                  *(volatile char *)(pages + 3 * page) == 0;
+
+    struct buffer unchanged = {0};
+    find_unchanged(pagemap, all, &unchanged);
+    struct span expected = {all.address, page};
+    passed &=
+        unchanged.size == sizeof expected && !memcmp(unchanged.data, &expected, sizeof expected);
+    buffer_free(&unchanged);
+    munmap(pages, 4 * page);
+    return passed;
+}
+
+static void start(int pagemap)
+{
+    struct uffdio_api api = {.api = UFFD_API, .features = FEATURE_ASYNC};
+    faults = (int)syscall(SYS_userfaultfd, O_CLOEXEC | USER_MODE_ONLY);
+    unusable = faults < 0 || ioctl(faults, UFFDIO_API, &api) != 0 || !passes_self_test(pagemap);
+    if (unusable)
+        tracker_forget();
+}
+
+static void protect_if_data(const struct mapping *mapping, void *pagemap)
+{
+    bool anonymous = mapping->path[0] == '\0' || strcmp(mapping->path, "[heap]") == 0 ||
+                     strncmp(mapping->path, "[anon:", 6) == 0;
+    if (!anonymous || strncmp(mapping->permissions, "rw-p", 4) != 0 ||
+        mapping->end - mapping->start < LEAST_MAPPING)
+        return;
+    protect(*(int *)pagemap, (struct span){mapping->start, mapping->end - mapping->start});
+    if (armed.size == 0)
+        armed.address = mapping->start;
+    armed.size = mapping->end - armed.address;
+}
+
+/* From statm, whose second and third numbers are the resident pages and those backed by files. */
+static long anonymous_bytes(void)
+{
+    char statm[128], *at = statm;
+    if (!read_text("/proc/self/statm", statm, sizeof statm))
+        return 0;
+    strtol(at, &at, 10);
+    long resident = strtol(at, &at, 10);
+    return (resident - strtol(at, NULL, 10)) * sysconf(_SC_PAGESIZE);
+}
+
+void tracker_arm(void)
+{
+    armed = (struct span){0};
+    if (unusable || anonymous_bytes() < LEAST_RESIDENT)
+        return;
+    int pagemap = open_pagemap();
+    if (faults == NO_DESCRIPTOR)
+        start(pagemap);
+    if (!unusable)
+        each_mapping(protect_if_data, &pagemap);
+    descriptor_close(&pagemap);
+}
+
+void tracker_unchanged(struct buffer *spans)
+{
+    int pagemap = armed.size ? open_pagemap() : NO_DESCRIPTOR;
+    find_unchanged(pagemap, armed, spans);
+    descriptor_close(&pagemap);
+}

@@ -1,0 +1,25 @@
+/*
+ * Proof that pages have not been written since the host was taken, so they need not be hashed.
+ *
+ * It uses userfaultfd's asynchronous write-protection (Linux 6.7), in which Linux itself clears a
+ * page's protection at the first write. It is trusted only after a self-test. Where it is missing
+ * or forbidden nothing is ever reported unchanged, and everything is hashed.
+ */
+#ifndef AFRESH_TRACKER_H
+#define AFRESH_TRACKER_H
+
+#include "protocol/bytes.h"
+
+/* Starts a new period. Call as the host is taken, before anything else can write. */
+void tracker_arm(void);
+
+/* Appends a `struct span` for each range that is proven unchanged, in order of address. */
+void tracker_unchanged(struct buffer *spans);
+
+/* Tracking is not inherited: call this in a fork. */
+void tracker_forget(void);
+
+/* -1 if there is none. */
+int tracker_descriptor(void);
+
+#endif
