@@ -95,6 +95,7 @@ _BUILT_IN = {
     "pandas": "pandas",
     "matplotlib": "matplotlib",
     "tqdm": "tqdm",
+    "ipywidgets": "ipywidgets",
     "torch": "torch",
     "tensorflow": "tensorflow",
     "jax": "jax",
