@@ -5,13 +5,29 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from afresh.adapters import Adapter, Carry, register_adapter
     from afresh.overview import status
+    from afresh.reset import ResetError
+    from afresh.trials.calls import isolated, refit
+    from afresh.trials.records import ContextDied
 
 __version__ = "0.1.0"
-__all__ = ["Adapter", "Carry", "register_adapter", "status"]
+__all__ = [
+    "Adapter",
+    "Carry",
+    "ContextDied",
+    "ResetError",
+    "isolated",
+    "refit",
+    "register_adapter",
+    "status",
+]
 
 _HOMES = {
     "Adapter": "afresh.adapters",
     "Carry": "afresh.adapters",
+    "ContextDied": "afresh.trials.records",
+    "ResetError": "afresh.reset",
+    "isolated": "afresh.trials.calls",
+    "refit": "afresh.trials.calls",
     "register_adapter": "afresh.adapters",
     "status": "afresh.overview",
 }

@@ -3,6 +3,7 @@
 import json
 import os
 import time
+from typing import NoReturn
 
 from afresh import _native, channel, devices, recovery, snapshots
 from afresh.app import IPKernelApp
@@ -12,7 +13,7 @@ from afresh.carry.receiver import Receiver
 from afresh.carry.scopes import NOTEBOOK
 from afresh.loop import loop
 from afresh.report import Report
-from afresh.reset import Handover, describe_process, held_by
+from afresh.reset import RESET, Handover, describe_process, held_by
 from afresh.shell import ZMQInteractiveShell
 
 
@@ -25,11 +26,20 @@ def receive_carry(shell: ZMQInteractiveShell, link: Link) -> Receiver:
     return receiver
 
 
+def _serve_trials(shell: ZMQInteractiveShell, link: Link, purpose: str) -> NoReturn:
+    from afresh.trials import template  # most notebooks never need it
+
+    if purpose == template.TRIAL:
+        template.run_trial(link)
+    template.park(receive_carry(shell, link))
+
+
 async def serve(app: IPKernelApp, link: Link) -> None:
     """Returns once this process is the context and has finished the cell that was running."""
     try:
         greet(link)
-        link.receive()
+        if (purpose := link.receive()) != RESET:
+            _serve_trials(app.shell, link, purpose)
         receiver = receive_carry(app.shell, link)
         handover: Handover = link.receive()
         _prepare(app.shell, receiver, handover, link)

@@ -1,0 +1,126 @@
+"""afresh.refit and afresh.isolated."""
+
+import functools
+import itertools
+import math
+import numbers
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, ParamSpec, TypeVar
+
+from afresh.trials.local import local_runner
+from afresh.trials.records import Record, Records
+from afresh.trials.sweep import Plan, Sweep
+from afresh.trials.table import Table
+
+TRIAL_LIMIT = 100_000
+JOB_LIMIT = 128
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def _whole_number(name: str, value: Any, least: int, most: float = math.inf) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be a whole number, not {value!r}")
+    if not least <= int(value) <= most:
+        bounds = f"at least {least}" if most == math.inf else f"from {least} to {most}"
+        raise ValueError(f"{name} must be {bounds}, not {value}")
+    return int(value)
+
+
+def _list_trials(trials: Any) -> list[Any]:
+    if isinstance(trials, str | bytes | Mapping) or not isinstance(trials, Iterable):
+        raise TypeError(
+            f"trials must be a list with one item for each trial, not {type(trials).__name__}; "
+            'for example range(5) or [{"lr": 0.1}, {"lr": 0.01}]'
+        )
+    listed = list(itertools.islice(trials, TRIAL_LIMIT + 1))
+    if len(listed) > TRIAL_LIMIT:
+        raise ValueError(f"one call is limited to {TRIAL_LIMIT:,} trials")
+    return listed
+
+
+def _check_timeout(timeout: Any) -> float | None:
+    if timeout is None or timeout == math.inf:
+        return None
+    if isinstance(timeout, bool) or not isinstance(timeout, numbers.Real):
+        raise TypeError(f"timeout must be a number of seconds or None, not {timeout!r}")
+    if not 0 < float(timeout) < 1e9:
+        raise ValueError(f"timeout must be above 0 and below 1e9 seconds, not {timeout}")
+    return float(timeout)
+
+
+def _check_shrink(shrink: Any, trials: list[Any]) -> None:
+    if not isinstance(shrink, str):
+        raise TypeError(f"shrink must be the name of a parameter, not {shrink!r}")
+    for number, trial in enumerate(trials):
+        if not isinstance(trial, Mapping) or shrink not in trial:
+            raise ValueError(
+                f"shrink needs each trial to be a dict with {shrink!r}; trial {number} is not"
+            )
+        _whole_number(f"{shrink!r} of trial {number}", trial[shrink], 1)
+
+
+def _check_function(fn: Any) -> None:
+    if not callable(fn):
+        raise TypeError(f"fn must be a function, not {type(fn).__name__}")
+
+
+def refit(
+    fn: Callable[[Any], Any],
+    trials: Iterable[Any],
+    *,
+    jobs: int = 1,
+    retries: int = 0,
+    timeout: float | None = None,
+    shrink: str | None = None,
+    on: str | None = None,
+) -> Records:
+    """Calls `fn(trial)` for each trial, each in a fresh context, and returns a record of each.
+
+    A trial that raises, crashes or runs past `timeout` seconds fails alone, and is run again up to
+    `retries` times. If it ran out of memory, the parameter named by `shrink` is halved first.
+    `jobs` trials run at once, spread over the visible GPUs, or over a cluster with `on="ray"`.
+    An interrupt ends the running trials, and the call returns with the finished ones.
+    """
+    _check_function(fn)
+    if on not in (None, "ray"):
+        raise ValueError(f'on must be None or "ray", not {on!r}')
+    jobs, retries = _whole_number("jobs", jobs, 1, JOB_LIMIT), _whole_number("retries", retries, 0)
+    timeout = _check_timeout(timeout)
+    plan = Plan(fn, _list_trials(trials), jobs, retries, timeout, shrink)
+    if shrink is not None:
+        _check_shrink(shrink, plan.trials)
+    records = Records(Record(trial) for trial in plan.trials)
+    if not records:
+        return records
+    if on == "ray":
+        from afresh.trials.cluster import ray_runner as open_runner
+    else:
+        open_runner = local_runner  # type: ignore[assignment]
+    with open_runner(plan) as runner:
+        table = Table(records)
+        Sweep(plan, runner, records, table.refresh).run()
+    table.finish()
+    return records
+
+
+def _call(fn: Callable[..., R], arguments: tuple[tuple[Any, ...], dict[str, Any]]) -> R:
+    return fn(*arguments[0], **arguments[1])
+
+
+def isolated(fn: Callable[P, R]) -> Callable[P, R]:
+    """Makes each call of `fn` run in a fresh context, and return its value or raise its error."""
+    _check_function(fn)
+
+    @functools.wraps(fn)
+    def call_in_fresh_context(*arguments: P.args, **keywords: P.kwargs) -> R:
+        plan, record = Plan(functools.partial(_call, fn), [(arguments, keywords)]), Record(None)
+        with local_runner(plan) as runner:
+            Sweep(plan, runner, [record]).run()
+        if record.error is not None:
+            raise record.error
+        value: R = record.value
+        return value
+
+    return call_in_fresh_context

@@ -1,0 +1,106 @@
+"""What a trial leaves behind."""
+
+import reprlib
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from afresh.trials.parcel import Parcel
+from afresh.trials.trial import Outcome
+
+
+class ContextDied(RuntimeError):  # noqa: N818
+    """The process that ran a trial crashed or was killed."""
+
+
+class TrialTraceback(Exception):  # noqa: N818
+    """Stands as an error's cause, so that where it was raised is shown along with it."""
+
+
+class Record:
+    """One trial. `params` are those of its last attempt, so they show what `shrink` arrived at."""
+
+    def __init__(self, params: Any) -> None:
+        self.params = params
+        self.error: BaseException | None = None
+        self.traceback: str | None = None
+        self.seconds: float | None = None
+        self.gpu_peak: int | None = None  # bytes; None if unknown
+        self.attempts = 0
+        self.state = "waiting"  # then running, and done, failed or interrupted
+        self._value: Any = None
+        self._parcel: Parcel | None = None
+
+    @property
+    def value(self) -> Any:
+        """A model is built on first use: until then it takes no GPU memory and starts nothing."""
+        if self._parcel is not None:
+            self._value, problems = self._parcel.unpack()
+            self._parcel = None
+            for problem in problems:
+                warnings.warn(problem, stacklevel=2)
+        return self._value
+
+    def describe_value(self) -> str:
+        return "(built on first use)" if self._parcel else reprlib.repr(self._value)
+
+    def conclude(self, outcome: Outcome) -> None:
+        self.seconds, self.gpu_peak = outcome.seconds, outcome.gpu_peak
+        self.error, self.traceback = _error_of(outcome), None
+        if self.error is None:
+            self._parcel = outcome.parcel
+            try:
+                if self._parcel and not self._parcel.starts_a_framework:
+                    self._value = self.value
+            except Exception as error:
+                self._parcel, self.error = None, error
+        if self.error is not None:
+            is_whole = outcome.summary
+            last_line = "" if is_whole else f"{type(self.error).__name__}: {self.error}\n"
+            self.traceback = outcome.traceback + last_line
+            if outcome.traceback:
+                self.error.__cause__ = TrialTraceback(f"\n{outcome.traceback}")
+        self.state = "done" if self.error is None else "failed"
+
+    def __repr__(self) -> str:
+        result = f"error={self.error!r}" if self.error else f"value={self.describe_value()}"
+        return f"Record(params={reprlib.repr(self.params)}, {result})"
+
+
+def _error_of(outcome: Outcome) -> BaseException | None:
+    if outcome.timed_out:
+        return TimeoutError(
+            f"the trial ran past its timeout, and was ended after {outcome.seconds:.1f} s"
+        )
+    if outcome.ending:
+        return ContextDied(f"the trial's context {outcome.ending}")
+    if not outcome.summary:
+        return None
+    try:
+        error = outcome.parcel and outcome.parcel.unpack()[0]
+    except Exception:
+        error = None
+    return error if isinstance(error, BaseException) else RuntimeError(outcome.summary)
+
+
+class Records(list[Record]):
+    """A record for each trial, in the trials' order."""
+
+    @property
+    def values(self) -> list[Any]:
+        """None for a trial that failed."""
+        return [record.value for record in self]
+
+    def to_frame(self) -> Any:
+        """A pandas DataFrame. Parameters that are dicts get a column each."""
+        import pandas
+
+        fields = ("value", "error", "seconds", "gpu_peak", "attempts")
+        rows = []
+        for record in self:
+            params = (
+                record.params if isinstance(record.params, Mapping) else {"params": record.params}
+            )
+            row = {f"params.{name}" if name in fields else name: v for name, v in params.items()}
+            rows.append(row | {field: getattr(record, field) for field in fields})
+        return pandas.DataFrame(rows, columns=None if rows else fields)

@@ -1,0 +1,66 @@
+"""A trial on a Ray worker. It runs in a child, so that a crash is told apart from a lost node."""
+
+import ctypes
+import io
+import os
+import pickle
+import select
+import signal
+import sys
+import time
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from afresh.trials import trial
+from afresh.trials.trial import TIMEOUT_GRACE_S, Outcome
+
+_PR_SET_PDEATHSIG = 1
+
+Job = tuple[bytes, list[Any]]  # two pickles, and their buffers in Ray's shared memory
+
+
+def _be_trial(
+    job: Job,
+    number: int,
+    changes: dict[str, Any],
+    timeout: float | None,
+    crash_log: int,
+    result: int,
+) -> NoReturn:
+    classes: list[type] = []
+
+    def prepare() -> tuple[Callable[[Any], Any], Any]:
+        loader = pickle.Unpickler(io.BytesIO(job[0]), buffers=job[1])
+        fn, trials = loader.load()
+        classes.extend(loader.load())
+        return fn, {**trials[number], **changes} if changes else trials[number]
+
+    try:
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        outcome = trial.run(prepare, classes, crash_log, timeout)
+        sys.stdout.flush()
+        with open(result, "wb") as file:
+            pickle.dump(outcome, file)
+        os._exit(0)
+    finally:
+        os._exit(1)
+
+
+def run_trial(job: Job, number: int, changes: dict[str, Any], timeout: float | None) -> Outcome:
+    crash_log, result = os.memfd_create("afresh-trial"), os.memfd_create("afresh-result")
+    started = time.monotonic()
+    pid = os.fork()
+    if pid == 0:
+        _be_trial(job, number, changes, timeout, crash_log, result)
+    if not select.select([os.pidfd_open(pid)], [], [], timeout and timeout + TIMEOUT_GRACE_S)[0]:
+        os.kill(pid, signal.SIGKILL)
+    code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    if code == 0 and os.fstat(result).st_size:
+        with open(result, "rb") as file:
+            file.seek(0)
+            outcome: Outcome = pickle.load(file)
+        return outcome
+    ending = (
+        f"exited with code {code}" if code >= 0 else f"was killed by {signal.Signals(-code).name}"
+    )
+    return Outcome.of_death(ending, crash_log, time.monotonic() - started, timeout)

@@ -1,0 +1,85 @@
+"""The live table of a sweep's trials."""
+
+import html
+import reprlib
+import sys
+import time
+from collections import Counter
+from collections.abc import Sequence
+
+from IPython.display import DisplayHandle
+
+from afresh.sizes import format_size
+from afresh.trials.records import Record
+
+REFRESH_S = 0.25
+ROWS_SHOWN = 30
+TRACEBACKS_SHOWN = 3
+CELL_WIDTH = 100
+COLUMNS = ("Trial", "Parameters", "State", "Time", "GPU peak", "Result")
+
+_PRIORITY = {"running": 0, "failed": 1, "done": 2}
+
+
+def _row(number: int, record: Record) -> list[str]:
+    result = record.describe_value() if record.state == "done" else ""
+    if record.state == "failed":
+        result = f"{type(record.error).__name__}: {record.error}"
+    cells = [
+        str(number),
+        reprlib.repr(record.params),
+        record.state + (f" (attempt {record.attempts})" if record.attempts > 1 else ""),
+        "" if record.seconds is None else f"{record.seconds:.1f} s",
+        "" if record.gpu_peak is None else format_size(record.gpu_peak),
+        result,
+    ]
+    lines = (" ".join(cell.split()) for cell in cells)
+    return [line if len(line) <= CELL_WIDTH else f"{line[: CELL_WIDTH - 3]}..." for line in lines]
+
+
+class Table:
+    def __init__(self, records: Sequence[Record]) -> None:
+        self.records = records
+        self.handle = DisplayHandle()
+        self.shown_at: float | None = None
+
+    def _bundle(self) -> dict[str, str]:
+        records = self.records
+        counts = Counter(record.state for record in records)
+        caption = f"{counts.pop('done', 0)} of {len(records)} trials done"
+        caption += "".join(f", {count} {state}" for state, count in sorted(counts.items()))
+        by_interest = sorted(range(len(records)), key=lambda n: _PRIORITY.get(records[n].state, 3))
+        rows = [list(COLUMNS), *(_row(n, records[n]) for n in sorted(by_interest[:ROWS_SHOWN]))]
+        if len(records) > ROWS_SHOWN:
+            caption += f" ({ROWS_SHOWN} shown)"
+
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+        markup = "".join(
+            "<tr>"
+            + "".join(f'<{tag} style="text-align:left">{html.escape(cell)}</{tag}>' for cell in row)
+            + "</tr>"
+            for tag, row in zip(["th"] + ["td"] * len(rows), rows, strict=False)
+        )
+        return {
+            "text/plain": "\n".join([caption, *lines]),
+            "text/html": f'<div class="tex2jax_ignore mathjax_ignore">{caption}'
+            f'<table style="margin:0.3em 0;table-layout:auto">{markup}</table></div>',
+        }
+
+    def _show(self) -> None:
+        show = self.handle.display if self.shown_at is None else self.handle.update
+        show(self._bundle(), raw=True)
+        self.shown_at = time.monotonic()
+
+    def refresh(self) -> None:
+        if self.shown_at is None or time.monotonic() - self.shown_at >= REFRESH_S:
+            self._show()
+
+    def finish(self) -> None:
+        self._show()
+        first_with = {
+            r.traceback: n for n, r in reversed([*enumerate(self.records)]) if r.state == "failed"
+        }
+        for number in sorted(first_with.values())[:TRACEBACKS_SHOWN]:
+            print(f"Trial {number} failed:\n{self.records[number].traceback}", file=sys.stderr)

@@ -1,0 +1,68 @@
+"""The template that trials are forked from, and those forks. local.py is the other side."""
+
+import os
+import socket
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from afresh import snapshots, streams
+from afresh.carry.link import Link
+from afresh.carry.names import Names
+from afresh.carry.receiver import Receiver
+from afresh.carry.writers import flush_all
+from afresh.loop import loop
+from afresh.trials import trial
+
+TEMPLATE, TRIAL = "template", "trial"  # what a helper is for
+FUNCTION, TRIALS = "trial function", "trials"  # among a carry's extras
+
+
+@dataclass
+class _Template:
+    receiver: Receiver
+    shared_classes: list[type]
+
+
+_template: _Template
+
+
+def park(receiver: Receiver) -> NoReturn:
+    global _template
+    released, fresh_modules, class_names = receiver.link.receive()
+    for name, reason in released.items():
+        receiver.shell.variables.release(name, "the move to a trial's fresh context", reason)
+    known = Names(fresh_modules).find_user_classes()
+    matched = [known.get(name, object) for name in class_names]  # a dead one may have been freed
+    _template = _Template(receiver, [*matched, *receiver.classes])
+    receiver.link.send(snapshots.obstacle())
+    receiver.link.close()
+    snapshots.park()
+
+
+def run_trial(link: Link) -> NoReturn:
+    number, changes, gpu, timeout = link.receive()
+    with socket.socket(fileno=os.dup(link.fileno())) as duplicate:
+        (crash_log,) = socket.recv_fds(duplicate, 1, 1)[1]
+    if gpu is not None:
+        os.environ["CUDA_VISIBLE_DEVICES"] = gpu
+    streams.write_whole_lines()
+    receiver = _template.receiver
+    shell = receiver.shell
+
+    def prepare() -> tuple[Callable[[Any], Any], Any]:
+        for (_, name), why in receiver.load_last().items():
+            shell.variables.release(str(name), "the move to a trial's fresh context", why)
+        for source in shell.on_reset:
+            exec(shell.transform_cell(source), shell.user_global_ns, shell.user_ns)
+        params = receiver.extras[TRIALS][number]
+        return receiver.extras[FUNCTION], {**params, **changes} if changes else params
+
+    with loop.interrupts(allowed=True):
+        outcome = trial.run(
+            prepare, _template.shared_classes, crash_log, timeout, shell.variables.explain
+        )
+    flush_all()
+    link.send(outcome)
+    link.receive_bytes()  # it holds its GPU memory until that has been measured
+    os._exit(0)
