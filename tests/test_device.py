@@ -59,7 +59,7 @@ def neighbour(gpu):
 
 
 def reset(kernel, options=""):
-    return kernel.run(f"%reset_gpu {options}").stdout
+    return kernel.run(f"%reset_gpu {options}").text
 
 
 def test_every_reset_frees_the_memory_and_the_device_works_again(start, gpu):
