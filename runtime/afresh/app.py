@@ -4,6 +4,7 @@ from IPython.core.application import BaseIPythonApplication, base_aliases, base_
 from IPython.core.shellapp import InteractiveShellApp, shell_aliases, shell_flags
 from traitlets import Unicode
 
+from afresh import impersonate
 from afresh.magics import AfreshMagics
 from afresh.shell import ZMQInteractiveShell
 
@@ -23,6 +24,7 @@ class IPKernelApp(BaseIPythonApplication, InteractiveShellApp):
     def init_shell(self) -> None:
         # A database on disk needs a thread and an open writer, so no context would ever be clean.
         self.config.HistoryManager.hist_file = ":memory:"
+        impersonate.install(self.connection_file)  # before the notebook's folder is on the path
         self.init_path()
         self.shell = ZMQInteractiveShell.instance(parent=self, profile_dir=self.profile_dir)
         self.shell.configurables.append(self)

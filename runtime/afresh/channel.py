@@ -9,7 +9,7 @@ import os
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from afresh import _native
+from afresh import _native, parents
 
 Json = dict[str, Any]
 
@@ -71,6 +71,7 @@ def publish(
     parent: Json | None = None,
 ) -> None:
     """Broadcasts after all output written so far, by default as the current request's."""
+    parent = parent or parents.explicit_header()
     call(
         _native.FRAME_PUBLISH,
         kind.encode(),

@@ -1,26 +1,50 @@
 """Results and rich displays, sent to the client."""
 
-import sys
+import threading
+from collections.abc import Callable
 from typing import Any
 
 from IPython.core.displayhook import DisplayHook
 from IPython.core.displaypub import DisplayPublisher
 
-from afresh import channel
+from afresh import channel, parents, streams
 from afresh.channel import Json
 
+Hook = Callable[[Json], Json | None]
 
-def _flush_streams() -> None:
-    for stream in (sys.stdout, sys.stderr):  # the user may have put buffers in front of ours
-        stream.flush()
+
+class _Hooks(threading.local):
+    """A thread's filters on its displays. Each returns the message, or None if it has taken it."""
+
+    def __init__(self) -> None:
+        self.hooks: list[Hook] = []
+
+    def send(self, kind: str, content: Json) -> None:
+        streams.flush()
+        for hook in self.hooks:
+            header, parent = {"msg_type": kind}, parents.current().get("header", {})
+            passed = hook(header | {"header": header, "parent_header": parent, "content": content})
+            if passed is None:
+                return
+            content = passed["content"]
+        channel.publish(kind, content)
+
+
+_displays = _Hooks()
 
 
 class ResultHook(DisplayHook):
+    @property
+    def prompt_count(self) -> int:
+        """The same under every IPython: the shell counts a cell before it runs."""
+        assert self.shell is not None
+        return int(self.shell.execution_count) - 1
+
     def write_output_prompt(self) -> None:
         pass
 
     def write_format_data(self, format_dict: Json, md_dict: Json | None = None) -> None:
-        _flush_streams()
+        streams.flush()
         content = {"execution_count": self.prompt_count, "data": format_dict}
         channel.publish("execute_result", content | {"metadata": md_dict or {}})
 
@@ -37,12 +61,19 @@ class Publisher(DisplayPublisher):
         **kwargs: Any,
     ) -> None:
         self._validate_data(data, metadata)
-        _flush_streams()
-        channel.publish(
+        _displays.send(
             "update_display_data" if update else "display_data",
             {"data": data, "metadata": metadata or {}, "transient": transient or {}},
         )
 
     def clear_output(self, wait: bool = False) -> None:
-        _flush_streams()
-        channel.publish("clear_output", {"wait": wait})
+        _displays.send("clear_output", {"wait": wait})
+
+    def register_hook(self, hook: Hook) -> None:
+        _displays.hooks.append(hook)
+
+    def unregister_hook(self, hook: Hook) -> bool:
+        found = hook in _displays.hooks
+        if found:
+            _displays.hooks.remove(hook)
+        return found

@@ -6,8 +6,12 @@ import os
 import selectors
 import signal
 import socket
-from collections.abc import Iterator
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from concurrent import futures
 from types import FrameType
+from typing import Any
 
 
 class EventLoop(asyncio.SelectorEventLoop):
@@ -16,11 +20,33 @@ class EventLoop(asyncio.SelectorEventLoop):
     _ssock: socket.socket
     _csock: socket.socket
     _scheduled: list[asyncio.TimerHandle]
+    _default_executor: futures.Executor | None
 
     def __init__(self) -> None:
         super().__init__(selectors.PollSelector())  # forks would share an epoll set
         self.cell_task: asyncio.Task[None] | None = None
         self.interruptible = False
+        self._pool: futures.ThreadPoolExecutor | None = None
+        self._jobs: set[futures.Future[Any]] = set()
+
+    def run_in_executor(  # type: ignore[override]
+        self, executor: Any, func: Callable[..., Any], *args: Any
+    ) -> asyncio.Future[Any]:
+        """As asyncio's, but knows when the default pool is idle."""
+        if executor or self._default_executor:
+            return super().run_in_executor(executor, func, *args)
+        self._pool = self._pool or futures.ThreadPoolExecutor(thread_name_prefix="asyncio")
+        job = self._pool.submit(func, *args)
+        self._jobs.add(job)
+        job.add_done_callback(self._jobs.discard)
+        return asyncio.wrap_future(job, loop=self)
+
+    def stop_idle_threads(self) -> list[threading.Thread]:
+        if self._pool is None or not all(job.done() for job in self._jobs.copy()):
+            return []
+        pool, self._pool = self._pool, None
+        pool.shutdown()
+        return list(pool._threads)
 
     def descriptors(self) -> tuple[int, int]:
         return self._ssock.fileno(), self._csock.fileno()
@@ -41,6 +67,9 @@ class EventLoop(asyncio.SelectorEventLoop):
     @contextlib.contextmanager
     def interrupts(self, *, allowed: bool) -> Iterator[None]:
         """Outside `allowed` blocks SIGINT does nothing, so it cannot land in the runtime's work."""
+        if threading.current_thread() is not threading.main_thread():  # no signal reaches it
+            yield
+            return
         before, self.interruptible = self.interruptible, allowed
         if allowed and not before:  # an earlier cell may have left a handler of its own
             signal.signal(signal.SIGINT, self.on_interrupt)
@@ -55,9 +84,19 @@ class EventLoop(asyncio.SelectorEventLoop):
             return
         # A forked child has no running loop, and a suspended cell has no frame to raise in.
         if asyncio._get_running_loop() and self.cell_task and not asyncio.current_task():
-            self.call_soon_threadsafe(self.cell_task.cancel)
+            self.call_soon_threadsafe(self._cancel_cell)
         else:
             raise KeyboardInterrupt
+
+    def _cancel_cell(self) -> None:
+        if self.interruptible and self.cell_task:  # the cell may have ended meanwhile
+            self.cell_task.cancel()
+
+    def forget_cancellation(self) -> None:
+        """One task runs every cell, and asyncio.timeout and others would see it as cancelled."""
+        if sys.version_info >= (3, 11):
+            while self.cell_task and self.cell_task.uncancel():
+                pass
 
 
 loop = EventLoop()

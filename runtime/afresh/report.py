@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from IPython.display import DisplayHandle
 
+from afresh import comms
 from afresh.carry.scopes import EXTRAS, NOTEBOOK
 from afresh.carry.sender import Sender
 from afresh.sizes import format_size
@@ -30,6 +31,7 @@ class Report:
     moved: dict[str, str] = field(default_factory=dict)
     stale: list[str] = field(default_factory=list)
     released: dict[str, str] = field(default_factory=dict)
+    closed: list[str] = field(default_factory=list)  # widgets and other comms
     ended: list[str] = field(default_factory=list)
     imported_last: list[str] = field(default_factory=list)
     copied: int = 0
@@ -39,11 +41,19 @@ class Report:
     @classmethod
     def of(cls, sender: Sender, host_moment: str) -> "Report":
         report = cls(host_moment)
+        closed: dict[str, list[str]] = {}
         for root, fate in zip(sender.roots, sender.fates, strict=True):
             for scope, name in root.keys:
                 label = sender.scopes[scope].label(name)
-                if scope == EXTRAS and fate.released and name[:1] == ("settings",):  # type: ignore[index]
-                    report.problems.append(f"The settings of {name[1]} were lost: {fate.released}.")  # type: ignore[index]
+                match name if scope == EXTRAS and fate.released else None:
+                    case ("settings", library):
+                        report.problems.append(
+                            f"The settings of {library} were lost: {fate.released}."
+                        )
+                    case (comms.COMM, _) if root.value.label:
+                        closed.setdefault(str(fate.released), []).append(root.value.label)
+                    case (comms.TARGET, target):
+                        closed.setdefault(str(fate.released), []).append(f'comm target "{target}"')
                 if label is None:
                     continue
                 if fate.released:
@@ -57,6 +67,7 @@ class Report:
                 elif scope == NOTEBOOK:
                     report.kept.append(label)
         report.kept.sort()
+        report.closed = [f"{comms.list_labels(labels)} ({why})" for why, labels in closed.items()]
         packages = {name.partition(".")[0] for name in sender.terms.theirs.deferred_modules}
         report.imported_last = sorted(packages)
         return report
@@ -80,6 +91,7 @@ class Report:
             ("Kept, older", _grouped(dict.fromkeys(self.stale, stale))),
             ("Moved", _grouped(self.moved)),
             ("Released", _grouped(self.released)),
+            ("Closed", self.closed),
             ("Ended", self.ended),
             ("Imported again", _grouped(dict.fromkeys(self.imported_last, late))),
             ("Note", self.notes),

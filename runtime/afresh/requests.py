@@ -1,103 +1,58 @@
 """Answering the client's requests. Libraries reach this object as `get_ipython().kernel`."""
 
-import builtins
 import datetime
-import getpass
-import json
-import platform
+import os
 import sys
 from collections.abc import Awaitable, Callable
-from typing import Any
 
-from IPython.core import release
-from IPython.core.completer import provisionalcompleter, rectify_completions
-from IPython.core.error import StdinNotImplementedError
 from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult
-from IPython.utils.tokenutil import token_at_cursor
 
-import afresh
-from afresh import _native, channel, comms, snapshots
+from afresh import _native, channel, comms, parents, prompts, queries, snapshots, streams
 from afresh.channel import Json
 from afresh.loop import loop
+from afresh.messages import describe_error, field, parse_request
 from afresh.shell import ZMQInteractiveShell
 from afresh.snapshots import Woken
 
-
-def describe_error(error: BaseException) -> Json:
-    return {"status": "error", "ename": type(error).__name__, "evalue": str(error), "traceback": []}
-
-
-def parse_request(parts: list[bytes]) -> Json:
-    """A request in jupyter_client's form. Content that is not a JSON object becomes None."""
-
-    def parse(part: bytes) -> Json | None:
-        try:
-            value = json.loads(part.decode(errors="replace"))
-        except (ValueError, RecursionError):
-            return None
-        return value if isinstance(value, dict) else None
-
-    header, parent, metadata, content = map(parse, parts[:4])
-    header = header or {"msg_id": "", "msg_type": "malformed"}
-    return {
-        "header": header,
-        "msg_id": header.get("msg_id"),
-        "msg_type": header.get("msg_type"),
-        "parent_header": parent or {},
-        "metadata": metadata or {},
-        "content": content,
-        "buffers": [memoryview(part) for part in parts[4:]],
-    }
-
-
-def _field(content: Json | None, name: str, kind: type, default: Any = ...) -> Any:
-    if content is None:
-        raise ValueError("the request's content is not a JSON object")
-    value = content.get(name)
-    if value is None and default is not ...:
-        return default
-    if not isinstance(value, kind):
-        raise ValueError(f'the request\'s "{name}" must be a {kind.__name__}')
-    return value
+__all__ = ["Kernel", "parse_request"]
 
 
 class Kernel:
     def __init__(self, shell: ZMQInteractiveShell) -> None:
         self.shell = shell
         self.comm_manager = comms.manager
-        self.request: Json = {}  # the one that output belongs to
         self.started = ""
         self.notices: list[str] = []  # for the next cell, since none was running
         shell.kernel = self
         comms.install()
-        builtins.input = self.raw_input
-        getpass.getpass = self.getpass
-
-    def get_parent(self, channel: str | None = None) -> Json:
-        return self.request
+        prompts.install()
 
     @property
-    def kernel_info(self) -> Json:
-        return {
-            "status": "ok",
-            "protocol_version": "5.4",
-            "implementation": "afresh",
-            "implementation_version": afresh.__version__,
-            "banner": f"Python {platform.python_version()}, IPython {release.version}, "
-            f"afresh {afresh.__version__}\n%reset_gpu frees the GPU and keeps your data.\n",
-            "language_info": {
-                "name": "python",
-                "version": platform.python_version(),
-                "mimetype": "text/x-python",
-                "file_extension": ".py",
-                "codemirror_mode": {"name": "ipython", "version": 3},
-                "pygments_lexer": "ipython3",
-                "nbconvert_exporter": "python",
-            },
-            "help_links": [],
-            "supported_features": [],
-            "debugger": False,
-        }
+    def request(self) -> Json:
+        """The latest cell or comm message."""
+        return parents.latest()
+
+    @request.setter
+    def request(self, request: Json) -> None:
+        parents.set_latest(request)
+
+    # What libraries and VS Code use of ipykernel's interface.
+
+    def get_parent(self, channel: str | None = None) -> Json:
+        return parents.current()
+
+    _parent_header = property(get_parent)
+
+    def do_complete(self, code: str, cursor_pos: int | None) -> Json:
+        return queries.complete(self.shell, code, cursor_pos)
+
+    def do_inspect(self, code: str, cursor_pos: int, detail_level: int = 0, **_: object) -> Json:
+        return queries.inspect(self.shell, code, cursor_pos, detail_level)
+
+    def do_shutdown(self, restart: bool) -> Json:
+        """Ends the kernel after this cell. Jupyter then starts another."""
+        self.shell.exit_now = True
+        return {"status": "ok", "restart": restart}
 
     @property
     def count(self) -> int:
@@ -106,16 +61,18 @@ class Kernel:
 
     def begin(self, execute_input: Json | None = None, *, counts: bool = False) -> None:
         """From here on, the kernel passes interrupts on."""
+        self.comm_manager.journal.writer = os.getpid()
         announcement = channel.encode(execute_input) if execute_input else b""
         channel.send(_native.FRAME_BEGIN, announcement, number=self.count + counts)
 
     def announce_ready(self) -> None:
-        channel.send(_native.FRAME_READY, channel.encode(self.kernel_info))
+        channel.send(_native.FRAME_READY, channel.encode(queries.kernel_info()))
 
     def warn(self, text: str) -> None:
         print(f"afresh: {text}", file=sys.stderr)
 
     def reply(self, content: Json, *, abort: bool = False) -> None:
+        streams.flush()
         metadata = {"started": self.started, "status": content["status"]}
         try:
             encoded = channel.encode(content)
@@ -125,6 +82,7 @@ class Kernel:
 
     def snapshot(self, part_of: str = "", *, only_if_clean: bool = False) -> bool:
         self.shell.variables.note(self.shell.user_ns, self.count)
+        self.comm_manager.journal.used.clear()
         moment = f"{part_of} cell {self.count}".strip()
         return snapshots.ENABLED and snapshots.take(moment, only_if_clean=only_if_clean)
 
@@ -139,7 +97,7 @@ class Kernel:
             try:
                 with loop.interrupts(allowed=True):
                     self.begin()
-                    content = self._answer(request["msg_type"], request["content"])
+                    content = queries.answer(self.shell, request["msg_type"], request["content"])
             except (Exception, KeyboardInterrupt) as error:
                 content = describe_error(error)
             self.reply(content)
@@ -153,13 +111,14 @@ class Kernel:
                 getattr(self.comm_manager, message["msg_type"])(None, None, message)
         except BaseException as error:
             self.warn(f"could not handle a {message['msg_type']}: {error!r}")
+        streams.flush()
         if overtaking:
             self.request = cell
         channel.send(_native.FRAME_COMM_DONE)
 
     async def _run_cell(self) -> ExecutionResult:
         shell, content = self.shell, self.request["content"]
-        code, silent = _field(content, "code", str), bool(content.get("silent"))
+        code, silent = field(content, "code", str), bool(content.get("silent"))
         store_history = bool(content.get("store_history", True)) and not silent
         execute_input = {"code": code, "execution_count": shell.execution_count}
         self.begin(None if silent else execute_input, counts=store_history and bool(code.strip()))
@@ -213,6 +172,7 @@ class Kernel:
             channel.publish("error", {key: reply[key] for key in ("ename", "evalue", "traceback")})
         finally:
             suspended.cancel()
+        loop.forget_cancellation()
         shell.cell, shell.next_cell_is_the_clients = None, False
         self.reply_to_cell(reply)
         if shell.exit_now:
@@ -227,7 +187,7 @@ class Kernel:
             return describe_error(error) | {
                 "traceback": (self.shell.last_error or {}).get("traceback", [])
             }
-        expressions = _field(content, "user_expressions", dict, {})
+        expressions = field(content, "user_expressions", dict, {})
         return {"status": "ok", "user_expressions": self.shell.user_expressions(expressions)}
 
     def reply_to_cell(self, reply: Json) -> None:
@@ -240,90 +200,3 @@ class Kernel:
             {"execution_count": self.count, "user_expressions": {}, "payload": payload} | reply,
             abort=reply["status"] == "error" and bool(stops) and not content.get("silent"),
         )
-
-    def _answer(self, kind: str, content: Json | None) -> Json:
-        if kind == "history_request":
-            return self._history(content)
-        if kind == "comm_info_request":
-            target = _field(content, "target_name", str, None)
-            found = {
-                comm_id: {"target_name": comm.target_name}
-                for comm_id, comm in self.comm_manager.comms.items()
-                if target in (None, comm.target_name)
-            }
-            return {"status": "ok", "comms": found}
-        code = _field(content, "code", str)
-        if kind == "is_complete_request":
-            status, indent = self.shell.input_transformer_manager.check_complete(code)
-            return {"status": status} | ({"indent": " " * indent} if status == "incomplete" else {})
-        cursor = _field(content, "cursor_pos", int, len(code))
-        if kind == "complete_request":
-            return self.do_complete(code, cursor)
-        return self.do_inspect(code, cursor, _field(content, "detail_level", int, 0))
-
-    def do_complete(self, code: str, cursor_pos: int) -> Json:
-        with provisionalcompleter():
-            found = list(
-                rectify_completions(code, self.shell.Completer.completions(code, cursor_pos))
-            )
-        details = [
-            {
-                "start": c.start,
-                "end": c.end,
-                "text": c.text,
-                "type": c.type,
-                "signature": c.signature,
-            }
-            for c in found
-        ]
-        return {
-            "status": "ok",
-            "matches": [completion.text for completion in found],
-            "cursor_start": found[0].start if found else cursor_pos,
-            "cursor_end": found[0].end if found else cursor_pos,
-            "metadata": {"_jupyter_types_experimental": details},
-        }
-
-    def do_inspect(self, code: str, cursor_pos: int, detail_level: int = 0) -> Json:
-        try:
-            data = self.shell.object_inspect_mime(token_at_cursor(code, cursor_pos), detail_level)
-        except KeyError:
-            return {"status": "ok", "found": False, "data": {}, "metadata": {}}
-        if not self.shell.enable_html_pager:
-            data.pop("text/html", None)
-        return {"status": "ok", "found": True, "data": data, "metadata": {}}
-
-    def _history(self, content: Json | None) -> Json:
-        history = self.shell.history_manager
-        access, count = _field(content, "hist_access_type", str), _field(content, "n", int, None)
-        form = {name: _field(content, name, bool, False) for name in ("raw", "output")}
-        if access == "tail":
-            lines = history.get_tail(count, include_latest=True, **form)
-        elif access == "range":
-            session, start = _field(content, "session", int, 0), _field(content, "start", int, 0)
-            lines = history.get_range(session, start, _field(content, "stop", int, None), **form)
-        else:
-            pattern, unique = (
-                _field(content, "pattern", str, "*"),
-                _field(content, "unique", bool, False),
-            )
-            lines = history.search(pattern, n=count, unique=unique, **form)
-        return {"status": "ok", "history": list(lines)}
-
-    def _ask(self, prompt: object, *, password: bool) -> str:
-        if not (self.request.get("content") or {}).get("allow_stdin"):
-            raise StdinNotImplementedError("input was asked for, but this client cannot give any")
-        question = channel.encode({"prompt": str(prompt), "password": password})
-        answer = channel.call(_native.FRAME_INPUT, question)
-        if answer is None:
-            raise EOFError("the client that ran this cell is not listening for prompts")
-        value: str = _field(json.loads(answer.parts[0]), "value", str)
-        if value == "\x04":
-            raise EOFError
-        return value
-
-    def raw_input(self, prompt: object = "") -> str:
-        return self._ask(prompt, password=False)
-
-    def getpass(self, prompt: str = "Password: ", stream: object = None) -> str:
-        return self._ask(prompt, password=True)

@@ -2,8 +2,8 @@
 
 import ast
 import os
-import sys
 from collections.abc import Callable
+from contextvars import Token
 from typing import TYPE_CHECKING, Any
 
 from IPython.core import page
@@ -12,10 +12,12 @@ from IPython.core.error import UsageError
 from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
 from traitlets import Instance, Type, default
 
-from afresh import channel
+from afresh import channel, parents, streams
 from afresh.channel import Json
 from afresh.display import Publisher, ResultHook
 from afresh.flow import Cell
+from afresh.frontend_magics import KernelMagics
+from afresh.messages import error_text
 from afresh.variables import Variables
 
 if TYPE_CHECKING:
@@ -31,6 +33,8 @@ ENVIRONMENT = {
     "PAGER": "cat",
     "GIT_PAGER": "cat",
 }
+
+_LOOPLESS_BACKENDS = {None, "inline", "asyncio", "ipympl", "widget", "nbagg", "notebook", "webagg"}
 
 
 class ZMQInteractiveShell(InteractiveShell):
@@ -64,13 +68,19 @@ class ZMQInteractiveShell(InteractiveShell):
     def init_virtualenv(self) -> None:
         """The kernel's environment is its interpreter's, not that of the Jupyter that ran it."""
 
+    def init_magics(self) -> None:
+        super().init_magics()
+        self.register_magics(KernelMagics)
+        self.magics_manager.register_alias("ed", "edit")
+
     def init_hooks(self) -> None:
         super().init_hooks()
         self.set_hook("show_in_pager", page.as_hook(self._page), 99)
 
     def _page(self, data: str | Json, start: int = 0, screen_lines: int = 0) -> None:
         bundle = data if isinstance(data, dict) else {"text/plain": data}
-        self.payload_manager.write_payload({"source": "page", "data": bundle, "start": start})
+        payload = {"source": "page", "data": bundle, "start": max(0, start)}
+        self.payload_manager.write_payload(payload)
 
     def set_next_input(self, text: str, replace: bool = False) -> None:
         payload = {"source": "set_next_input", "text": text, "replace": replace}
@@ -82,24 +92,24 @@ class ZMQInteractiveShell(InteractiveShell):
         self.payload_manager.write_payload(payload)
 
     def enable_gui(self, gui: str | None = None) -> None:
-        if gui not in (
-            None,
-            "inline",
-            "asyncio",
-            "ipympl",
-            "widget",
-            "nbagg",
-            "notebook",
-            "webagg",
-        ):
+        if gui not in _LOOPLESS_BACKENDS:
             raise UsageError(f"afresh has no {gui} event loop; use inline or widget plots")
 
     def get_parent(self) -> Json:
-        return self.kernel.get_parent()
+        return parents.current()
 
-    @property
-    def parent_header(self) -> Json:
-        return self.get_parent()
+    parent_header = property(get_parent)
+
+    def set_parent(self, parent: Json) -> Token[Json | None]:
+        """Gives this thread's or task's output to a request, whichever cell is running."""
+        streams.flush()
+        return parents.pin(parent)
+
+    set_thread_parent = set_parent
+
+    def reset_thread_parent(self, token: Token[Json | None]) -> None:
+        streams.flush()
+        parents.unpin(token)
 
     def _get_exc_info(self, exc_tuple: Any = None) -> Any:
         found = super()._get_exc_info(exc_tuple)
@@ -107,9 +117,8 @@ class ZMQInteractiveShell(InteractiveShell):
         return found
 
     def _showtraceback(self, etype: type, evalue: BaseException, stb: list[str]) -> None:
-        sys.stdout.flush()
-        sys.stderr.flush()
-        self.last_error = {"ename": etype.__name__, "evalue": str(evalue), "traceback": stb}
+        streams.flush()
+        self.last_error = {"ename": etype.__name__, "evalue": error_text(evalue), "traceback": stb}
         channel.publish("error", self.last_error)
 
     async def run_ast_nodes(
@@ -120,13 +129,21 @@ class ZMQInteractiveShell(InteractiveShell):
         compiler: Callable[..., Any] = compile,
         result: ExecutionResult | None = None,
     ) -> bool:
+        # Older IPythons count a cell once it has ended, which a cell that resets never does here.
+        uncounted = bool(
+            result and result.info.store_history and result.execution_count == self.execution_count
+        )
+        self.execution_count += uncounted
         # A cell that a magic runs, as %%capture does, has that magic's frames below it: no fork
         # could carry on from there.
-        if not self.next_cell_is_the_clients:
-            return await self.run_statements(nodelist, cell_name, interactivity, compiler, result)
-        self.next_cell_is_the_clients = False
-        self.cell = Cell(nodelist, cell_name, interactivity)
-        return await self.cell.run(self, result)
+        if self.next_cell_is_the_clients:
+            self.next_cell_is_the_clients = False
+            self.cell = Cell(nodelist, cell_name, interactivity)
+            raised = await self.cell.run(self, result)
+        else:
+            raised = await self.run_statements(nodelist, cell_name, interactivity, compiler, result)
+        self.execution_count -= uncounted
+        return raised
 
     def run_quietly(self, source: str) -> BaseException | None:
         """Runs code as part of the current cell. Shows, and returns, what it raises."""

@@ -1,41 +1,58 @@
 """sys.stdout and sys.stderr. They hold nothing back, so a crash cannot lose what was printed."""
 
 import contextlib
-import functools
 import io
 import os
 import sys
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Iterator
 
-from afresh import _native
+from afresh import _native, channel, parents
+from afresh.channel import Json
+
+
+class _PartialLine(threading.local):
+    text = ""
+    parent: Json | None = None
 
 
 class OutStream(io.TextIOBase):
     encoding = "UTF-8"
-    write: Callable[[str], int]
 
     def __init__(self, name: str, pipe: int, other_pipe: int) -> None:
         self.name = name
-        self._pipe = pipe
-        self._partial_line = ""
-        self.write = self._write_now = functools.partial(_native.write_text, pipe, other_pipe)
         self.buffer = open(pipe, "wb", buffering=0, closefd=False)  # noqa: SIM115
+        self._pipe = pipe
+        self._other_pipe = other_pipe
+        self._by_line = False
+        self._partial = _PartialLine()
 
     def write_whole_lines(self) -> None:
         """For a process that prints beside others: print() writes its newline separately."""
-        self._partial_line = ""
-        self.write = self._write_by_line
+        self._by_line, self._partial = True, _PartialLine()
 
-    def _write_by_line(self, text: str) -> int:
-        self._partial_line += text
+    def write(self, text: str) -> int:
+        __tracebackhide__ = True
+        parent, partial = parents.explicit_header(), self._partial
+        if partial.text and partial.parent is not parent:
+            self.flush()
+        if parent is None and not self._by_line:
+            return _native.write_text(self._pipe, self._other_pipe, text)
+        # Output for an earlier cell costs a message each time, so it goes by lines as well.
+        partial.text, partial.parent = partial.text + text, parent
         if "\n" in text or "\r" in text:
             self.flush()
         return len(text)
 
     def flush(self) -> None:
-        text, self._partial_line = self._partial_line, ""
-        if text:
-            self._write_now(text)
+        partial = self._partial
+        if not partial.text:
+            return
+        text, partial.text = partial.text, ""
+        if partial.parent:
+            channel.publish("stream", {"name": self.name, "text": text}, parent=partial.parent)
+        else:
+            _native.write_text(self._pipe, self._other_pipe, text)
 
     def fileno(self) -> int:
         return self._pipe
@@ -51,6 +68,16 @@ class OutStream(io.TextIOBase):
 _pipes = os.dup(1), os.dup(2)
 stdout = OutStream("stdout", *_pipes)
 stderr = OutStream("stderr", *reversed(_pipes))
+
+
+def flush() -> None:
+    """The user may have put streams of their own in front of ours, and closed them since."""
+    for stream in (sys.stdout, sys.stderr):
+        if stream is not stdout and stream is not stderr:
+            with contextlib.suppress(Exception):
+                stream.flush()
+    stdout.flush()
+    stderr.flush()
 
 
 def write_whole_lines() -> None:

@@ -18,7 +18,8 @@ from afresh.app import IPKernelApp  # noqa: E402
 from afresh.carry.link import Link  # noqa: E402
 from afresh.carry.writers import flush_all  # noqa: E402
 from afresh.loop import loop  # noqa: E402
-from afresh.requests import Kernel, parse_request  # noqa: E402
+from afresh.messages import parse_request  # noqa: E402
+from afresh.requests import Kernel  # noqa: E402
 
 
 class Worker:

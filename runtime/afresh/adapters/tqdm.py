@@ -2,7 +2,8 @@
 
 import copyreg
 import threading
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from tqdm import std
@@ -16,8 +17,24 @@ def _bar_classes(cls: Any = std.tqdm) -> Iterator[Any]:
         yield from _bar_classes(subclass)
 
 
+def _retire(is_outdated: Callable[[float], bool]) -> None:
+    """Silences the host's copies of bars, which would draw old figures and hold their lines."""
+    for bar in list(std.tqdm._instances):
+        if is_outdated(_started(bar)):
+            bar.disable = True
+            std.tqdm._instances.discard(bar)
+
+
+def _started(bar: Any) -> float:
+    """Tells a bar from all others, in every process."""
+    return float(getattr(bar, "start_t", 0))
+
+
 def _restore_bar(bar: Any, state: dict[str, Any]) -> None:
     vars(bar).update(state)
+    _retire(_started(bar).__eq__)
+    if "container" in state:
+        bar.container.pbar = weakref.proxy(bar)
     if not bar.disable:
         bar._instances.add(bar)
         type(bar).get_lock()
@@ -62,6 +79,12 @@ class Tqdm(Adapter):
         if hasattr(state.get("iterable"), "gi_frame"):  # the loop has the generator, or its items
             state["iterable"] = ()
         return *blank, state, None, None, _restore_bar
+
+    def save_settings(self) -> Any:
+        return {_started(bar) for bar in list(std.tqdm._instances)}
+
+    def restore_settings(self, settings: Any) -> None:
+        _retire(lambda started: started not in settings)
 
     def iterate(self, iterable: Any) -> Iterator[Any] | None:
         return _Progress(iterable) if isinstance(iterable, std.tqdm) else None

@@ -1,0 +1,55 @@
+"""IPython: the threads behind %%bash and asyncio.to_thread, and %autoreload's mode."""
+
+import asyncio
+import threading
+from typing import Any
+
+from afresh import shell
+from afresh.adapters import Adapter
+from afresh.loop import loop
+
+_RELOADER_SETTINGS = (
+    *("enabled", "check_all", "autoload_obj", "hide_errors"),
+    *("modules", "skip_modules", "modules_mtimes", "failed"),
+)
+
+
+def _magics(name: str) -> Any:
+    return shell.current().magics_manager.registry.get(name)
+
+
+def _stop_script_loop() -> list[threading.Thread]:
+    """%%script starts another loop the next time that it finds none."""
+    scripts = _magics("ScriptMagics")
+    own_loop = getattr(scripts, "event_loop", None)
+    if own_loop is None or asyncio.all_tasks(own_loop):
+        return []
+    variables = shell.current().user_ns.copy().values()
+    if any(type(value).__name__ == "_AsyncIOProxy" for value in variables):  # from --bg --out
+        return []
+    threads = [
+        t for t in threading.enumerate() if getattr(t, "_target", None) == own_loop.run_forever
+    ]
+    scripts.event_loop = None
+    own_loop.call_soon_threadsafe(own_loop.stop)
+    for thread in threads:
+        thread.join()
+    own_loop.close()
+    return threads
+
+
+class IPython(Adapter):
+    module = "IPython"
+
+    def stop_threads(self) -> list[threading.Thread]:
+        return [*_stop_script_loop(), *loop.stop_idle_threads()]
+
+    def save_settings(self) -> Any:
+        reloader = getattr(_magics("AutoreloadMagics"), "_reloader", None)
+        return reloader and {name: getattr(reloader, name) for name in _RELOADER_SETTINGS}
+
+    def restore_settings(self, settings: Any) -> None:
+        vars(_magics("AutoreloadMagics")._reloader).update(settings)
+
+
+ADAPTER = IPython()
