@@ -56,6 +56,7 @@ static void on_snapshot(const struct letter *letter)
 
 static void on_begin(const struct letter *letter)
 {
+    supervisor_on_begin(letter->kernel);
     shell_on_begin(letter->kernel, letter->frame->number, letter->frame->parts[0]);
 }
 

@@ -12,20 +12,46 @@
 #define BYTES_PER_MS (4 * MIB) /* about as fast as a process can dirty memory */
 
 enum { CHECK_MIN_MS = 10, CHECK_MAX_MS = 1000, REWEIGH_MS = 5000 };
+enum { DYING_MS = 30000 }; /* a huge process is reaped long after it was killed */
 
 /* Version 1 comes first: where both are mounted, it is the one that has the memory controller. */
 static const struct cgroup_files {
-    const char *membership, *mount, *limit, *usage, *active_cache, *inactive_cache;
+    const char *membership, *mount, *limit, *usage, *events, *active_cache, *inactive_cache;
 } versions[] = {
     {":memory:", "/sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes",
-     "\ntotal_active_file ", "\ntotal_inactive_file "},
-    {"0::", "/sys/fs/cgroup", "memory.max", "memory.current", "\nactive_file ", "\ninactive_file "},
+     "memory.oom_control", "\ntotal_active_file ", "\ntotal_inactive_file "},
+    {"0::", "/sys/fs/cgroup", "memory.max", "memory.current", "memory.events", "\nactive_file ",
+     "\ninactive_file "},
 };
 
 struct headroom {
     int64_t available;
     int64_t reserve; /* memory is short below this */
 };
+
+static int64_t count_oom_kills(const struct pressure *pressure)
+{
+    int64_t count = pressure->files ? read_number("\noom_kill ", "%s/%s", pressure->cgroup.data,
+                                                  pressure->files->events)
+                                    : -1;
+    return count >= 0 ? count : read_number("\noom_kill ", "/proc/vmstat");
+}
+
+static void note_oom_kills(struct pressure *pressure)
+{
+    int64_t count = count_oom_kills(pressure);
+    if (count > pressure->oom_kills)
+        pressure->oom_killed_at = now();
+    pressure->oom_kills = count;
+}
+
+bool pressure_saw_oom_kill(struct pressure *pressure)
+{
+    note_oom_kills(pressure);
+    bool recent = pressure->oom_killed_at != NEVER && !is_due(pressure->oom_killed_at + DYING_MS);
+    pressure->oom_killed_at = NEVER;
+    return recent;
+}
 
 void pressure_open(struct pressure *pressure)
 {
@@ -42,6 +68,7 @@ void pressure_open(struct pressure *pressure)
                       path);
     }
     buffer_free(&memberships);
+    pressure->oom_kills = count_oom_kills(pressure);
 }
 
 static void consider(struct headroom *tightest, int64_t total, int64_t available)
@@ -114,6 +141,7 @@ instant pressure_advance(struct kernel *kernel)
     struct pressure *pressure = &kernel->pressure;
     if (!is_due(pressure->check_at))
         return pressure->check_at;
+    note_oom_kills(pressure);
     struct headroom room = measure(pressure);
 
     /* Weighing walks page tables, so it is repeated only when things have got worse. */

@@ -16,9 +16,13 @@ struct pressure {
     instant check_at;
     instant weighed_at;
     int64_t available_when_weighed;
+    int64_t oom_kills;
+    instant oom_killed_at;
 };
 
 void pressure_open(struct pressure *pressure);
+/* True if the OOM killer has just struck, in the kernel's cgroup where that can be told. */
+bool pressure_saw_oom_kill(struct pressure *pressure);
 /* Returns when it next needs a turn. */
 instant pressure_advance(struct kernel *kernel);
 

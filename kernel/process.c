@@ -62,6 +62,13 @@ pid_t process_spawn(char *const argv[], const int *descriptors, int count, uint6
     return pid;
 }
 
+/* Not prlimit, which a container's root may not use on a process that has changed its user. */
+uint64_t process_mark(pid_t pid)
+{
+    int64_t mark = read_number("\nMax file locks", "/proc/%d/limits", pid);
+    return mark > 0 ? (uint64_t)mark : 0;
+}
+
 void process_each_child(pid_t parent, void (*visit)(pid_t child, void *data), void *data)
 {
     char path[PATH_MAX];

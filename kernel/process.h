@@ -15,6 +15,9 @@ enum { SPAWN_DESCRIPTOR_LIMIT = 8 };
  */
 pid_t process_spawn(char *const argv[], const int *descriptors, int count, uint64_t kernel_mark);
 
+/* The mark that `pid` bears, or 0. */
+uint64_t process_mark(pid_t pid);
+
 /* Calls `visit` for each child of `parent`. */
 void process_each_child(pid_t parent, void (*visit)(pid_t child, void *data), void *data);
 
@@ -24,8 +27,7 @@ void process_describe_tree(pid_t pid, struct buffer *items);
 /* Appends a wait status in words that follow a subject: "exited with code 3". */
 void process_describe_end(int status, struct buffer *out);
 
-/* Makes the OOM killer prefer `pid` to the kernel by `extra` thousandths of the machine's memory.
- */
+/* Makes the OOM killer prefer `pid` to the kernel by `extra` thousandths of the memory. */
 void process_set_oom_preference(pid_t pid, int extra);
 
 /* The number after `label` in a file, or its first number if `label` is "". -1 if there is none. */

@@ -3,13 +3,12 @@
 #include "kernel/kernel.h"
 #include "kernel/process.h"
 #include "protocol/json.h"
+#include "protocol/mark.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 enum {
@@ -19,16 +18,13 @@ enum {
     HOST_ATTEMPTS = 4,
     RESCUE_ATTEMPTS = 16, /* each leaves out the variable that stopped the one before */
     START_ATTEMPTS = 8,
-    TRACE_LIMIT = 16 << 10,
+    IDLE_DEATHS = 4,
+    FORK_ATTEMPTS = 20,
+    FORK_PAUSE_MS = 20,
     /* Copies share the context's pages, so killing one frees little. A helper loses no work. */
     CONTEXT_OOM_PREFERENCE = 20,
     HELPER_OOM_PREFERENCE = 500,
 };
-
-static int64_t count_oom_kills(void)
-{
-    return read_number("\noom_kill ", "/proc/vmstat");
-}
 
 /* Returns the kernel's end of the new process's channel through `channel`. */
 static pid_t spawn(struct kernel *kernel, char *const *argv, int out, int err, int *channel)
@@ -37,7 +33,7 @@ static pid_t spawn(struct kernel *kernel, char *const *argv, int out, int err, i
     if (nothing < 0 || !channel_pair(ends))
         fatal("could not make a channel: %s", strerror(errno));
     int descriptors[] = {nothing, out, err, [INHERITED_CHANNEL] = ends[1],
-                         kernel->supervisor.crash_log};
+                         kernel->supervisor.crash.log};
     pid_t pid =
         process_spawn(argv, descriptors, COUNT_OF(descriptors), kernel->workers.kernel_mark);
     if (pid < 0)
@@ -75,7 +71,9 @@ static void start_context(struct kernel *kernel)
     struct supervisor *supervisor = &kernel->supervisor;
     if (supervisor->failed_starts >= START_ATTEMPTS)
         fatal("giving up: %d contexts in a row died while starting; the last %s", START_ATTEMPTS,
-              buffer_bytes(&supervisor->cause).data);
+              buffer_bytes(&supervisor->crash.cause).data);
+    if (supervisor->failed_forks >= FORK_ATTEMPTS)
+        fatal("giving up: the host could not fork a context in %d attempts", FORK_ATTEMPTS);
     if (supervisor->failed_starts == START_ATTEMPTS - 2)
         workers_end(&kernel->workers, workers_find(&kernel->workers, ROLE_HOST));
     if (supervisor->failed_rescues >= RESCUE_ATTEMPTS)
@@ -91,13 +89,11 @@ static void start_context(struct kernel *kernel)
 void supervisor_start(struct kernel *kernel, char *const *interpreter, char *monitor)
 {
     struct supervisor *supervisor = &kernel->supervisor;
-    *supervisor = (struct supervisor){
-        .interpreter = interpreter,
-        .crash_log = memfd_create("afresh-crash-log", MFD_CLOEXEC),
-        .take_over_call = NO_DESCRIPTOR,
-    };
-    if (supervisor->crash_log < 0 || fcntl(supervisor->crash_log, F_SETFL, O_APPEND) != 0)
-        fatal("could not make the crash log: %s", strerror(errno));
+    *supervisor = (struct supervisor){.interpreter = interpreter, .take_over_call = NO_DESCRIPTOR};
+    crash_open(&supervisor->crash);
+    if (!mark_is_possible())
+        log_line("the hard limit on file locks (ulimit -Hx) is finite, so what cells start will "
+                 "outlive the kernel if it is killed with SIGKILL");
     start_context(kernel);
     pid_t pid = spawn(kernel, (char *[]){monitor, NULL}, STDERR_FILENO, STDERR_FILENO,
                       &supervisor->monitor_channel);
@@ -118,10 +114,10 @@ static void send_job(struct kernel *kernel, const struct worker *worker, enum fr
     buffer_printf(&facts, "{\"generation\":%d,\"count\":%lld,\"failed_starts\":%d,\"cause\":",
                   supervisor->generation, (long long)kernel->shell.execution_count,
                   supervisor->failed_starts);
-    json_quote(&facts, buffer_bytes(&supervisor->cause));
+    json_quote(&facts, buffer_bytes(&supervisor->crash.cause));
     buffer_append(&facts, "}", 1);
 
-    struct bytes parts[4] = {buffer_bytes(&facts), buffer_bytes(&supervisor->trace)};
+    struct bytes parts[4] = {buffer_bytes(&facts), buffer_bytes(&supervisor->crash.trace)};
     const struct request *request =
         kernel->shell.progress == PROGRESS_PASSING ? kernel->shell.running : NULL;
     if (request) {
@@ -160,10 +156,15 @@ void supervisor_on_ready(struct kernel *kernel, struct worker *worker)
         return;
     supervisor->phase = PHASE_SERVING;
     supervisor->has_served = true;
-    supervisor->failed_rescues = supervisor->failed_starts = 0;
-    supervisor->oom_kills = count_oom_kills();
-    buffer_free(&supervisor->cause);
-    buffer_free(&supervisor->trace);
+    supervisor->failed_rescues = supervisor->failed_starts = supervisor->failed_forks = 0;
+    crash_forget(&supervisor->crash);
+}
+
+void supervisor_on_begin(struct kernel *kernel)
+{
+    if (kernel->shell.running)
+        kernel->supervisor.idle_deaths = 0;
+    crash_empty_log(&kernel->supervisor.crash);
 }
 
 /* A newer snapshot makes the lifeboat stale, and a clean one the host as well. */
@@ -236,20 +237,15 @@ static void finish_take_over(struct supervisor *supervisor)
     buffer_free(&supervisor->family);
 }
 
-static void record_crash(struct supervisor *supervisor, const struct worker *context, int status)
+/* A set-up may also kill its context a moment after it has started, from a thread or a timer. */
+static void count_failure(struct supervisor *supervisor, const struct worker *context)
 {
-    bool killed = WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
-    if (supervisor->ending_hang)
-        buffer_printf(&supervisor->cause, "was ended because it did not answer an interrupt");
-    else if (killed && context->ready && count_oom_kills() > supervisor->oom_kills)
-        buffer_printf(&supervisor->cause, "ran out of memory and was killed by SIGKILL (signal 9)");
-    else
-        process_describe_end(status, &supervisor->cause);
-
-    char trace[TRACE_LIMIT];
-    ssize_t size = pread(supervisor->crash_log, trace, sizeof trace, 0);
-    buffer_append(&supervisor->trace, trace, size > 0 ? (size_t)size : 0);
-    supervisor->generation++;
+    if (context->role == ROLE_RESCUER)
+        supervisor->failed_rescues++;
+    else if (!context->pid)
+        supervisor->failed_forks++;
+    else if (!context->ready || ++supervisor->idle_deaths >= IDLE_DEATHS)
+        supervisor->failed_starts++;
 }
 
 static void on_context_death(struct kernel *kernel, const struct worker *context, int status)
@@ -259,20 +255,17 @@ static void on_context_death(struct kernel *kernel, const struct worker *context
         supervisor_stop(kernel);
         return;
     }
-    if (context->role == ROLE_RESCUER)
-        supervisor->failed_rescues++;
-    else if (!context->ready)
-        supervisor->failed_starts++;
-    if (supervisor->cause.size == 0 && context->pid)
-        record_crash(supervisor, context, status);
-    if (ftruncate(supervisor->crash_log, 0) != 0)
-        log_line("could not empty the crash log: %s", strerror(errno));
-
+    count_failure(supervisor, context);
+    if (context->pid) {
+        supervisor->generation += supervisor->crash.cause.size == 0;
+        crash_record(&supervisor->crash, status, pressure_saw_oom_kill(&kernel->pressure));
+    }
     descriptor_close(&supervisor->take_over_call);
     buffer_free(&supervisor->family);
     supervisor->phase = PHASE_BURYING;
-    supervisor->deadline = NEVER;
-    supervisor->ending_hang = false;
+    /* One that was never born had a dying parent, or there was no memory. Both take a moment. */
+    int tries = supervisor->failed_forks + supervisor->failed_rescues;
+    supervisor->deadline = context->pid ? NEVER : now() + (instant)tries * FORK_PAUSE_MS;
     shell_on_context_death(kernel);
 }
 
@@ -299,6 +292,8 @@ void supervisor_on_death(struct kernel *kernel, struct worker *worker, int statu
         on_context_death(kernel, worker, status);
     else if (worker->role == ROLE_HOST)
         on_host_death(kernel, worker);
+    if (worker->role == ROLE_HOST || worker->role == ROLE_LIFEBOAT)
+        kernel->shell.snapshot_lost = true;
 }
 
 void supervisor_drop(struct kernel *kernel, struct worker *copy)
@@ -319,7 +314,7 @@ void supervisor_end_hang(struct kernel *kernel)
     if (!context || !context->pid || kernel->supervisor.phase >= PHASE_STOPPING)
         return;
     kill(context->pid, SIGRTMAX); /* the runtime writes its traceback, then dies of it */
-    kernel->supervisor.ending_hang = true;
+    kernel->supervisor.crash.ending_hang = true;
     kernel->supervisor.deadline = now() + LAST_WORDS_MS;
 }
 
@@ -362,7 +357,7 @@ instant supervisor_advance(struct kernel *kernel)
     if (workers_sweep(&kernel->workers)) {
         if (supervisor->phase == PHASE_SWAPPING)
             finish_take_over(supervisor);
-        else if (supervisor->phase == PHASE_BURYING)
+        else if (supervisor->phase == PHASE_BURYING && supervisor->deadline == NEVER)
             start_context(kernel);
         else if (supervisor->phase == PHASE_CLEARING)
             supervisor->phase = PHASE_STOPPED;

@@ -10,6 +10,7 @@
 #ifndef AFRESH_SUPERVISOR_H
 #define AFRESH_SUPERVISOR_H
 
+#include "kernel/crash.h"
 #include "kernel/workers.h"
 
 struct kernel;
@@ -27,18 +28,15 @@ enum phase {
 struct supervisor {
     char *const *interpreter; /* the command that starts a host */
     enum phase phase;
-    instant deadline; /* of the rescue, of a hung context's last words, or of atexit */
+    instant deadline; /* of the rescue, a hung context's last words, a pause, or atexit */
     int generation;
-    int crash_log;        /* a memfd that workers write their traceback to as they die */
-    int64_t oom_kills;    /* the machine's count when the context started */
-    struct buffer cause;  /* why the context died, until its successor is ready */
-    struct buffer trace;  /* and where */
+    struct crash crash;
     struct buffer family; /* the processes that a reset is ending */
     int take_over_call;
     int monitor_channel;
-    bool ending_hang;
     /* Failures in a row, so that nothing that always fails is tried for ever. */
-    int failed_hosts, failed_rescues, failed_starts;
+    int failed_hosts, failed_forks, failed_rescues, failed_starts;
+    int idle_deaths; /* since a request last began */
     bool has_served;
 };
 
@@ -49,6 +47,7 @@ struct worker *supervisor_context(struct kernel *kernel);
 
 void supervisor_on_hello(struct kernel *kernel, struct worker *worker, pid_t pid);
 void supervisor_on_ready(struct kernel *kernel, struct worker *worker);
+void supervisor_on_begin(struct kernel *kernel);
 void supervisor_on_snapshot(struct kernel *kernel, struct worker *worker, enum role role, pid_t pid,
                             int channel);
 /* `worker` has been reaped, or was never born. `expected` says that the kernel had ended it. */

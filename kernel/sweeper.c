@@ -24,7 +24,7 @@ static int kill_marked(uint64_t kernel_mark)
     int running = 0;
     for (struct dirent *entry; (entry = readdir(processes));) {
         pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
-        if (pid <= 0 || mark_kernel(mark_read(pid)) != kernel_mark)
+        if (pid <= 0 || mark_kernel(process_mark(pid)) != kernel_mark)
             continue;
         bool is_zombie = read_number("", "/proc/%d/statm", pid) <= 0;
         running += kill(pid, SIGKILL) == 0 && !is_zombie;

@@ -77,6 +77,7 @@ void workers_end(struct workers *workers, struct worker *worker)
     /* A parked copy starts nothing, and one is ended after every cell: no sweep for those. */
     if (worker->role != ROLE_HOST && worker->role != ROLE_LIFEBOAT)
         workers->sweep_deadline = now() + SWEEP_LIMIT_MS;
+    workers->sweeping_context |= worker->role == ROLE_CONTEXT;
 
     for (struct worker *owned = workers->first; owned; owned = owned->next)
         if (owned->owner == worker) {
@@ -88,10 +89,10 @@ void workers_end(struct workers *workers, struct worker *worker)
 /* The worker that an orphan descends from. One that has lost its mark counts as the context's. */
 static const struct worker *ancestor_of(const struct workers *workers, pid_t orphan)
 {
-    uint64_t mark = mark_read(orphan);
+    uint64_t mark = process_mark(orphan);
     if (mark_kernel(mark) == workers->kernel_mark)
         return workers_find_pid(workers, mark_worker(mark));
-    return workers_find(workers, ROLE_CONTEXT);
+    return workers->sweeping_context ? NULL : workers_find(workers, ROLE_CONTEXT);
 }
 
 struct walk {
@@ -161,8 +162,10 @@ bool workers_sweep(struct workers *workers)
         log_line("%d killed processes have not ended; going on without them", walk.remaining);
         walk.remaining = 0;
     }
-    if (walk.remaining == 0)
+    if (walk.remaining == 0) {
         workers->sweep_deadline = NEVER;
+        workers->sweeping_context = false;
+    }
     free_spent(workers, walk.remaining == 0);
     return walk.remaining == 0;
 }

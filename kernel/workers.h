@@ -35,8 +35,7 @@ struct worker {
     enum life life;
     pid_t pid;
     int channel;
-    /* The worker it ends with. A helper's snapshot is owned, and not in use, until it takes over.
-     */
+    /* The worker it ends with. A helper's snapshot is owned, and unused, until it takes over. */
     struct worker *owner;
     instant born;
     bool ready;           /* it has finished starting */
@@ -49,6 +48,7 @@ struct workers {
     struct worker *first;
     uint64_t kernel_mark;
     instant sweep_deadline; /* set while doomed workers and their families are being ended */
+    bool sweeping_context;  /* one of them was the context */
 };
 
 struct worker *workers_add(struct workers *workers, enum role role, pid_t pid, int channel);

@@ -20,6 +20,7 @@
     X(RESCUE)   /* a new worker's job: carry the lifeboat's state. Parts as for START */           \
     X(LINK)     /* a new worker's job: serve the worker at the other end of the descriptor */      \
     X(REQUEST)  /* parts: header, parent, metadata, content, buffers... */                         \
+    X(RETAKE)   /* to an idle context: a parked copy was killed, so take a snapshot */             \
     X(SHUTDOWN) /* run atexit and leave */                                                         \
     X(ANSWER)   /* ends a call */                                                                  \
     /* Worker to kernel. */                                                                        \

@@ -8,17 +8,25 @@
 #ifndef AFRESH_MARK_H
 #define AFRESH_MARK_H
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/resource.h>
 #include <sys/types.h>
 
 enum { MARK_PID_BITS = 22 }; /* pid_max is at most 2^22 */
 
-/* The mark of process `pid`, or of this one for 0. 0 if it cannot be read. */
-static inline uint64_t mark_read(pid_t pid)
+/* This process's mark. */
+static inline uint64_t mark_read(void)
 {
     struct rlimit limit;
-    return prlimit(pid, RLIMIT_LOCKS, NULL, &limit) == 0 ? limit.rlim_cur : 0;
+    return getrlimit(RLIMIT_LOCKS, &limit) == 0 ? limit.rlim_cur : 0;
+}
+
+/* An administrator may have set a hard limit, which no mark fits under. */
+static inline bool mark_is_possible(void)
+{
+    struct rlimit limit;
+    return getrlimit(RLIMIT_LOCKS, &limit) == 0 && limit.rlim_max == RLIM_INFINITY;
 }
 
 static inline uint64_t mark_kernel(uint64_t mark)
@@ -34,11 +42,9 @@ static inline pid_t mark_worker(uint64_t mark)
 /* Marks this process, and so all that it starts from now on. */
 static inline void mark_write(uint64_t kernel, pid_t worker)
 {
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_LOCKS, &limit) == 0) {
-        limit.rlim_cur = kernel << MARK_PID_BITS | (uint64_t)worker;
-        setrlimit(RLIMIT_LOCKS, &limit);
-    }
+    if (mark_is_possible())
+        setrlimit(RLIMIT_LOCKS,
+                  &(struct rlimit){kernel << MARK_PID_BITS | (uint64_t)worker, RLIM_INFINITY});
 }
 
 #endif

@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
@@ -95,6 +96,49 @@ static int reopen(int descriptor)
     return again;
 }
 
+/* Takes `private`, and puts it in the descriptor's place; or `otherwise`, if there is none. */
+static void replace(int descriptor, int private, int otherwise)
+{
+    int flags = fcntl(descriptor, F_GETFD) & FD_CLOEXEC ? O_CLOEXEC : 0;
+    dup3(private >= 0 ? private : otherwise, descriptor, flags);
+    descriptor_close(&private);
+}
+
+static bool holds_lock(int descriptor)
+{
+    char path[48], facts[256];
+    snprintf(path, sizeof path, "/proc/self/fdinfo/%d", descriptor);
+    return read_text(path, facts, sizeof facts) && strstr(facts, "\nlock:");
+}
+
+struct locked_file {
+    int descriptor;
+    uint64_t inode;
+    const char *path;
+};
+
+static void map_again(const struct mapping *mapping, void *data)
+{
+    const struct locked_file *file = data;
+    const char *may = mapping->permissions;
+    if (mapping->inode != file->inode || may[3] != 's' || strcmp(mapping->path, file->path) != 0)
+        return;
+    int again = reopen(file->descriptor);
+    int protection = (may[0] == 'r' ? PROT_READ : 0) | (may[1] == 'w' ? PROT_WRITE : 0);
+    if (again >= 0)
+        mmap((void *)mapping->start, mapping->end - mapping->start, protection,
+             MAP_FIXED | MAP_SHARED, again, (off_t)mapping->offset);
+    descriptor_close(&again);
+}
+
+/* A lock lasts as long as any mapping that was made through the descriptor that took it. */
+static void let_go_of_lock(int descriptor, const char *path)
+{
+    struct stat file;
+    if (fstat(descriptor, &file) == 0 && S_ISREG(file.st_mode) && holds_lock(descriptor))
+        each_mapping(map_again, &(struct locked_file){descriptor, file.st_ino, path});
+}
+
 struct walk {
     const struct descriptor_set *own;
     int dead;
@@ -110,11 +154,10 @@ static void let_go(int descriptor, void *data)
     char target[PATH_MAX];
     descriptor_target(descriptor, target, sizeof target);
     walk->found |= is_device_path(target);
-
-    int private = kind == DESCRIPTOR_READER || kind == DESCRIPTOR_LOG ? reopen(descriptor) : -1;
-    int flags = fcntl(descriptor, F_GETFD) & FD_CLOEXEC ? O_CLOEXEC : 0;
-    dup3(private >= 0 ? private : walk->dead, descriptor, flags);
-    descriptor_close(&private);
+    if (!is_device_path(target))
+        let_go_of_lock(descriptor, target);
+    bool stays_open = kind == DESCRIPTOR_READER || kind == DESCRIPTOR_LOG;
+    replace(descriptor, stays_open ? reopen(descriptor) : NO_DESCRIPTOR, walk->dead);
 }
 
 /* The driver frees a dead context's memory only when the last mapping of its files is gone. */
@@ -134,6 +177,18 @@ void descriptors_let_go(const struct descriptor_set *own)
     descriptor_close(&walk.dead);
     if (walk.found)
         each_mapping(cover_device, NULL);
+}
+
+static void unshare_offset(int descriptor, void *none)
+{
+    enum descriptor_kind kind = descriptor_kind(descriptor, none);
+    if (kind == DESCRIPTOR_READER || kind == DESCRIPTOR_LOG)
+        replace(descriptor, reopen(descriptor), descriptor);
+}
+
+void descriptors_unshare(void)
+{
+    each_descriptor(unshare_offset, &(struct descriptor_set){0});
 }
 
 static void note_if_noticeable(int descriptor, void *data)

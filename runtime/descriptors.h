@@ -34,6 +34,8 @@ void descriptor_target(int descriptor, char *target, size_t capacity);
  * Numbers stay taken, so a stale file object can never write to someone else's file.
  */
 void descriptors_let_go(const struct descriptor_set *own);
+/* In a fork of a copy: what it reads or locks must not move or lock the copy's files. */
+void descriptors_unshare(void);
 /* True if a copy would hold something that the original could notice. */
 bool descriptors_need_letting_go(const struct descriptor_set *own);
 

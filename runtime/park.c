@@ -31,7 +31,7 @@ static void take_channel(int channel)
 
 static void mark_as_own(void)
 {
-    mark_write(mark_kernel(mark_read(0)), getpid());
+    mark_write(mark_kernel(mark_read()), getpid());
 }
 
 static void greet_kernel(void)
@@ -61,6 +61,7 @@ static void serve_forks(bool is_lifeboat)
         mark_as_own();
         if (channel != NO_DESCRIPTOR && clone_sibling() == 0) {
             take_channel(channel);
+            descriptors_unshare();
             greet_kernel();
             poll(&(struct pollfd){INHERITED_CHANNEL, POLLIN, 0}, 1, -1);
             mark_as_own();

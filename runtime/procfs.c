@@ -15,11 +15,10 @@ static void visit_line(char *line, void (*visit)(const struct mapping *, void *)
     mapping.start = strtoull(line, &line, 16);
     mapping.end = strtoull(line + 1, &line, 16);
     mapping.permissions = ++line;
-    for (int field = 0; field < 4; field++) {
-        line += strcspn(line, " ");
-        line += strspn(line, " ");
-    }
-    mapping.path = line;
+    mapping.offset = strtoull(line + 5, &line, 16);
+    line += 1 + strcspn(line + 1, " ");
+    mapping.inode = strtoull(line, &line, 10);
+    mapping.path = line + strspn(line, " ");
     visit(&mapping, data);
 }
 

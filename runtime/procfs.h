@@ -11,6 +11,7 @@
 
 struct mapping {
     uintptr_t start, end;
+    uint64_t offset, inode;
     const char *permissions; /* as in "rw-p" */
     const char *path;        /* "" for anonymous memory */
 };

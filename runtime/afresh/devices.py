@@ -125,6 +125,20 @@ def await_release(before: Reading, ended_pids: Collection[int]) -> Freed:
         time.sleep(_POLL_SECONDS)
 
 
+def await_release_after_crash() -> None:
+    """There is no reading from before a crash, so this waits on memory that nobody is listed for."""
+    start = time.monotonic()
+    deadline, before = start + _UNSURE_SECONDS, 0
+    while unlisted := sum(_beyond_noise(device.unlisted) for device in _ask_monitor().devices):
+        now = time.monotonic()
+        if before - unlisted > _NOISE:
+            deadline = min(now + _SETTLE_SECONDS, start + _DEADLINE_SECONDS)
+        if now >= deadline:
+            return
+        before = unlisted
+        time.sleep(_POLL_SECONDS)
+
+
 def describe_held(reading: Reading, pids: Collection[int]) -> str:
     """One sentence on what ending `pids` would free."""
     if not reading.devices:

@@ -1,12 +1,13 @@
 """Starting a context, and recovering from the death of the one before."""
 
+import contextlib
 import json
 import os
 import pickle
 import sys
 from typing import NoReturn
 
-from afresh import _native, channel, snapshots
+from afresh import _native, channel, devices, last_words, snapshots
 from afresh.app import IPKernelApp
 from afresh.carry import session, superseded
 from afresh.carry.attempts import carried
@@ -113,17 +114,30 @@ def run_set_up(shell: ZMQInteractiveShell) -> None:
         shell.cell = cell
 
 
+def _code_of(crash: Crash) -> str:
+    code = ((crash.request or {}).get("content") or {}).get("code")
+    return code if isinstance(code, str) else ""
+
+
 def _catch_up_history(shell: ZMQInteractiveShell, crash: Crash) -> None:
     """Keeps In[n] in step with the cells' numbers, although some cells' effects are gone."""
-    code = ((crash.request or {}).get("content") or {}).get("code")
     for number in range(shell.execution_count, crash.count + 1):
-        source = code if number == crash.count and isinstance(code, str) else ""
-        shell.history_manager.store_inputs(number, source)
+        shell.history_manager.store_inputs(number, _code_of(crash) if number == crash.count else "")
         shell.execution_count = number + 1
 
 
-def _explain(crash: Crash, report: Report | None) -> list[str]:
-    lines = [crash.trace.rstrip(), ""] if crash.trace.strip() else []
+def _traceback(shell: ZMQInteractiveShell, crash: Crash) -> list[str]:
+    with contextlib.suppress(Exception):  # no snapshot has the source of the cell that was running
+        code = _code_of(crash)
+        shell.compile.cache(shell.transform_cell(code), crash.count, raw_code=code)
+    caught = not crash.cause.startswith("exited") and "SIGKILL" not in crash.cause
+    return last_words.traceback_lines(
+        crash.trace, shell.compile._filename_map, caught_signal=caught
+    )
+
+
+def _explain(shell: ZMQInteractiveShell, crash: Crash, report: Report | None) -> list[str]:
+    lines = _traceback(shell, crash)
     lines.append(f"ContextDied: the context {crash.cause}.")
     summary = f"A new context has the variables as they were after {crash.restored}."
     if report:
@@ -141,7 +155,10 @@ def conclude(app: IPKernelApp, crash: Crash, report: Report | None) -> None:
     shell.last_report = report
     kernel.request = crash.request or {}
     shell.payload_manager.clear_payload()
-    if not crash.failed_starts:
+    devices.await_release_after_crash()
+    if crash.failed_starts:
+        shell.has_run_startup = True
+    else:
         _run_startup(app)
         try:
             with loop.interrupts(allowed=True):
@@ -149,7 +166,7 @@ def conclude(app: IPKernelApp, crash: Crash, report: Report | None) -> None:
                 run_set_up(shell)
         except KeyboardInterrupt:
             pass
-    lines = _explain(crash, report)
+    lines = _explain(shell, crash, report)
     kind = kernel.request.get("msg_type", "")
     error = {"ename": "ContextDied", "evalue": f"the context {crash.cause}", "traceback": lines}
     if kind == "execute_request":

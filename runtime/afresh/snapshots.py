@@ -30,7 +30,13 @@ class Snapshot:
 
 host = latest = Snapshot(os.urandom(16).hex(), "start-up")
 own_descriptors: set[int] = set()
+_worker_pid = os.getpid()
 _log_owners: dict[tuple[int, int], list[weakref.ref[io.IOBase]]] = {}
+
+
+def is_users_fork() -> bool:
+    """True in a child that a cell made with os.fork(), which must never act as the context."""
+    return os.getpid() != _worker_pid
 
 
 def _own() -> tuple[int, ...]:
@@ -89,6 +95,8 @@ def obstacle() -> str | None:
 
 
 def _wake() -> NoReturn:
+    global _worker_pid
+    _worker_pid = os.getpid()
     loop.carry_on_in_fork()
     threading.main_thread()._native_id = os.getpid()  # type: ignore[attr-defined]
     raise Woken
@@ -112,6 +120,8 @@ def _take_lifeboat() -> bool:
 def take(moment: str, *, only_if_clean: bool = False) -> bool:
     """Parks a copy of this process. Returns whether it became the host."""
     global host, latest
+    if is_users_fork():
+        return False
     clean = obstacle() is None
     if only_if_clean and not clean:
         return False
@@ -130,6 +140,12 @@ def take(moment: str, *, only_if_clean: bool = False) -> bool:
     if woken:
         _wake()
     return clean
+
+
+def retake() -> None:
+    """For when a parked copy has been killed, since it may have been the only one."""
+    if ENABLED:
+        take(latest.moment)
 
 
 def park() -> NoReturn:

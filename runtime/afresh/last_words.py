@@ -1,0 +1,50 @@
+"""Turning what faulthandler wrote as a context died into a traceback of the user's own code."""
+
+import asyncio
+import itertools
+import linecache
+import os
+import re
+from collections.abc import Iterator, Mapping
+
+import IPython
+
+_HEADING = "(most recent call first):"
+_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
+_ESCAPE = re.compile(r"\\(x[0-9a-f]{2}|u[0-9a-f]{4}|U[0-9a-f]{8})")
+_MACHINERY = tuple(
+    os.path.dirname(file) + os.sep for file in (__file__, IPython.__file__, asyncio.__file__)
+)
+
+
+def _frames(dump: str) -> Iterator[tuple[str, int, str]]:
+    """Outermost first, from where the user's code begins."""
+    dump = _ESCAPE.sub(lambda escape: chr(int(escape[1][1:], 16)), dump)
+    frames = _FRAME.findall(dump)[::-1]
+    if frames and frames[0][0] == "<string>":  # the command that starts a worker
+        del frames[0]
+    return ((file, int(line), name) for file, line, name in frames if not _is_machinery(file))
+
+
+def _is_machinery(file: str) -> bool:
+    return file.startswith(_MACHINERY)
+
+
+def traceback_lines(log: str, cells: Mapping[str, int], *, caught_signal: bool) -> list[str]:
+    """`cells` gives the numbers of cells by their file names.
+
+    Forks of the context write to the same log. So only the last dump counts, and only if the
+    context died of a signal that it could catch.
+    """
+    if _HEADING not in log:
+        return log.strip().splitlines()  # a fault in afresh itself, as an ordinary traceback
+    lines = []
+    dump = log.rpartition(_HEADING)[2] if caught_signal else ""
+    for (file, line, name), calls in itertools.groupby(_frames(dump)):
+        place = f"Cell In[{cells[file]}]" if file in cells else f'File "{file}"'
+        lines.append(f"  {place}, line {line}" + ("" if name == "<module>" else f", in {name}"))
+        if source := linecache.getline(file, line).strip():
+            lines.append(f"    {source}")
+        if repeats := len(list(calls)) - 1:
+            lines.append(f"  [Previous line repeated {repeats} more times]")
+    return ["Traceback (most recent call last):", *lines] if lines else []
