@@ -4,6 +4,7 @@ import datetime
 import os
 import sys
 from collections.abc import Awaitable, Callable
+from typing import NoReturn
 
 from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult
 
@@ -15,6 +16,13 @@ from afresh.shell import ZMQInteractiveShell
 from afresh.snapshots import Woken
 
 __all__ = ["Kernel", "parse_request"]
+
+
+def _leave(error: BaseException | None) -> NoReturn:
+    """A child that the cell forked ends with the cell, as it would with a script."""
+    streams.flush()
+    code = error.code if isinstance(error, SystemExit) else error
+    os._exit(code if isinstance(code, int) else int(code is not None))
 
 
 class Kernel:
@@ -160,6 +168,8 @@ class Kernel:
         try:
             with loop.interrupts(allowed=True):
                 result = await run()
+                if snapshots.is_users_fork():
+                    _leave(result.error_in_exec)
                 shell.cell, shell.next_cell_is_the_clients = None, False
                 shell.events.trigger("post_execute")
                 if not content.get("silent"):

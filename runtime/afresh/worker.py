@@ -73,7 +73,10 @@ class Worker:
                 continue
             if frame.kind == _native.FRAME_SHUTDOWN:
                 shut_down()
-            await self.kernel.handle(parse_request(frame.parts))
+            if frame.kind == _native.FRAME_RETAKE:
+                snapshots.retake()
+            else:
+                await self.kernel.handle(parse_request(frame.parts))
 
 
 def shut_down() -> NoReturn:
