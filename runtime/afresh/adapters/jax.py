@@ -1,0 +1,99 @@
+"""JAX. Its first operation starts threads, so none of its arrays can be in the host."""
+
+import contextlib
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding
+
+from afresh.adapters import Adapter, Carry, Reduced
+from afresh.adapters.transfer import Homecoming, Pickled, as_numpy
+
+_homecoming = Homecoming("JAX", "Those that did not are NumPy arrays.")
+
+
+def _placement(array: Any) -> tuple[Any, ...]:
+    """The platform, the devices' ids, and how a mesh of them splits the array, if one does."""
+    sharding = array.sharding
+    first = min(sharding.device_set, key=lambda device: device.id)
+    if isinstance(sharding, NamedSharding):
+        mesh: Any = sharding.mesh
+        axes = mesh.devices.shape, mesh.axis_names, mesh.axis_types
+        return first.platform, [device.id for device in mesh.devices.flat], (*axes, sharding.spec)
+    return first.platform, [first.id], None
+
+
+def _upload(values: Any, placement: tuple[Any, ...], committed: bool, weak: bool) -> Any:
+    platform, ids, split = placement
+    devices = {device.id: device for device in jax.devices(platform)}
+    target = devices[ids[0]]
+    if split:
+        shape, names, types, spec = split
+        grid = np.array([devices[number] for number in ids]).reshape(shape)
+        target = NamedSharding(Mesh(grid, names, axis_types=types), spec)
+    if weak and not values.shape:
+        values = values.item()
+    if committed or split:
+        return jax.device_put(values, target).block_until_ready()
+    with jax.default_device(target):
+        return jax.device_put(values).block_until_ready()
+
+
+def _array(values: Any, placement: tuple[Any, ...], *options: bool) -> Any:
+    device = f"{placement[0]}:{placement[1][0]}"
+    return _homecoming.attempt(device, lambda: _upload(values, placement, *options), lambda: values)
+
+
+def _key(data: Any, implementation: Any) -> Any:
+    with contextlib.ExitStack() as stack:
+        # On a GPU, the first array would reserve most of the memory that the reset has just freed.
+        with contextlib.suppress(RuntimeError):  # JAX_PLATFORMS may leave the CPU out
+            stack.enter_context(jax.default_device(jax.devices("cpu")[0]))
+        return jax.random.wrap_key_data(data, impl=implementation)
+
+
+class Jax(Adapter):
+    module = "jax"
+
+    def handles(self, cls: type) -> bool:
+        return issubclass(cls, jax.core.Tracer) or cls.__name__ in ("ArrayImpl", "PRNGKeyArray")
+
+    def reduce(self, obj: Any, carry: Carry) -> Reduced | None:
+        if isinstance(obj, jax.core.Tracer):
+            carry.release("a JAX tracer")
+        is_key = jax.dtypes.issubdtype(obj.dtype, jax.dtypes.prng_key)
+        array = obj._base_array if is_key else obj
+        if array.is_deleted():
+            carry.release("a JAX array that was deleted or donated")
+        if carry.keeps(obj):
+            values = Pickled(as_numpy(obj, array, carry))
+            reduced: Reduced = _array, (values, _placement(array), array.committed, array.weak_type)
+        else:
+            on_device = _placement(array)[0] != "cpu"
+            carry.move(array.nbytes, on_device=on_device, to="CPU keys" if is_key else "NumPy")
+            reduced = as_numpy(obj, array, carry)
+        if not is_key:
+            return reduced
+        carry.load_last()
+        return _key, (Pickled(reduced), jax.random.key_impl(obj))
+
+    def save_settings(self) -> Any:
+        simple = (bool, int, float, str, type(None))
+        return {
+            name: value
+            for name, value in jax.config.values.items()
+            if isinstance(value, simple) or hasattr(type(value), "__members__")
+        }
+
+    def restore_settings(self, settings: Any) -> None:
+        present = jax.config.values
+        for name, value in settings.items():
+            if name in present and present[name] != value:
+                jax.config.update(name, value)
+
+    def finish(self) -> list[str]:
+        return _homecoming.problems()
+
+
+ADAPTER = Jax()

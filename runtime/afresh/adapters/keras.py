@@ -1,0 +1,201 @@
+"""Keras 3, on any backend. Whatever has variables is released, unless it is kept.
+
+Keras pickles a model by saving it, which needs get_config(), and parts it from the layers, optimizer
+and variables that other names share. Here kept objects go attribute by attribute, and the backend's
+adapter carries their arrays. Tables that Keras keys by id() are rebuilt at the end.
+"""
+
+import collections
+import re
+import weakref
+from typing import Any
+
+import keras
+from keras.src.backend.common import global_state
+from keras.src.ops.function import make_node_key
+from keras.src.saving import object_registration
+from keras.src.utils import tracking
+
+from afresh.adapters import Adapter, Carry, Reduced
+from afresh.adapters.transfer import by_attributes
+
+_STATEFUL = {
+    keras.Model: "a Keras model",
+    keras.Operation: "a Keras layer",
+    keras.optimizers.Optimizer: "a Keras optimizer",
+    keras.Metric: "a Keras metric",
+    keras.Variable: "a Keras variable",
+    keras.random.SeedGenerator: "a Keras seed generator",
+}
+_CONTAINERS = (collections.OrderedDict, dict, list, set)
+# Traces and data iterators. A model makes them again when it needs them.
+_CACHES = ("train_function", "test_function", "predict_function", "_eval_epoch_iterator")
+_GLOBALS = (
+    *("dtype_policy", "global_random_seed", "interactive_logging", "traceback_filtering"),
+    *("flash_attention", "safe_mode_saving"),
+)
+_CONFIG = ("floatx", "epsilon", "image_data_format")
+_SEEDS = "global_seed_generator"
+
+# For each pass of a carry, the ids of the operations whose place in a graph it has been given.
+_linked: weakref.WeakKeyDictionary[Carry, set[int]] = weakref.WeakKeyDictionary()
+_loaded: list[tuple[Any, dict[str, Any]]] = []
+
+
+def _producers(node: Any) -> list[Any]:
+    histories = (tensor._keras_history for tensor in node.input_tensors)
+    return [history.operation for history in histories if history.operation is not None]
+
+
+def _upstream(operation: Any, linked: set[int]) -> list[tuple[Any, list[Any]]]:
+    """A graph as a flat list: following its edges would nest as deeply as the model is long."""
+    links, waiting = [], [operation]
+    while waiting:
+        operation = waiting.pop()
+        if id(operation) not in linked:
+            linked.add(id(operation))
+            links.append((operation, list(operation._inbound_nodes)))
+            waiting += (found for node in operation._inbound_nodes for found in _producers(node))
+    return links
+
+
+def _fill(obj: Any, state: tuple[dict[str, Any], dict[str, Any]]) -> None:
+    vars(obj).update(state[0])
+    _loaded.append((obj, state[1]))
+
+
+def _reduce_kept(obj: Any, carry: Carry) -> Reduced:
+    attributes: dict[str, Any] = dict(vars(obj))
+    notes: dict[str, Any] = {}
+    if isinstance(obj, keras.Operation):
+        attributes |= {"_inbound_nodes": [], "_outbound_nodes": []}
+        notes["links"] = _upstream(obj, _linked.setdefault(carry, set()))
+    if isinstance(obj, keras.Model):
+        attributes |= {name: None for name in _CACHES if name in attributes}
+        notes["seeds"] = global_state.get_global_attribute(_SEEDS)
+    if isinstance(obj, keras.optimizers.Optimizer):
+        notes["keys"] = [(obj._var_key(v), v) for v in obj._trainable_variables]
+    return by_attributes(obj, (attributes, notes), _fill)
+
+
+def _blank_container(cls: Any) -> Any:
+    return cls.__new__(cls)
+
+
+def _fill_container(container: Any, state: tuple[Any, list[Any], dict[str, Any]]) -> None:
+    base, items, attributes = state
+    vars(container).update(attributes)
+    if issubclass(base, dict):
+        for key, value in items:
+            base.__setitem__(container, key, value)
+    else:
+        base.__init__(container, items)
+
+
+def _reduce_container(container: Any) -> Reduced:
+    """Keras's lists and dicts tell a tracker of each item, and the tracker is not loaded yet."""
+    base = next(base for base in _CONTAINERS if isinstance(container, base))
+    items = list(container.items() if isinstance(container, dict) else container)
+    state = base, items, dict(vars(container))
+    return _blank_container, (type(container),), state, None, None, _fill_container
+
+
+def _rekey(optimizer: Any, keys: list[tuple[Any, Any]]) -> None:
+    renamed = {old: optimizer._var_key(variable) for old, variable in keys}
+    for table in vars(optimizer).values():
+        if isinstance(table, dict) and not renamed.keys().isdisjoint(table):
+            entries = {renamed.get(key, key): value for key, value in table.items()}
+            table.clear()
+            table.update(entries)
+        elif isinstance(table, set) and not renamed.keys().isdisjoint(table):
+            members = {renamed.get(key, key) for key in table}
+            table.clear()
+            table.update(members)
+
+
+def _reserve_name(name: str) -> None:
+    """So that a new layer on top of a kept model is not given the name of one inside it."""
+    counts = global_state.get_global_attribute(
+        "object_name_uids", collections.defaultdict(int), set_to_default=True
+    )
+    numbered = re.fullmatch(r"(.*)_(\d+)", name)
+    prefix, number = (numbered[1], int(numbered[2])) if numbered else (name, 0)
+    counts[prefix] = max(counts[prefix], number + 1)
+
+
+def _relink(links: list[tuple[Any, list[Any]]]) -> None:
+    for operation, nodes in links:
+        list.extend(operation._inbound_nodes, nodes)
+        for node in nodes:
+            for producer in _producers(node):
+                list.append(producer._outbound_nodes, node)
+
+
+def _mend(obj: Any, notes: dict[str, Any]) -> None:
+    if isinstance(obj, tracking.Tracker):
+        obj.stored_ids = {name: set(map(id, store)) for name, (_, store) in obj.config.items()}
+    if isinstance(obj, keras.Operation):
+        _reserve_name(obj.name)
+    if isinstance(obj, keras.Function):
+        nodes = (node for level in obj._nodes_by_depth.values() for node in level)
+        vars(obj)["_nodes"] = {
+            make_node_key(node.operation, node.operation._inbound_nodes.index(node))
+            for node in nodes
+        }
+    if "keys" in notes:
+        _rekey(obj, notes["keys"])
+    if notes.get("seeds"):
+        global_state.get_global_attribute(_SEEDS, notes["seeds"], set_to_default=True)
+
+
+class Keras(Adapter):
+    module = "keras"
+
+    def handles(self, cls: type) -> bool:
+        stateless = keras.Loss, keras.callbacks.Callback
+        return issubclass(cls, (*_STATEFUL, *stateless)) or cls.__module__ == tracking.__name__
+
+    def reduce(self, obj: Any, carry: Carry) -> Reduced | None:
+        if isinstance(obj, keras.callbacks.Callback):  # each fit gives it a model anew
+            return by_attributes(obj, vars(obj) | {"_model": None})
+        if isinstance(obj, keras.Loss):
+            return by_attributes(obj, dict(vars(obj)))
+        if isinstance(obj, _CONTAINERS):
+            return _reduce_container(obj)
+        what = next((what for cls, what in _STATEFUL.items() if isinstance(obj, cls)), None)
+        if not carry.keeps(obj):
+            carry.release(what or "part of a Keras model")
+        return _reduce_kept(obj, carry)
+
+    def save_settings(self) -> Any:
+        return (
+            {name: global_state.get_global_attribute(name) for name in _GLOBALS},
+            {name: getattr(keras.config, name)() for name in _CONFIG},
+            dict(object_registration.GLOBAL_CUSTOM_OBJECTS),
+            list(object_registration.GLOBAL_CUSTOM_NAMES.items()),
+        )
+
+    def restore_settings(self, settings: Any) -> None:
+        attributes, options, custom_objects, custom_names = settings
+        for name, value in options.items():
+            getattr(keras.config, f"set_{name}")(value)
+        for name, value in attributes.items():
+            global_state.set_global_attribute(name, value)
+        object_registration.GLOBAL_CUSTOM_OBJECTS.clear()
+        object_registration.GLOBAL_CUSTOM_OBJECTS.update(custom_objects)
+        object_registration.GLOBAL_CUSTOM_NAMES.update(custom_names)
+
+    def finish(self) -> list[str]:
+        loaded, _loaded[:] = list(_loaded), []
+        for _, notes in loaded:
+            _relink(notes.get("links", []))
+        for obj, notes in loaded:
+            _mend(obj, notes)
+        return []
+
+    def reseed(self) -> None:
+        for name in (_SEEDS, "global_random_seed"):
+            global_state.set_global_attribute(name, None)
+
+
+ADAPTER = Keras()

@@ -1,0 +1,186 @@
+"""TensorFlow. Its first operation starts threads, so none of its tensors can be in the host."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.distribute import distribute_lib
+from tensorflow.python.eager import context
+from tensorflow.python.framework import config
+
+from afresh.adapters import Adapter, Carry, Reduced
+from afresh.adapters.transfer import Homecoming, Pickled, as_numpy, same
+
+_Function = tf.__internal__.function.Function
+_MODELS = (tf.__internal__.tracking.AutoTrackable,)
+_RELEASED = {
+    tf.data.Dataset: "a tf.data pipeline",
+    tf.data.Iterator: "a tf.data iterator",
+    tf.data.NumpyIterator: "a tf.data iterator",
+    tf.Graph: "a TensorFlow graph",
+    tf.GradientTape: "a gradient tape",
+    tf.types.experimental.ConcreteFunction: "a traced TensorFlow function",
+    tf.distribute.DistributedValues: "a distributed TensorFlow value",
+    tf.distribute.Strategy: "a tf.distribute strategy",
+}
+_HANDLED = (
+    *(tf.Tensor, tf.Variable, tf.RaggedTensor, tf.SparseTensor, tf.IndexedSlices, _Function),
+    *(*_MODELS, *_RELEASED, distribute_lib.StrategyBase),
+)
+# Of the eager context, which reads them when it starts.
+_OPTIONS = (
+    *("_seed", "_rng", "_optimizer_jit", "_optimizer_experimental_options"),
+    *("_intra_op_parallelism_threads", "_inter_op_parallelism_threads"),
+    *("_soft_device_placement", "_log_device_placement"),
+)
+
+_homecoming = Homecoming("TensorFlow", "Those that did not are on the CPU.")
+
+
+def _kind(device: str) -> str:
+    return str(tf.DeviceSpec.from_string(device).device_type or "CPU")
+
+
+def _place(device: str, make: Any) -> Any:
+    def on(where: str) -> Any:
+        with tf.device(where):
+            made = make()
+        if _kind(made.device) != _kind(where):  # soft placement falls back in silence
+            raise RuntimeError("the device is not available")
+        return made
+
+    return _homecoming.attempt(device, lambda: on(device), lambda: on("/CPU:0"))
+
+
+def _tensor(values: Any, dtype: Any, device: str) -> Any:
+    return _place(device, lambda: tf.identity(tf.constant(values, dtype)))
+
+
+def _variable(values: Any, device: str, options: dict[str, Any]) -> Any:
+    return _place(device, lambda: tf.Variable(values, **options))
+
+
+def _size(array: Any) -> int:
+    return int((array.shape.num_elements() or 0) * array.dtype.size)
+
+
+def _reduce_array(array: Any, carry: Carry) -> Reduced:
+    is_variable = isinstance(array, tf.Variable)
+    if tf.is_symbolic_tensor(array.handle if is_variable else array):
+        carry.release("a symbolic TensorFlow tensor")
+    if array.dtype in (tf.resource, tf.variant):
+        carry.release("a TensorFlow resource")
+    if not carry.keeps(array):
+        carry.move(_size(array), on_device=_kind(array.device) != "CPU", to="NumPy")
+        return as_numpy(array, array.numpy() if is_variable else array._numpy(), carry)
+    values = Pickled(as_numpy(array, array.numpy(), carry))
+    if not is_variable:
+        return _tensor, (values, array.dtype, array.device)
+    fields = "dtype", "shape", "trainable", "constraint", "synchronization", "aggregation"
+    options = {name: getattr(array, name) for name in fields}
+    return _variable, (values, array.device, options | {"name": array.name.rpartition(":")[0]})
+
+
+def _function(function: Any, options: dict[str, Any]) -> Any:
+    return tf.function(function, **options)
+
+
+def _reduce_function(function: Any, carry: Carry) -> Reduced:
+    """Without its traces, which hold whatever the function has used."""
+    if type(function) is not _Function:
+        carry.release("a function of a SavedModel")
+    options = {
+        "input_signature": function.input_signature,
+        "autograph": function._autograph,
+        "jit_compile": function._jit_compile,
+        "reduce_retracing": function._reduce_retracing,
+        "experimental_autograph_options": function._experimental_autograph_options,
+    }
+    return _function, (function.python_function, options)
+
+
+class _DeviceChoices:
+    """Applies choices of devices when TensorFlow first lists them, since listing starts CUDA."""
+
+    def __init__(self, hidden: list[Any], growth: dict[Any, Any], logical: dict[Any, Any]) -> None:
+        self.choices = hidden, growth, logical
+
+    def __call__(self, *arguments: Any, **options: Any) -> None:
+        eager = context.context()
+        vars(eager).pop("_initialize_physical_devices", None)
+        eager._initialize_physical_devices(*arguments, **options)
+        hidden, growth, logical = self.choices
+        present = eager._physical_devices  # a trial may see fewer
+        eager._visible_device_list = [device for device in present if device not in hidden]
+        eager._memory_growth_map = {
+            device: growth.get(device) for device in eager._memory_growth_map
+        }
+        eager._virtual_device_map = {d: logical[d] for d in present if d in logical}
+
+
+def _device_choices(eager: Any) -> Any:
+    if waiting := vars(eager).get("_initialize_physical_devices"):
+        return waiting.choices
+    if eager._physical_devices is None:
+        return None
+    hidden = [d for d in eager._physical_devices if d not in eager._visible_device_list]
+    return hidden, dict(eager._memory_growth_map), dict(eager._virtual_device_map)
+
+
+class TensorFlow(Adapter):
+    module = "tensorflow"
+
+    def handles(self, cls: type) -> bool:
+        return issubclass(cls, _HANDLED) and not hasattr(cls, "_obj_type")  # that is Keras's
+
+    def reduce(self, obj: Any, carry: Carry) -> Reduced | None:
+        if isinstance(obj, distribute_lib._DefaultDistributionStrategy):
+            return distribute_lib._get_default_strategy, ()
+        for cls, what in _RELEASED.items():
+            if isinstance(obj, cls):
+                carry.release(what)
+        if isinstance(obj, tf.Tensor | tf.Variable):
+            return _reduce_array(obj, carry)
+        if isinstance(obj, _Function):
+            return _reduce_function(obj, carry)
+        if carry.keeps(obj):
+            return None
+        if isinstance(obj, tf.RaggedTensor):
+            values = obj.flat_values
+            carry.move(_size(values), on_device=_kind(values.device) != "CPU", to="NumPy")
+            return same, (np.asarray(obj.numpy()),)
+        what = "model" if isinstance(obj, tf.Module) else type(obj).__name__
+        carry.release(f"a TensorFlow {what}")
+
+    def save_settings(self) -> Any:
+        eager = context.context()
+        return (
+            {name: getattr(eager, name) for name in _OPTIONS if hasattr(eager, name)},
+            _device_choices(eager),
+            tf.config.experimental.tensor_float_32_execution_enabled(),
+            config.is_op_determinism_enabled(),
+            tf.config.functions_run_eagerly(),
+        )
+
+    def restore_settings(self, settings: Any) -> None:
+        options, devices, tensor_float, deterministic, eagerly = settings
+        eager = context.context()
+        vars(eager).update(options)
+        if devices:
+            eager._initialize_physical_devices = _DeviceChoices(*devices)
+            if eager._physical_devices is not None:
+                eager._initialize_physical_devices()
+        tf.config.experimental.enable_tensor_float_32_execution(tensor_float)
+        (config.enable_op_determinism if deterministic else config.disable_op_determinism)()
+        tf.config.run_functions_eagerly(eagerly)
+
+    def finish(self) -> list[str]:
+        return _homecoming.problems()
+
+    def reseed(self) -> None:
+        # Not None: with determinism on, random operations refuse to run without a seed.
+        if context.global_seed() is not None:
+            tf.random.set_seed(int(np.random.default_rng().integers(1 << 31)))
+
+
+ADAPTER = TensorFlow()

@@ -1,0 +1,310 @@
+"""PyTorch. A tensor is a view of a storage, and a CPU storage is host memory like any other.
+
+Kept tensors are rebuilt on the CPU, and go back to their devices together or not at all.
+"""
+
+import contextlib
+import functools
+import operator
+from typing import Any
+
+import torch
+
+from afresh.adapters import Adapter, Carry, Reduced
+from afresh.adapters.transfer import Homecoming, by_attributes, same
+from afresh.carry.walker import Released
+
+_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
+_SCALER = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
+_HANDLED = (
+    *(torch.Tensor, torch.UntypedStorage, torch.TypedStorage, torch.Generator),
+    *(torch.nn.Module, torch.optim.Optimizer, torch.utils.data.DataLoader, _SCALER),
+)
+# Under torch.backends. Where two overlap, the later is the more exact.
+_FLAGS = (
+    *("cudnn.enabled", "cudnn.benchmark", "cudnn.deterministic", "cudnn.allow_tf32"),
+    *("mkldnn.enabled", "cuda.matmul.allow_tf32", "cuda.matmul.allow_fp16_accumulation"),
+    "cuda.matmul.allow_fp16_reduced_precision_reduction",
+    "cuda.matmul.allow_bf16_reduced_precision_reduction",
+    *("fp32_precision", "cuda.matmul.fp32_precision", "cudnn.fp32_precision"),
+    *("cudnn.conv.fp32_precision", "cudnn.rnn.fp32_precision"),
+)
+# Under torch, each getter with its setter.
+_SWITCHES = {
+    "get_default_dtype": "set_default_dtype",
+    "get_float32_matmul_precision": "set_float32_matmul_precision",
+    "get_deterministic_debug_mode": "set_deterministic_debug_mode",
+    "is_grad_enabled": "set_grad_enabled",
+    "is_anomaly_enabled": "set_anomaly_enabled",
+    "multiprocessing.get_sharing_strategy": "multiprocessing.set_sharing_strategy",
+    **{
+        f"backends.cuda.{kind}_sdp_enabled": f"backends.cuda.enable_{kind}_sdp"
+        for kind in ("flash", "mem_efficient", "math", "cudnn")
+    },
+}
+# These start threads, or would put what is still to be loaded on a device.
+_LATE_SWITCHES = {
+    "get_num_threads": "set_num_threads",
+    "get_num_interop_threads": "set_num_interop_threads",
+}
+
+_away: list[tuple[torch.Tensor, str]] = []  # kept tensors, and the devices that they belong on
+
+
+def _on_device(obj: Any) -> bool:
+    return obj is not None and obj.device.type not in ("cpu", "meta")
+
+
+def _allocate(size: int) -> tuple[Any, int]:
+    storage = torch.UntypedStorage(size, device="cpu")
+    return storage, storage.data_ptr()
+
+
+def _borrow(buffer: Any) -> Any:
+    return torch.frombuffer(buffer, dtype=torch.uint8).untyped_storage()
+
+
+def _share(storage: Any, _: object) -> None:
+    storage.share_memory_()
+
+
+def _typed(storage: Any, dtype: torch.dtype) -> Any:
+    return torch.TypedStorage(wrap_storage=storage, dtype=dtype, _internal=True)
+
+
+def _reduce_storage(storage: Any, carry: Carry) -> Reduced:
+    if _on_device(storage):
+        if not carry.keeps(storage):
+            carry.release("a PyTorch storage on a device")
+        return same, (storage.cpu(),)
+    address, size = storage.data_ptr(), storage.nbytes()
+    if storage.is_shared():
+        carry.load_last()  # the host would see every later write
+        if path := getattr(storage, "filename", None):
+            return torch.UntypedStorage.from_file, (path, True, size)
+        return *carry.memory(storage, address, size, _allocate, size), True, None, None, _share
+    borrowed = not storage.resizable()
+    if borrowed and (lender := carry.lender(address, size)) is not None:
+        return _borrow, (lender,)
+    return carry.memory(storage, address, size, _allocate, size, borrowed=borrowed)
+
+
+def _layout(tensor: torch.Tensor) -> tuple[Any, ...]:
+    place = tensor.storage_offset(), tuple(tensor.shape), tensor.stride()
+    return str(tensor.dtype).removeprefix("torch."), place, tensor.is_conj(), tensor.is_neg()
+
+
+def _view(storage: Any, layout: tuple[Any, ...]) -> torch.Tensor:
+    dtype, place, is_conjugate, is_negative = layout
+    tensor = torch.empty(0, dtype=getattr(torch, dtype), device=storage.device)
+    tensor.set_(storage, *place)
+    torch._C._set_conj(tensor, is_conjugate)
+    torch._C._set_neg(tensor, is_negative)
+    return tensor
+
+
+def _tensor(cls: type, data: Any, layout: Any, requires_grad: bool, device: str | None) -> Any:
+    """`data` is a storage if there is a `layout`, and otherwise a tensor."""
+    plain = _view(data, layout) if layout else data
+    tensor = torch.Tensor._make_subclass(cls, plain, requires_grad)
+    if device:
+        _away.append((tensor, device))
+    return tensor
+
+
+def _fill_tensor(tensor: torch.Tensor, state: tuple[dict[str, Any], dict[str, Any]]) -> None:
+    vars(tensor).update(state[0])
+    for name, value in state[1].items():
+        setattr(tensor, name, value)
+
+
+def _is_dense(tensor: torch.Tensor) -> bool:
+    return tensor.layout is torch.strided and not (tensor.is_quantized or tensor.is_nested)
+
+
+def _reduce_tensor(tensor: torch.Tensor, carry: Carry) -> Reduced | None:
+    cls, device = type(tensor), None
+    is_wrapper = cls.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    if is_wrapper and _on_device(tensor):
+        carry.release(f"a {cls.__name__} on a device")
+    if is_wrapper or tensor.is_meta or torch.nn.parameter.is_lazy(tensor):
+        return None
+    data: Any = None
+    if not _on_device(tensor):
+        if not tensor.is_leaf:
+            with contextlib.suppress(Released):  # after a crash too, its values can be read
+                carry.move(0, on_device=False, to="tensors without their autograd graph")
+        if not _is_dense(tensor):
+            if cls is torch.Tensor and not tensor.requires_grad:
+                return None
+            data = tensor.detach()
+    elif carry.keeps(tensor):
+        device = str(tensor.device)
+        data = None if _is_dense(tensor) else tensor.detach().cpu()
+    else:
+        carry.move(tensor.numel() * tensor.element_size(), on_device=True, to="CPU tensors")
+        data = tensor.detach().cpu()
+    source = (tensor.untyped_storage(), _layout(tensor)) if data is None else (data, None)
+    names = ("grad", *_HOOKS) if tensor.is_leaf else ()
+    fields = {name: value for name in names if (value := getattr(tensor, name, None)) is not None}
+    state = (dict(vars(tensor)), fields) if fields or vars(tensor) else None
+    arguments = cls, *source, tensor.is_leaf and tensor.requires_grad, device
+    return _tensor, arguments, state, None, None, _fill_tensor
+
+
+def _upload(away: list[tuple[torch.Tensor, str]]) -> None:
+    storages: dict[int, Any] = {}
+    uploaded = []
+    for tensor, device in away:
+        if not _is_dense(tensor):
+            uploaded.append(tensor.detach().to(device))
+            continue
+        storage = tensor.untyped_storage()
+        if storage._cdata not in storages:
+            whole = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)
+            storages[storage._cdata] = whole.to(device).untyped_storage()
+        uploaded.append(_view(storages[storage._cdata], _layout(tensor)))
+    for (tensor, _), data in zip(away, uploaded, strict=True):
+        tensor.data = data  # as Module.to() does, so that every reference to it still holds
+
+
+def _fill_optimizer(optimizer: Any, attributes: dict[str, Any]) -> None:
+    vars(optimizer).update(attributes)
+    optimizer._patch_step_function()
+
+
+def _require_kept(holder: object, tensors: Any, what: str, carry: Carry) -> None:
+    if any(map(_on_device, tensors)) and not carry.keeps(holder):
+        carry.release(f"a PyTorch {what} on a device")
+
+
+def _state_bytes(generator: torch.Generator) -> bytes:
+    return bytes(generator.get_state().tolist())
+
+
+def _set_state(generator: torch.Generator, state: bytes) -> None:
+    generator.set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
+
+
+def _set_cuda_states(states: list[bytes]) -> None:
+    for generator, state in zip(torch.cuda.default_generators, states, strict=False):
+        _set_state(generator, state)
+
+
+def _cuda_seeding() -> list[Any]:
+    """Calls that will give the CUDA generators their present states, once CUDA has started."""
+    if torch.cuda.is_initialized():
+        with contextlib.suppress(RuntimeError):  # after a crash, only the last seeding is known
+            states = [_state_bytes(generator) for generator in torch.cuda.default_generators]
+            return [functools.partial(_set_cuda_states, states)]
+    return [call[0] for call in torch.cuda._lazy_seed_tracker.get_calls() if call]
+
+
+def _call_all(calls: list[Any]) -> None:
+    for call in calls:
+        call()
+
+
+def _read(path: str) -> Any:
+    """None for what this version lacks, or refuses to say because a newer flag has been set."""
+    try:
+        value = operator.attrgetter(path)(torch)
+        return value() if callable(value) else value
+    except (AttributeError, RuntimeError):
+        return None
+
+
+def _apply(values: dict[str, Any], setters: dict[str, str | None]) -> None:
+    for path, setter in setters.items():
+        if values[path] is not None and values[path] != _read(path):
+            if setter:
+                operator.attrgetter(setter)(torch)(values[path])
+            else:
+                owner, _, name = path.rpartition(".")
+                setattr(operator.attrgetter(owner)(torch), name, values[path])
+
+
+def _default_device() -> Any:
+    # torch.get_default_device() makes a tensor there.
+    return getattr(getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None), "device", None)
+
+
+_EARLY: dict[str, Any] = _SWITCHES | dict.fromkeys(f"backends.{flag}" for flag in _FLAGS)
+
+
+class PyTorch(Adapter):
+    module = "torch"
+
+    def __init__(self) -> None:
+        self._late: dict[str, Any] | None = None
+
+    def handles(self, cls: type) -> bool:
+        return issubclass(cls, _HANDLED) and not hasattr(cls, "_obj_type")  # that is Keras's
+
+    def reduce(self, obj: Any, carry: Carry) -> Reduced | None:
+        if isinstance(obj, torch.Tensor):
+            return _reduce_tensor(obj, carry)
+        if isinstance(obj, torch.UntypedStorage):
+            return _reduce_storage(obj, carry)
+        if isinstance(obj, torch.TypedStorage):
+            return _typed, (obj._untyped_storage, obj.dtype)
+        if isinstance(obj, torch.nn.Module):
+            _require_kept(obj, (*obj._parameters.values(), *obj._buffers.values()), "model", carry)
+        elif isinstance(obj, torch.optim.Optimizer) and "param_groups" in vars(obj):
+            parameters = (p for group in obj.param_groups for p in group["params"])
+            _require_kept(obj, parameters, "optimizer", carry)
+            # Its own pickling leaves out hooks, a scheduler's marks and a subclass's attributes.
+            return by_attributes(obj, dict(vars(obj)), _fill_optimizer)
+        elif isinstance(obj, torch.utils.data.DataLoader):
+            return by_attributes(obj, vars(obj) | {"_iterator": None})  # its persistent workers
+        elif isinstance(obj, torch.Generator):
+            _require_kept(obj, [obj], "generator", carry)
+            return torch.Generator, (obj.device,), _state_bytes(obj), None, None, _set_state
+        elif isinstance(obj, _SCALER) and _on_device(getattr(obj, "_scale", None)):
+            carry.move(0, on_device=True, to="host memory")  # its own pickling reads the scale
+        return None
+
+    def save_settings(self) -> Any:
+        values = {path: _read(path) for path in (*_EARLY, *_LATE_SWITCHES)}
+        return values | {
+            "random": _state_bytes(torch.default_generator),
+            "cuda random": _cuda_seeding(),
+            "device": _default_device(),
+            "printing": dict(vars(torch._tensor_str.PRINT_OPTS)),
+        }
+
+    def restore_settings(self, settings: Any) -> None:
+        _set_state(torch.default_generator, settings["random"])
+        if calls := settings["cuda random"]:
+            seeding = calls[0] if len(calls) == 1 else functools.partial(_call_all, calls)
+            # In the slot of torch.manual_seed(), so that the next one of those replaces it.
+            torch.cuda._lazy_seed_tracker.__init__()
+            torch.cuda._lazy_call(seeding, seed_all=True)
+        vars(torch._tensor_str.PRINT_OPTS).update(settings["printing"])
+        _apply(settings, _EARLY)
+        self._late = settings
+
+    def finish(self) -> list[str]:
+        homecoming = Homecoming("PyTorch", "They are whole, on the CPU.")
+        away, _away[:] = list(_away), []
+        if away:
+            devices = ", ".join(sorted({device for _, device in away}))
+            homecoming.attempt(devices, lambda: _upload(away), lambda: None)
+        problems = homecoming.problems()
+        if problems:
+            torch.cuda.empty_cache()
+        late, self._late = self._late, None
+        if late:
+            if late["device"] != _default_device():
+                torch.set_default_device(late["device"])
+            try:
+                _apply(late, dict(_LATE_SWITCHES))
+            except RuntimeError as error:
+                problems.append(f"PyTorch's number of threads could not be restored: {error}")
+        return problems
+
+    def reseed(self) -> None:
+        torch.seed()
+
+
+ADAPTER = PyTorch()

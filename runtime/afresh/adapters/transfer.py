@@ -1,0 +1,81 @@
+"""What the array libraries' adapters share: reading arrays out, and putting kept ones back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from afresh.adapters import Carry, Reduced
+
+
+def same(value: Any) -> Any:
+    return value
+
+
+def blank(cls: type) -> Any:
+    return object.__new__(cls)
+
+
+def set_attributes(obj: object, attributes: dict[str, Any]) -> None:
+    vars(obj).update(attributes)
+
+
+def by_attributes(
+    obj: object, state: Any, fill: Callable[[Any, Any], None] = set_attributes
+) -> Reduced:
+    """Past the class's own pickling, constructor and __setattr__. Cycles through `state` work."""
+    return blank, (type(obj),), state, None, None, fill
+
+
+@dataclass
+class Pickled:
+    """Stands for the result of a reduction, among the arguments of another."""
+
+    reduced: Reduced
+
+    def __reduce__(self) -> Reduced:
+        return self.reduced
+
+
+def _allocate(shape: tuple[int, ...], dtype: Any, _source: int) -> tuple[Any, int]:
+    import numpy as np
+
+    array = np.empty(shape, dtype)
+    return array, array.ctypes.data
+
+
+def as_numpy(source: object, values: Any, carry: Carry) -> Reduced:
+    """A writable array, or a scalar, with the `values` that were read from `source`.
+
+    Immutable arrays may share memory with each other or with NumPy's. What they become must not.
+    """
+    import numpy as np
+
+    array = np.asarray(values, order="C")
+    if array.ndim == 0 or array.dtype.hasobject:
+        return same, (array[()],)
+    recipe = _allocate, array.shape, array.dtype, id(source)
+    return carry.memory(array, array.ctypes.data, array.nbytes, *recipe)
+
+
+class Homecoming:
+    """Puts kept arrays back on their devices. From the first failure on, they stay on the host."""
+
+    def __init__(self, library: str, instead: str) -> None:
+        self.library = library
+        self.instead = instead
+        self.failure: str | None = None
+
+    def attempt(self, device: object, upload: Callable[[], Any], stay: Callable[[], Any]) -> Any:
+        if self.failure is None:
+            try:
+                return upload()
+            except Exception as error:
+                cause = str(error).strip().partition("\n")[0]
+                self.failure = f"{device} ({type(error).__name__}: {cause})"
+        return stay()
+
+    def problems(self) -> list[str]:
+        failure, self.failure = self.failure, None
+        if failure is None:
+            return []
+        return [f"Kept {self.library} objects could not go back to {failure}. {self.instead}"]
