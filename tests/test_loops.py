@@ -82,6 +82,15 @@ for a in numbers:
     assert result.text.count("remaining 4 items were drawn") == 1
 
 
+def test_a_generator_inside_the_loops_iterator_is_released_rather_than_replayed(shared):
+    shared.run("seen, letters = [], (c for c in 'abc')")
+    shared.make_unclean()
+    result = shared.run("for pair in enumerate(letters):\n    seen.append(pair)\n    %reset_gpu")
+    assert shared.value("seen") == [(0, "a"), (1, "b"), (2, "c")]
+    assert "letters (its items were drawn for the loop)" in result.text
+    assert shared.execute("letters").ename == "NameError"
+
+
 def test_an_endless_generator_that_the_host_lacks_raises_and_loses_nothing(shared):
     shared.make_unclean()
     generation = shared.status()["generation"]

@@ -13,7 +13,7 @@ import sys
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from types import CodeType, TracebackType
+from types import CodeType, GeneratorType, TracebackType
 from typing import TYPE_CHECKING, Any
 
 from IPython.core.interactiveshell import ExecutionResult
@@ -83,19 +83,27 @@ class Cell:
     interactivity: str
     steps: list[Step] = field(default_factory=lambda: [Step()])
     stepper: "Stepper | None" = None
+    used_up: list[str] = field(default_factory=list)  # variables whose items `draw` has taken
 
     def at_reset(self) -> bool:
         return self.steps[-1].inside == "reset"
 
     def draw(self, depth: int) -> int | None:
         """Turns a loop's iterator into a list's. Returns its length, or None if it is too long."""
-        step = self.steps[depth]
-        items = list(itertools.islice(step.held, DRAW_LIMIT + 1))
-        if len(items) > DRAW_LIMIT:
-            step.held = itertools.chain(items, step.held)
-            return None
-        step.held = iter(items)
-        return len(items)
+        assert self.stepper is not None
+        shell, step = self.stepper.shell, self.steps[depth]
+        namespace, drawn_from = shell.user_ns, step.held
+        generators = {n: v for n, v in namespace.items() if type(v) is GeneratorType and v.gi_frame}
+        items = list(itertools.islice(drawn_from, DRAW_LIMIT + 1))
+        is_finite = len(items) <= DRAW_LIMIT
+        step.held = iter(items) if is_finite else itertools.chain(items, drawn_from)
+        namespace.update({name: step.held for name, v in namespace.items() if v is drawn_from})
+        for name, generator in generators.items():
+            # The host's older state of it must not come back, to give the same items again.
+            if generator is not drawn_from and generator.gi_frame is None:
+                del namespace[name]
+                self.used_up.append(name)
+        return len(items) if is_finite else None
 
     async def run(self, shell: "ZMQInteractiveShell", result: ExecutionResult | None) -> bool:
         """Runs from the current position to the end. Returns whether a statement raised."""
@@ -289,6 +297,8 @@ class Stepper:
                 raise
             assert isinstance(step.inside, int)
             handler = node.handlers[step.inside]
+            if handler.name in self.shell.variables.released:  # `held` is a bare copy of it
+                self.shell.user_ns.setdefault(handler.name, error)
             try:
                 return await self.block(handler.body, depth + 1)
             finally:

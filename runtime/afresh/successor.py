@@ -74,6 +74,8 @@ def _prepare(
 ) -> None:
     """Takes the snapshot that will replace the old host, or the lifeboat, at the take-over."""
     handover.event = event = _event(shell, handover)
+    while handover.cell and handover.cell.used_up:
+        handover.report.release(handover.cell.used_up.pop(), "its items were drawn for the loop")
     for name, reason in handover.report.released.items():
         shell.variables.release(name, event, reason)
     for scope, name in receiver.names_still_to_load():  # true of this snapshot, should it be needed
