@@ -19,12 +19,15 @@ LANGUAGE := -std=c11 -D_GNU_SOURCE -I.
 # Expanded late, because Python may only just have been installed.
 PYTHON_API = -DPy_LIMITED_API=0x030A0000 \
 	-isystem "$(shell "$(PYTHON)" -c 'import sysconfig; print(sysconfig.get_path("include"))')"
+# The build works without NVIDIA's headers too; device features then say why they cannot.
+FIND_CUDA = "$(PYTHON)" runtime/afresh/native/toolkit.py $(VENV)/lib/python*/site-packages
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) -pthread -fPIC -fvisibility=hidden $(CPPFLAGS) $(CFLAGS)
 
 PROTOCOL_SOURCES := $(wildcard protocol/*.c)
 CHANNEL_SOURCES := protocol/bytes.c protocol/frame.c protocol/channel.c
 KERNEL_SOURCES := $(PROTOCOL_SOURCES) $(wildcard kernel/*.c)
-EXTENSION_SOURCES := $(wildcard runtime/*.c)
+DEVICE_SOURCES := $(wildcard runtime/device/*.c)
+EXTENSION_SOURCES := $(wildcard runtime/*.c runtime/feed/*.c) $(DEVICE_SOURCES)
 MONITOR_SOURCES := $(CHANNEL_SOURCES) protocol/json.c $(wildcard runtime/monitor/*.c)
 objects = $(1:%.c=$(BUILD)/%.o)
 
@@ -34,13 +37,20 @@ NATIVE := $(PACKAGE)/_native.abi3.so
 SPEC := $(PACKAGE)/kernel.json
 
 .DELETE_ON_ERROR:
-.PHONY: all clean
+.PHONY: all clean always
 all: $(KERNEL) $(MONITOR) $(NATIVE) $(SPEC)
 
 $(call objects,$(EXTENSION_SOURCES)): private LANGUAGE += $(PYTHON_API)
+$(call objects,$(DEVICE_SOURCES)): private LANGUAGE += @$(BUILD)/cuda-flags
+$(call objects,$(DEVICE_SOURCES)): $(BUILD)/cuda-flags
 $(BUILD)/%.o: %.c | $(BUILD)/has-build-packages
 	@mkdir -p $(@D)
 	$(COMPILE) -MMD -MP -c $< -o $@
+
+# Rewritten only when the flags change, so that headers installed later cause a rebuild.
+$(BUILD)/cuda-flags: always | $(BUILD)/has-build-packages
+	@$(FIND_CUDA) >$@.new
+	@cmp -s $@.new $@ || cp $@.new $@
 
 $(KERNEL): $(call objects,$(KERNEL_SOURCES))
 	@mkdir -p $(@D)
@@ -98,7 +108,7 @@ lint: $(VENV)/has-test
 	clang-format --dry-run --Werror $(C_FILES)
 	printf '%s\n' $(filter %.c,$(C_FILES)) | \
 		xargs -P "$$(nproc)" -I {} clang-tidy --quiet {} -- $(LANGUAGE) $(PYTHON_API) $(CPPFLAGS) \
-		-fno-caret-diagnostics
+		$(shell $(FIND_CUDA)) -fno-caret-diagnostics
 	$(RUN) ruff check
 	$(RUN) ruff format --check
 	$(RUN) mypy

@@ -1,38 +1,73 @@
-/* The stand-in's libcuda.so.1. */
+/* The stand-in's libcuda.so.1: devices, contexts, memory and faults. streams.c has the rest. */
+#include "tests/standin/driver.h"
 #include "tests/standin/standin.h"
 
-#include <stdbool.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum {
-    CUDA_SUCCESS = 0,
-    CUDA_ERROR_NOT_INITIALIZED = 3,
-    CUDA_ERROR_NO_DEVICE = 100,
-    CUDA_ERROR_ASSERT = 710,
-    CUDA_ERROR_UNKNOWN = 999,
+enum { CONTEXT_DEPTH = 16, DEVICE_LIMIT = 8 };
+static const size_t total_memory = 16ULL << 30;
+/* Set in every device address, so that host code which follows one crashes. */
+static const CUdeviceptr device_bit = 1ULL << 62;
+
+struct region {
+    struct region *next;
+    uintptr_t start;
+    size_t size;
 };
 
-int cuInit(unsigned flags);
-int cuDeviceGetCount(int *count);
-int cuCtxSynchronize(void);
-int cuMemAlloc_v2(unsigned long long *address, size_t size);
-/* Does what a failed assertion in device code does. */
-void standin_fail_assertion(void);
+struct CUctx_st {
+    int references;
+};
 
 /* A fork inherits this, and so can neither use the device nor initialise it again. */
 static pid_t initialised_by;
-static int sticky_error;
+static _Atomic CUresult sticky_error;
+static struct CUctx_st primary[DEVICE_LIMIT];
+static _Atomic bool has_contexts;
+static _Thread_local CUcontext current[CONTEXT_DEPTH];
+static _Thread_local int depth;
+static struct region *allocated, *pinned;
+static size_t used;
 
-static bool is_usable(void)
+pthread_mutex_t standin_lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+
+int standin_injected(const char *function)
 {
-    return initialised_by == getpid();
+    const char *setting = getenv("STANDIN_FAIL");
+    const char *colon = setting ? strchr(setting, ':') : NULL;
+    return colon && strncmp(setting, function, (size_t)(colon - setting)) == 0 ? atoi(colon + 1)
+                                                                               : 0;
 }
 
-int cuInit(unsigned flags)
+static CUresult driver_status(const char *function)
+{
+    return initialised_by == getpid() ? (CUresult)standin_injected(function)
+                                      : CUDA_ERROR_NOT_INITIALIZED;
+}
+
+/* Tests that only need memory held make no context, and are let off. */
+CUresult standin_status(const char *function)
+{
+    TRY(driver_status(function));
+    return has_contexts && !depth ? CUDA_ERROR_INVALID_CONTEXT : sticky_error;
+}
+
+static int count_devices(void)
+{
+    const char *setting = getenv("STANDIN_DEVICES");
+    return setting ? atoi(setting) : 1;
+}
+
+CUresult cuInit(unsigned flags)
 {
     if (initialised_by)
-        return is_usable() ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED;
+        return driver_status(__func__);
+    TRY((CUresult)standin_injected(__func__));
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    if (visible && (!*visible || *visible == '-'))
+        return CUDA_ERROR_NO_DEVICE;
     int device = open_state(DEVICE_FILE, O_RDWR);
     struct flock lock = lock_of(getpid());
     if (device < 0 || fcntl(device, F_OFD_SETLK, &lock) != 0 ||
@@ -42,35 +77,214 @@ int cuInit(unsigned flags)
     return CUDA_SUCCESS;
 }
 
-int cuDeviceGetCount(int *count)
+#define ERRORS(X)                                                                                  \
+    X(CUDA_ERROR_INVALID_VALUE, "invalid argument")                                                \
+    X(CUDA_ERROR_OUT_OF_MEMORY, "out of memory")                                                   \
+    X(CUDA_ERROR_NOT_INITIALIZED, "initialization error")                                          \
+    X(CUDA_ERROR_NO_DEVICE, "no CUDA-capable device is detected")                                  \
+    X(CUDA_ERROR_INVALID_CONTEXT, "invalid device context")                                        \
+    X(CUDA_ERROR_NOT_FOUND, "named symbol not found")                                              \
+    X(CUDA_ERROR_ILLEGAL_ADDRESS, "an illegal memory access was encountered")                      \
+    X(CUDA_ERROR_ASSERT, "device-side assert triggered")
+
+CUresult cuGetErrorName(CUresult error, const char **name)
 {
-    if (!is_usable())
-        return CUDA_ERROR_NOT_INITIALIZED;
-    *count = 1;
+#define X(code, text) error == code ? #code:
+    *name = ERRORS(X) NULL;
+#undef X
+    return *name ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuGetErrorString(CUresult error, const char **cause)
+{
+#define X(code, text) error == code ? text:
+    *cause = ERRORS(X) NULL;
+#undef X
+    return *cause ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuDeviceGetCount(int *count)
+{
+    TRY(driver_status(__func__));
+    *count = count_devices();
     return CUDA_SUCCESS;
 }
 
-int cuCtxSynchronize(void)
+CUresult cuDeviceGet(CUdevice *device, int ordinal)
 {
-    return is_usable() ? sticky_error : CUDA_ERROR_NOT_INITIALIZED;
+    TRY(driver_status(__func__));
+    *device = ordinal;
+    return ordinal >= 0 && ordinal < count_devices() ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
 }
 
-int cuMemAlloc_v2(unsigned long long *address, size_t size)
+CUresult cuDeviceGetName(char *name, int size, CUdevice device)
 {
-    static unsigned long long next_address = 1ULL << 40;
-    int status = cuCtxSynchronize();
-    if (status != CUDA_SUCCESS)
-        return status;
+    snprintf(name, (size_t)size, "Stand-in");
+    return driver_status(__func__);
+}
+
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device)
+{
+    const char *setting = getenv("STANDIN_ARCHITECTURE");
+    int architecture = setting ? atoi(setting) : 90;
+    if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)
+        *value = architecture / 10;
+    else if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)
+        *value = architecture % 10;
+    else
+        return CUDA_ERROR_INVALID_VALUE;
+    return driver_status(__func__);
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device)
+{
+    TRY(driver_status(__func__));
+    *context = &primary[device];
+    (*context)->references++;
+    has_contexts = true;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRelease(CUdevice device)
+{
+    return primary[device].references-- > 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
+}
+
+CUresult cuCtxPushCurrent(CUcontext context)
+{
+    TRY(driver_status(__func__));
+    if (!context || depth == CONTEXT_DEPTH)
+        return CUDA_ERROR_INVALID_CONTEXT;
+    current[depth++] = context;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPopCurrent(CUcontext *context)
+{
+    if (!depth)
+        return CUDA_ERROR_INVALID_CONTEXT;
+    *context = current[--depth];
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetCurrent(CUcontext *context)
+{
+    *context = depth ? current[depth - 1] : NULL;
+    return driver_status(__func__);
+}
+
+static void add_region(struct region **list, void *start, size_t size)
+{
+    struct region *region = malloc(sizeof *region);
+    *region = (struct region){*list, (uintptr_t)start, size};
+    *list = region;
+}
+
+/* Returns its size, or 0 if none starts there. */
+static size_t remove_region(struct region **list, uintptr_t start)
+{
+    while (*list && (*list)->start != start)
+        list = &(*list)->next;
+    struct region *region = *list;
+    if (!region)
+        return 0;
+    size_t size = region->size;
+    *list = region->next;
+    free(region);
+    return size;
+}
+
+static bool is_within(const struct region *region, uintptr_t start, size_t size)
+{
+    for (; region; region = region->next)
+        if (start >= region->start && start + size <= region->start + region->size)
+            return true;
+    return false;
+}
+
+void *standin_memory(CUdeviceptr address, size_t size)
+{
+    LOCKED;
+    uintptr_t start = address ^ device_bit;
+    return is_within(allocated, start, size) ? (void *)start : NULL;
+}
+
+bool standin_is_pinned(const void *memory, size_t size)
+{
+    LOCKED;
+    return is_within(pinned, (uintptr_t)memory, size);
+}
+
+/* Freeing is recorded as a size that wraps around. */
+static CUresult record(size_t size)
+{
     struct allocation allocation = {getpid(), size};
     int ledger = open_state(LEDGER_FILE, O_WRONLY | O_APPEND);
     bool recorded = write(ledger, &allocation, sizeof allocation) == sizeof allocation;
     close(ledger);
-    *address = next_address;
-    next_address += size;
+    used += size;
     return recorded ? CUDA_SUCCESS : CUDA_ERROR_UNKNOWN;
+}
+
+CUresult cuMemGetInfo(size_t *available, size_t *total)
+{
+    BEGIN;
+    const char *setting = getenv("STANDIN_MEMORY_MIB");
+    *total = setting ? (size_t)atol(setting) << 20 : total_memory;
+    *available = *total - used;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemAlloc(CUdeviceptr *address, size_t size)
+{
+    BEGIN;
+    size_t available, total;
+    TRY(cuMemGetInfo(&available, &total));
+    if (!size || size > available)
+        return size ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_INVALID_VALUE;
+    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (memory == MAP_FAILED)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    madvise(memory, size, MADV_DONTFORK);
+    /* New memory is not zero. As floats, this is NaN. */
+    memset(memory, 0xff, size < 65536 ? size : 65536);
+    add_region(&allocated, memory, size);
+    *address = (uintptr_t)memory | device_bit;
+    return record(size);
+}
+
+CUresult cuMemFree(CUdeviceptr address)
+{
+    BEGIN;
+    TRY(cuCtxSynchronize());
+    size_t size = remove_region(&allocated, address ^ device_bit);
+    if (!size)
+        return CUDA_ERROR_INVALID_VALUE;
+    munmap((void *)(uintptr_t)(address ^ device_bit), size);
+    return record(-size);
+}
+
+CUresult cuMemHostRegister(void *memory, size_t size, unsigned flags)
+{
+    BEGIN;
+    add_region(&pinned, memory, size);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemHostUnregister(void *memory)
+{
+    BEGIN;
+    return remove_region(&pinned, (uintptr_t)memory) ? CUDA_SUCCESS
+                                                     : CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED;
+}
+
+void standin_fail(CUresult error)
+{
+    sticky_error = error;
 }
 
 void standin_fail_assertion(void)
 {
-    sticky_error = CUDA_ERROR_ASSERT;
+    standin_fail(CUDA_ERROR_ASSERT);
 }

@@ -1,9 +1,14 @@
 # The stand-in driver. Its functions have NVIDIA's parameters, needed or not.
 
-.PHONY: standin
-standin: $(BUILD)/standin/libcuda.so.1 $(BUILD)/standin/libnvidia-ml.so.1
+STANDIN := $(BUILD)/standin
 
-$(BUILD)/standin/lib%.so.1: tests/standin/%.c tests/standin/standin.h runtime/monitor/nvml_api.h \
-		| $(BUILD)/has-build-packages
+.PHONY: standin
+standin: $(STANDIN)/libcuda.so.1 $(STANDIN)/libnvidia-ml.so.1
+
+$(STANDIN)/libcuda.so.1: tests/standin/cuda.c tests/standin/streams.c tests/standin/modules.c
+$(STANDIN)/libnvidia-ml.so.1: tests/standin/nvidia-ml.c runtime/monitor/nvml_api.h
+
+$(STANDIN)/lib%: $(wildcard tests/standin/*.h) $(BUILD)/cuda-flags
 	@mkdir -p $(@D)
-	$(COMPILE) -Wno-unused-parameter -fvisibility=default -shared -Wl,-soname,$(@F) $< -o $@
+	$(COMPILE) @$(BUILD)/cuda-flags -Wno-unused-parameter -fvisibility=default -shared \
+		-Wl,-soname,$(@F) $(filter %.c $(STANDIN)/lib%,$^) -o $@ -ldl -lm

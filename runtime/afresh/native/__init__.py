@@ -1,0 +1,1 @@
+"""C and CUDA cells."""

@@ -1,0 +1,46 @@
+#include "runtime/device/failure.h"
+#include "runtime/device/library.h"
+
+#if __has_include(<cuda.h>)
+#include "runtime/device/driver.h"
+
+struct driver driver;
+
+bool driver_start(void)
+{
+    static const struct symbol symbols[] = {
+#define X(name) {SYMBOL_NAME(name), &driver.name},
+        DRIVER_FUNCTIONS(X)
+#undef X
+            {0},
+    };
+    if (!library_load("libcuda.so.1", symbols))
+        return fail("there is no usable NVIDIA driver: %s", last_failure()->message);
+    CUresult result = driver.cuInit(0);
+    if (result == CUDA_ERROR_NOT_INITIALIZED)
+        return fail("could not start CUDA: this is a fork of a process that had started it");
+    return driver_did(result, "start CUDA");
+}
+
+/* After one of these, every call in the process fails. */
+static bool is_sticky(CUresult result)
+{
+    return result == CUDA_ERROR_ILLEGAL_ADDRESS || result == CUDA_ERROR_LAUNCH_TIMEOUT ||
+           result == CUDA_ERROR_ASSERT ||
+           (result >= CUDA_ERROR_HARDWARE_STACK_ERROR && result <= CUDA_ERROR_LAUNCH_FAILED);
+}
+
+bool driver_did(CUresult result, const char *action)
+{
+    if (result == CUDA_SUCCESS)
+        return true;
+    const char *name = NULL, *cause = NULL;
+    driver.cuGetErrorName(result, &name);
+    driver.cuGetErrorString(result, &cause);
+    fail("could not %s: %s (%s, %d)%s", action, cause ? cause : "unknown error",
+         name ? name : "CUDA error", (int)result,
+         is_sticky(result) ? ". CUDA will not work again until %reset_gpu" : "");
+    last_failure()->out_of_memory = result == CUDA_ERROR_OUT_OF_MEMORY;
+    return false;
+}
+#endif
