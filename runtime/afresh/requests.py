@@ -120,9 +120,12 @@ class Kernel:
         except BaseException as error:
             self.warn(f"could not handle a {message['msg_type']}: {error!r}")
         streams.flush()
-        if overtaking:
-            self.request = cell
         channel.send(_native.FRAME_COMM_DONE)
+        if overtaking:
+            channel.call(
+                _native.FRAME_SYNC
+            )  # else the cell's next output could pass for the comm's
+            self.request = cell
 
     async def _run_cell(self) -> ExecutionResult:
         shell, content = self.shell, self.request["content"]
