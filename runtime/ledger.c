@@ -9,6 +9,7 @@
  */
 #include "runtime/native.h"
 
+#include <math.h>
 #include <stdbool.h>
 
 #define XXH_INLINE_ALL
@@ -91,14 +92,15 @@ static bool is_value(PyObject *object)
         return PyBytes_Size(object) < LONG_TEXT;
     if (PyTuple_CheckExact(object))
         return PyTuple_Size(object) == 0;
-    return object == Py_None || PyLong_CheckExact(object) || PyFloat_CheckExact(object) ||
-           PyBool_Check(object);
+    if (PyFloat_CheckExact(object)) /* a NaN is equal to nothing, so its identity matters */
+        return !isnan(PyFloat_AsDouble(object));
+    return object == Py_None || PyLong_CheckExact(object) || PyBool_Check(object);
 }
 
 static bool is_plain(PyObject *object)
 {
     return PyTuple_CheckExact(object) || PyList_CheckExact(object) || PyDict_CheckExact(object) ||
-           PyUnicode_CheckExact(object) || PyBytes_CheckExact(object);
+           PyUnicode_CheckExact(object) || PyBytes_CheckExact(object) || PyFloat_CheckExact(object);
 }
 
 static PyObject *place_of(const struct entry *entry)

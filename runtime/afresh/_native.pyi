@@ -28,6 +28,7 @@ FRAME_REVIVE: int
 FRAME_END: int
 FRAME_TAKE_OVER: int
 FRAME_EXIT: int
+FRAME_RETAKE: int
 
 # The channel to the kernel. None means that it closed, or that the time ran out.
 def send(kind: int, number: int, parts: tuple[bytes, ...], descriptor: int, /) -> None: ...

@@ -66,11 +66,9 @@ def held_by(cell: Cell | None) -> dict[Any, Any]:
 
 
 def _released_objects(sender: Sender) -> Iterator[Any]:
-    ledger, findings = sender.survey.ledger, sender.survey.findings
-    stops = [*(finding.start for finding in findings[1:]), len(ledger)]
-    for finding, stop, fate in zip(findings, stops, sender.fates, strict=True):
+    for number, fate in enumerate(sender.fates):
         if fate.released:
-            yield from map(ledger.__getitem__, range(finding.start, stop))
+            yield from sender.survey.objects(number)
 
 
 def hand_over(sender: Sender, handover: Handover) -> None:

@@ -1,5 +1,7 @@
 """NumPy. An array is either a block of memory or a view of one, so views stay views."""
 
+import array as arrays
+import contextlib
 import mmap
 import os
 import sys
@@ -39,7 +41,7 @@ def _view(cls: type[Array], buffer: Any, offset: int, layout: tuple[Any, ...]) -
     shape, dtype, strides, writeable = layout
     if isinstance(buffer, np.ndarray) and not buffer.flags.forc:  # such an array exports no buffer
         below, size = _extent(buffer.shape, buffer.strides, buffer.itemsize)
-        buffer, offset = np.asarray(_Memory(buffer, _address(buffer) - below, size)), offset + below
+        buffer, offset = _lend(buffer, -below, (size,), np.dtype(np.uint8)), offset + below
     array = np.ndarray.__new__(cls, shape, dtype, buffer, offset, strides)
     if not writeable:
         array.flags.writeable = False
@@ -47,11 +49,17 @@ def _view(cls: type[Array], buffer: Any, offset: int, layout: tuple[Any, ...]) -
 
 
 class _Memory:
-    """The bytes under an array, whatever its shape."""
+    """Memory under an array, described as another."""
 
-    def __init__(self, base: Array, address: int, size: int) -> None:
+    def __init__(self, base: Array, interface: dict[str, Any]) -> None:
         self.base = base
-        self.__array_interface__ = {"shape": (size,), "typestr": "|u1", "data": (address, False)}
+        self.__array_interface__ = interface
+
+
+def _lend(base: Array, offset: int, shape: Any, dtype: Any, strides: Any = None) -> Array:
+    """A view that NumPy's constructor would refuse to make."""
+    interface = {"shape": shape, "strides": strides, "data": (_address(base) + offset, False)}
+    return np.asarray(_Memory(base, interface | {"typestr": dtype.str, "descr": dtype.descr}))
 
 
 def _allocate(cls: type[Array], layout: tuple[Any, ...]) -> tuple[Array, int]:
@@ -67,9 +75,10 @@ def _allocate(cls: type[Array], layout: tuple[Any, ...]) -> tuple[Array, int]:
 
 
 def _object_view(cls: type[Array], base: Array, offset: int, layout: tuple[Any, ...]) -> Array:
-    shape, _, strides, writeable = layout
-    first = base.ravel("K")[offset // base.itemsize :]
-    view = np.lib.stride_tricks.as_strided(first, shape, strides, writeable=writeable)
+    shape, dtype, strides, writeable = layout
+    view = _lend(base, offset, shape, np.dtype(dtype), strides)
+    if not writeable:
+        view.flags.writeable = False
     return view if cls is np.ndarray else view.view(cls)
 
 
@@ -90,12 +99,21 @@ def _memmap_view(base: Array, offset: int, layout: tuple[Any, ...]) -> Array:
     return view
 
 
+def _mapped_path(array: Any) -> str:
+    """Where the file is now. The array's own `filename` may since have become another file."""
+    start = _address(array) - array.offset % mmap.ALLOCATIONGRANULARITY
+    stop = start - len(array._mmap) // -mmap.PAGESIZE * mmap.PAGESIZE
+    with contextlib.suppress(OSError):  # madvise() on a part of it splits the mapping
+        return os.readlink(f"/proc/self/map_files/{start:x}-{stop:x}")
+    return str(array.filename or "")
+
+
 def _reduce_memmap(array: Any, carry: Carry) -> Reduced:
-    path = os.fspath(array.filename or "")
     if array._mmap.closed:
         carry.release("a closed memmap")
-    if not os.path.isfile(path) or os.path.getsize(path) != array._mmap.size():
-        carry.release("a memmap whose file has been removed or replaced")
+    path = _mapped_path(array)
+    if not os.path.isfile(path):
+        raise FileNotFoundError("its file has been removed or replaced")
     arguments = path, array.mode, array.offset, _layout(array)
     if array.mode == "c":  # its changes are in memory alone
         return carry.memory(array, _address(array), array.nbytes, _allocate_memmap, *arguments)
@@ -120,7 +138,11 @@ def _reduce_top(array: Array, carry: Carry) -> Reduced:
     if isinstance(array, np.memmap) and isinstance(base, mmap.mmap):
         return _reduce_memmap(array, carry)
     exporter = base.obj if isinstance(base, memoryview) else base
-    if type(exporter) in (bytes, bytearray) and array.size:
+    # A copy of memory that is shared with a file or a process would quietly stop being shared.
+    is_shared = type(exporter) is mmap.mmap and any(
+        access in repr(exporter) for access in ("ACCESS_DEFAULT", "ACCESS_WRITE")
+    )
+    if (is_shared or type(exporter) in (bytes, bytearray, arrays.array)) and array.size:
         start = _address(np.frombuffer(exporter, np.uint8))  # type: ignore[arg-type]
         return _view, (cls, exporter, _address(array) - start, layout)
     below, size = _extent(array.shape, array.strides, array.itemsize)
@@ -147,7 +169,7 @@ class NumPy(Adapter):
         top, cls = _top(obj), type(obj)
         offset = _address(obj) - _address(top)
         if obj.dtype.hasobject or top.dtype.hasobject or obj.dtype.kind == "T":
-            if top is obj or obj.dtype != object or top.dtype != object or not top.flags.forc:
+            if top is obj or top.dtype.kind == "T" or not top.flags.forc or not obj.size:
                 return None
             reduced: Reduced = _object_view, (cls, top, offset, _layout(obj))
         elif top is obj:

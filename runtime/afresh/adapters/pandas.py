@@ -12,6 +12,7 @@ from typing import Any
 import pandas as pd
 from pandas._config import config
 from pandas._libs.internals import BlockPlacement, BlockValuesRefs
+from pandas.core.generic import NDFrame
 from pandas.core.internals.blocks import Block
 from pandas.core.internals.managers import SingleBlockManager
 
@@ -29,6 +30,21 @@ def _index(rebuild: Any, arguments: tuple[Any, ...], refs: Any) -> Any:
     return index
 
 
+def _fill_frame(frame: Any, state: tuple[Any, dict[str, Any]]) -> None:
+    frame.__setstate__(state[0])
+    vars(frame).update(state[1])
+
+
+def _reduce_frame(frame: Any) -> Reduced | None:
+    """Pickle drops the attributes that people put on frames, such as `df.name`."""
+    extra = {name: value for name, value in vars(frame).items() if not name.startswith("_")}
+    extra = {name: value for name, value in extra.items() if not hasattr(type(frame), name)}
+    if not extra:
+        return None
+    make, arguments, state = frame.__reduce_ex__(2)[:3]
+    return make, arguments, (state, extra), None, None, _fill_frame
+
+
 def _options() -> dict[str, Any]:
     found = {}
     for name in config._registered_options.keys() - config._deprecated_options.keys():
@@ -41,16 +57,18 @@ class Pandas(Adapter):
     module = "pandas"
 
     def handles(self, cls: type) -> bool:
-        return issubclass(cls, (Block, BlockValuesRefs, SingleBlockManager, pd.Index))
+        return issubclass(cls, (Block, BlockValuesRefs, SingleBlockManager, pd.Index, NDFrame))
 
     def reduce(self, obj: Any, carry: Carry) -> Reduced | None:
+        if isinstance(obj, NDFrame):
+            return _reduce_frame(obj)
         if isinstance(obj, BlockValuesRefs):
             return BlockValuesRefs, ()
         if isinstance(obj, Block):
             return _block, (type(obj), obj.values, obj.mgr_locs.indexer, obj.ndim, obj.refs)
         if isinstance(obj, SingleBlockManager):
             return SingleBlockManager, (obj.blocks[0], obj.axes[0])
-        if getattr(obj, "_references", None) is None:
+        if isinstance(obj, pd.RangeIndex) or getattr(obj, "_references", None) is None:
             return None
         rebuild, arguments, *_ = obj.__reduce__()
         return _index, (rebuild, arguments, obj._references)

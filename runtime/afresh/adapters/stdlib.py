@@ -3,6 +3,7 @@
 import copyreg
 import decimal
 import functools
+import gc
 import io
 import logging
 import os
@@ -13,12 +14,15 @@ import sys
 import threading
 import warnings
 import weakref
+from types import MappingProxyType
 from typing import Any
 
 from afresh.adapters import Adapter, Carry, Reduced
 
 FILES = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.FileIO)
 CACHED_FUNCTION = type(functools.lru_cache(id))
+DICT_VIEWS = {type(getattr({}, name)()): name for name in ("keys", "values", "items")}
+PROXIES = (weakref.ProxyType, weakref.CallableProxyType)
 
 
 def _closed_file(name: Any, mode: str, buffered: bool) -> Any:
@@ -40,6 +44,38 @@ def _reduce_file(file: Any, carry: Carry) -> Reduced | None:
 
 def _cached_function(function: Any, parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(function)
+
+
+def _dict_view(mapping: dict[Any, Any], name: str) -> Any:
+    return getattr(dict, name)(mapping)
+
+
+def _read_only(mapping: Any) -> Any:
+    return MappingProxyType(mapping)
+
+
+def _memory_view(exporter: Any, form: Any, shape: tuple[int, ...], readonly: bool) -> memoryview:
+    view = memoryview(exporter)
+    if (view.format, view.shape) != (form, shape):
+        view = view.cast("B").cast(form, shape)
+    return view.toreadonly() if readonly else view
+
+
+def _dead_reference() -> Any:
+    return weakref.ref(lambda: None)
+
+
+def _reduce_view(view: Any) -> Reduced:
+    """cloudpickle would detach these from what they show, and turn a memoryview into bytes."""
+    if type(view) is memoryview:
+        whole = memoryview(view.obj)
+        if not (view.c_contiguous and whole.c_contiguous and view.nbytes == whole.nbytes):
+            raise TypeError("cannot pickle a view of part of a buffer")
+        return _memory_view, (view.obj, view.format, view.shape, view.readonly)
+    (mapping,) = gc.get_referents(view)
+    if type(view) is MappingProxyType:
+        return _read_only, (mapping,)
+    return _dict_view, (mapping, DICT_VIEWS[type(view)])
 
 
 def _rearm(finalizer: Any, state: tuple[Any, ...]) -> None:
@@ -108,11 +144,16 @@ class StandardLibrary(Adapter):
         return (
             issubclass(cls, kinds)
             or cls in (CACHED_FUNCTION, weakref.finalize, weakref.ref, functools.cached_property)
+            or cls in (memoryview, MappingProxyType, *DICT_VIEWS, *PROXIES)
             or cls.__module__ == "multiprocessing.connection"
         )
 
     def reduce(self, obj: Any, carry: Carry) -> Reduced | None:
         cls = type(obj)
+        if cls in PROXIES:  # it would pickle as a copy of its target
+            raise TypeError("cannot pickle a weak proxy")
+        if cls in (memoryview, MappingProxyType) or cls in DICT_VIEWS:
+            return _reduce_view(obj)
         if what := _live_resource(obj):
             carry.release(what)
         if isinstance(obj, io.IOBase):
@@ -124,11 +165,11 @@ class StandardLibrary(Adapter):
                 else (_blank_exception, (cls, obj.args), vars(obj))
             )
         if cls is CACHED_FUNCTION:
-            return _cached_function, (obj.__wrapped__, obj.cache_parameters())
+            return _cached_function, (obj.__wrapped__, obj.cache_parameters()), vars(obj)
         if cls is functools.cached_property:
             return cls, (obj.func,), {"attrname": obj.attrname}
-        if cls is weakref.ref and obj() is not None:
-            return cls, (obj(),)
+        if cls is weakref.ref:
+            return (_dead_reference, ()) if obj() is None else (cls, (obj(),))
         if cls is weakref.finalize and obj.alive:
             state = obj.peek(), obj.atexit
             return copyreg.__newobj__, (cls,), state, None, None, _rearm  # type: ignore[attr-defined]

@@ -20,6 +20,7 @@ from afresh.carry.names import globals_of
 _FUNCTION_FIELDS = (
     *("__name__", "__qualname__", "__module__", "__doc__"),
     *("__defaults__", "__kwdefaults__", "__dict__"),
+    *(("__type_params__",) if sys.version_info >= (3, 12) else ()),
 )
 
 
@@ -92,10 +93,4 @@ def _by_value(module: ModuleType | None) -> Iterator[None]:
 def reduce_with_cloudpickle(pickler: cloudpickle.Pickler, obj: Any) -> Any:
     """One of the user's classes or functions, by value even if it could be imported."""
     with _by_value(sys.modules.get(obj.__module__)):
-        reduced = cloudpickle.Pickler.reducer_override(pickler, obj)
-    if isinstance(obj, type) and "__slots__" in vars(obj) and not issubclass(obj, tuple):
-        # cloudpickle would give the class a __dict__ in place of its slots.
-        for argument in reduced[1]:
-            if isinstance(argument, dict) and "__module__" in argument:
-                argument["__slots__"] = obj.__slots__
-    return reduced
+        return cloudpickle.Pickler.reducer_override(pickler, obj)

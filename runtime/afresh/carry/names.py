@@ -13,6 +13,7 @@ from typing import Any
 import afresh
 
 SIMPLE = (bool, int, float, str, type(None))
+_class_attributes = vars(type)["__dict__"].__get__  # vars(), past any metaclass
 
 
 def globals_of(module: object) -> dict[str, Any]:
@@ -59,6 +60,13 @@ def _all_classes() -> Iterator[type]:
                 yield cls
 
 
+def _enum_values(cls: type[Enum]) -> str:
+    try:
+        return repr({name: member._value_ for name, member in cls.__members__.items()})
+    except Exception:  # in the user's __repr__
+        return repr([(name, id(member)) for name, member in cls.__members__.items()])
+
+
 def simple_state(obj: object) -> dict[str, object]:
     state = getattr(obj, "__dict__", None)
     return {k: v for k, v in state.items() if type(v) in SIMPLE} if type(state) is dict else {}
@@ -83,15 +91,17 @@ class Names:
 
     def is_users(self, obj: object) -> bool:
         module = getattr(obj, "__module__", None)
+        if type(obj) is FunctionType and obj.__globals__.get("__name__") in self.user_modules:
+            return True  # functools.wraps may have given it a library's name
         return isinstance(module, str) and module in self.user_modules
 
     def find_user_classes(self) -> dict[str, type]:
-        found = (c for c in _all_classes() if self.is_users_class(c))
+        found = filter(self.is_users_class, _all_classes())
         return {self.class_name(cls): cls for cls in found}
 
     def is_users_class(self, cls: type) -> bool:
-        module = type.__dict__["__module__"].__get__(cls) if "__module__" in vars(cls) else None
-        return isinstance(module, str) and module in self.user_modules
+        module = _class_attributes(cls).get("__module__")
+        return type(module) is str and module in self.user_modules
 
     def class_name(self, cls: type) -> str:
         """Has all that cannot be changed in place, since a dead class's address may be reused."""
@@ -100,7 +110,7 @@ class Names:
             self.class_name(base) if self.is_users_class(base) else base.__qualname__
             for base in (*cls.__bases__, type(cls))
         ]
-        members = repr(list(cls)) if issubclass(cls, Enum) else None
+        members = _enum_values(cls) if issubclass(cls, Enum) else None
         where = "" if by_name else id(cls)
         slots = vars(cls).get("__slots__")
         return f"{cls.__module__}.{cls.__qualname__}@{where}{lineage}{slots}{members}"

@@ -59,6 +59,7 @@ class Holdings:
     classes: set[str] = field(default_factory=set)
     regions: set[Hashable] = field(default_factory=set)
     unpicklables: dict[Hashable, Hashable | None] = field(default_factory=dict)  # with witnesses
+    holders: dict[Hashable, list[Any]] = field(default_factory=dict)  # the names each is under
     # For each library object that the sender met: its simple state there, or None if it is absent.
     library_objects: dict[tuple[str, str], dict[str, object] | None] = field(default_factory=dict)
     deferred_modules: set[str] = field(default_factory=set)

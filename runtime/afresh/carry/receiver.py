@@ -16,7 +16,7 @@ from afresh.carry.packer import Holdings, at_hand
 from afresh.carry.scopes import Key, Root, find_roots, find_scopes, fixtures
 from afresh.carry.superseded import Superseded
 from afresh.carry.survey import Survey
-from afresh.carry.walker import deep_recursion, witness
+from afresh.carry.walker import deep_recursion, no_collections, witness
 from afresh.shell import ZMQInteractiveShell
 
 
@@ -58,7 +58,7 @@ class Receiver:
     def load_first(self, host_extras: dict[Any, Any]) -> None:
         """Brings this process up to date, except for what has to come last."""
         try:
-            with streams.silenced():
+            with streams.silenced(), no_collections():
                 opening: Opening = self.link.receive()
                 fresh_modules = self._import(opening)
                 with deep_recursion():
@@ -77,6 +77,9 @@ class Receiver:
         self.stay_clean, self.session = opening.stay_clean, opening.session
         opening.process.restore()
         importlib.invalidate_caches()
+        for name, module in sys.modules.copy().items():
+            if name not in opening.modules and session.is_users_import(name, module):
+                del sys.modules[name]  # as the user did, to import its file afresh
         missing = {name: file for name, file in opening.modules.items() if name not in sys.modules}
         for name, file in missing.items():
             if name.partition(".")[0] in opening.session.late_packages:
@@ -108,7 +111,7 @@ class Receiver:
             if related or cls.__module__ in fresh_modules
         }
         names.classes.update(classes)
-        self.extras.update(host_extras)
+        self.extras.update(host_extras | self.shell.kernel.comm_manager.loose_values())
         host_extras.clear()
         self.scopes = find_scopes(self.shell, names, classes, self.extras)
         roots = find_roots(self.scopes)
@@ -128,6 +131,11 @@ class Receiver:
         if related:
             theirs.regions = set(survey.regions)
             theirs.unpicklables = {key: witness(obj) for key, obj in survey.unpicklables.items()}
+            theirs.holders = {
+                key: root.keys
+                for root, finding in zip(self.roots, survey.findings, strict=True)
+                for key in finding.unpicklables
+            }
         for module, name in self.link.receive():
             found = globals_of(sys.modules.get(module)).get(name)
             theirs.library_objects[module, name] = None if found is None else simple_state(found)
@@ -219,8 +227,7 @@ class Receiver:
                 self._forget_survey()
 
     def _forget_survey(self) -> None:
-        self.survey.ledger.clear()
-        vars(self.survey).clear()
+        self.survey.forget()
         vars(self).pop("loader", None)
         at_hand.regions, at_hand.classes, at_hand.unpicklables = [], {}, {}
 

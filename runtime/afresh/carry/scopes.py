@@ -1,6 +1,8 @@
 """The namespaces that a carry brings up to date in place: the notebook, its modules, its classes."""
 
+import abc
 import builtins
+import math
 import re
 import sys
 from collections.abc import Hashable
@@ -10,6 +12,7 @@ from types import FunctionType, GetSetDescriptorType, MemberDescriptorType
 from typing import Any
 
 from afresh import streams
+from afresh.carry.classes import is_enum_machinery
 from afresh.carry.names import Names, globals_of
 from afresh.loop import loop
 from afresh.shell import ZMQInteractiveShell
@@ -18,7 +21,8 @@ NOTEBOOK, EXTRAS = "notebook", "extras"
 Key = tuple[str, Hashable]  # a scope's name, and a name in it
 
 _MODULE_MACHINERY = {"__builtins__", "__builtin__", "__spec__", "__loader__", "__warningregistry__"}
-_CLASS_MACHINERY = {"__module__", "_abc_impl", "__slotnames__", "__abstractmethods__"}
+_CLASS_MACHINERY = {"__module__", "_abc_impl", "__slotnames__"}
+_REGISTERED = "register()"  # stands for an abstract class's virtual subclasses
 _INPUT_HISTORY = re.compile(r"_i(i|ii|\d+)?")
 
 
@@ -72,22 +76,41 @@ class Notebook(Scope):
 
 class ClassAttributes(Scope):
     def __init__(self, cls: type) -> None:
-        # An enum's members are part of its name, and cannot be set.
-        entries: Any = {} if issubclass(cls, Enum) else vars(cls)
+        entries: Any = vars(cls)
         super().__init__(entries, f"{cls.__qualname__}.")
         self.cls = cls
 
+    def read(self) -> dict[Any, Any]:
+        entries = super().read()
+        if isinstance(self.cls, abc.ABCMeta):
+            references = abc._get_dump(self.cls)[0]  # type: ignore[attr-defined]
+            if registered := [cls for reference in references if (cls := reference())]:
+                entries[_REGISTERED] = sorted(registered, key=id)
+        return entries
+
     def covers(self, name: Any, value: Any) -> bool:
+        if issubclass(self.cls, Enum) and is_enum_machinery(self.cls, name):
+            return False  # its members are part of its name, and cannot be set
         is_slot = type(value) in (MemberDescriptorType, GetSetDescriptorType)
         return not is_slot and name not in _CLASS_MACHINERY
 
     def bind(self, name: Any, value: Any) -> None:
-        if vars(self.cls).get(name, self) is not value:
-            setattr(self.cls, name, value)
+        if name == _REGISTERED:
+            for subclass in value:
+                abc.ABCMeta.register(self.cls, subclass)  # type: ignore[arg-type]
+        elif vars(self.cls).get(name, self) is not value:
+            type.__setattr__(self.cls, name, value)
 
     def unbind(self, name: Any) -> None:
         if name in vars(self.cls):
-            delattr(self.cls, name)
+            type.__delattr__(self.cls, name)
+
+
+class MemberAttributes(Scope):
+    """Those of one member of an enum, which pickles as just its value."""
+
+    def covers(self, name: Any, value: Any) -> bool:
+        return not name[0] == name[-1] == "_"
 
 
 class UserMagics(Scope):
@@ -109,6 +132,12 @@ def find_scopes(
         if name != "__main__"
     }
     scopes |= {f"class {name}": ClassAttributes(cls) for name, cls in classes.items()}
+    scopes |= {
+        f"class {name}.{key}": MemberAttributes(vars(member), f"{cls.__qualname__}.{key}.")
+        for name, cls in classes.items()
+        if issubclass(cls, Enum)
+        for key, member in cls.__members__.items()
+    }
     magics = shell.magics_manager.magics
     return scopes | {
         NOTEBOOK: Notebook(shell),
@@ -127,6 +156,8 @@ def fixtures(shell: ZMQInteractiveShell) -> list[object]:
         *(history.input_hist_parsed, history.output_hist, history.dir_hist, vars(builtins)),
         *(streams.stdout, streams.stderr, streams.stdout.buffer, streams.stderr.buffer, loop),
         *(sys.__stdin__, sys.__stdout__, sys.__stderr__, sys.argv, sys.path, sys.modules),
+        # `x is np.nan` and `np.nan in items` go by identity.
+        *(math.nan, globals_of(sys.modules.get("numpy")).get("nan", float("nan"))),
     ]
 
 

@@ -6,6 +6,7 @@ pickled, with references to whatever the receiver already has. Bulk memory is co
 patched in place. Nothing here changes the sender's own state, so it can always go on instead.
 """
 
+import bisect
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,8 +18,8 @@ from afresh.carry.messages import Layout, Manifest, Opening, Setback, SetbackErr
 from afresh.carry.names import Names
 from afresh.carry.packer import Fate, Holdings, Packer, Terms
 from afresh.carry.scopes import NOTEBOOK, Key, Root, find_roots, find_scopes, fixtures
-from afresh.carry.survey import Survey
-from afresh.carry.walker import Released, deep_recursion
+from afresh.carry.survey import UNFINISHED, Region, Survey
+from afresh.carry.walker import Released, deep_recursion, no_collections
 from afresh.shell import ZMQInteractiveShell
 
 
@@ -56,6 +57,7 @@ class Sender:
         self.orders = orders
         self.guard = orders.guard or Guard()
         self.loading: int | None = None  # the root that the receiver last said it was loading
+        self._walkers: list[Survey | Packer] = []
 
     def receive(self) -> Any:
         while isinstance(message := self.link.receive(), int):
@@ -66,6 +68,10 @@ class Sender:
 
     def plan(self) -> None:
         """Decides each root's fate, and pickles what has to go."""
+        with no_collections():
+            self._plan()
+
+    def _plan(self) -> None:
         orders, shell = self.orders, self.shell
         self.link.await_greeting()
         self.link.send(orders.purpose)
@@ -88,6 +94,7 @@ class Sender:
         self._pair_roots(find_roots(self.scopes), layout)
 
         self.survey = Survey(self.names, fixtures(shell))
+        self._walkers.append(self.survey)
         self.survey.watch = self.guard.watch
         with self.guard, deep_recursion():
             for root in self.roots[1:]:
@@ -96,7 +103,10 @@ class Sender:
         theirs: Holdings = self.receive()
         self.terms = Terms(self.survey, theirs, orders.host_is_current, orders.guard is not None)
         self.terms.readable = _native.readable_spans() if orders.guard else None
+        self.patches = self._find_patches()
         with self.guard, deep_recursion():
+            self._find_intact()
+            self._disown_namesakes()
             self._decide()
             while not self._pack():
                 pass
@@ -110,7 +120,11 @@ class Sender:
             for theirs, (address, _) in enumerate(layout.roots)
             if address in unpaired
         }
-        self.same_address = len(pairs)
+        self.same_place = {  # at the same address, under the same name
+            number
+            for number, (theirs, root) in enumerate(pairs.items(), 1)
+            if layout.roots[theirs][1] in root.keys
+        }
         by_name = {root.keys[0]: root for root in unpaired.values()}
         for theirs, (_, key) in enumerate(layout.roots):
             if theirs not in pairs and key in by_name:
@@ -118,19 +132,71 @@ class Sender:
         self.link.send(list(pairs))
         self.roots = [Root(None), *pairs.values(), *unpaired.values()]
 
-    def _decide(self) -> None:
-        orders, findings, intact = self.orders, self.survey.findings, self.survey.intact
-        digests = self.terms.theirs.digests
-        self.fates = [Fate() for _ in self.roots]
-        self.in_place: set[int] = set()
+    def _find_patches(self) -> bytes:
+        """The chunks of memory that both ends have, with different bytes."""
+        theirs, readable = self.terms.theirs.regions, self.terms.readable
+        shared = [region for key, region in self.survey.regions.items() if key in theirs]
+        if readable:
+            shared = [r for r in shared if _native.spans_cover(readable, r.address, r.size)]
+        # A pickler may meet a temporary array, at an address where the receiver has another.
+        self._compared = {region.key for region in shared}
+        suspects = _native.suspect_spans(pack_spans((r.address, r.size) for r in shared))
+        self.link.send(suspects)
+        ours = _native.hash_spans(suspects)
+        return _native.differing_spans(suspects, ours, self.receive())
+
+    def _find_intact(self) -> None:
+        """An object around patched memory is rebuilt around it, at no cost in copying.
+
+        It may have cached something about the old bytes, as a pandas index does, or that memory
+        may be just a copy that it made to be pickled.
+        """
+        findings, intact = self.survey.findings, self.survey.intact
+        digests, patched = self.terms.theirs.digests, set()
+        starts = sorted(memoryview(self.patches).cast("Q")[::2])
+
+        def is_patched(region: Region) -> bool:
+            first = bisect.bisect_left(starts, region.address)
+            return first < len(starts) and starts[first] < region.address + region.size
+
         for number, finding in enumerate(findings[1:], 1):
             for needed in finding.needs:
                 finding.special |= findings[needed].special or bool(findings[needed].error)
                 finding.opaque |= findings[needed].opaque
                 finding.doubtful |= findings[needed].doubtful
-            same = number < len(digests) and finding.digest == digests[number]
-            if same and not finding.special and intact.issuperset(finding.needs):
+            if number >= len(digests) or finding.digest != digests[number]:
+                continue
+            if finding.special or finding.error or not intact.issuperset(finding.needs):
+                continue
+            owners = [region.owner for region in finding.regions if is_patched(region)]
+            if any(owner is not self.roots[number].value for owner in owners):
+                continue
+            if owners:
+                patched.add(number)
+            if finding.opaque or patched.isdisjoint(finding.needs):  # the opaque cannot be rebuilt
                 intact.add(number)
+
+    def _disown_namesakes(self) -> None:
+        """An unpicklable at the same address may be a later object. The same name must hold it."""
+        if self.orders.host_is_current:
+            return
+        theirs = self.terms.theirs
+        for number, (root, finding) in enumerate(
+            zip(self.roots, self.survey.findings, strict=True)
+        ):
+            if number in self.survey.intact and not finding.doubtful:
+                continue
+            for key in finding.unpicklables:
+                is_seen = theirs.unpicklables.get(key) is not None
+                if not is_seen and set(root.keys).isdisjoint(theirs.holders.get(key, ())):
+                    theirs.unpicklables.pop(key, None)
+
+    def _decide(self) -> None:
+        orders, findings, intact = self.orders, self.survey.findings, self.survey.intact
+        digests = self.terms.theirs.digests
+        self.fates = [Fate() for _ in self.roots]
+        self.in_place: set[int] = set()
+        for number in range(1, len(findings)):
             keys, fate = self.roots[number].keys, self.fates[number]
             fate.keep = any(scope == NOTEBOOK and name in orders.keep for scope, name in keys)
             fate.last = not orders.last.isdisjoint(keys)
@@ -139,11 +205,14 @@ class Sender:
         # Kept roots first: whatever they hold is kept for all who share it.
         for number in sorted(range(1, len(findings)), key=lambda n: not self.fates[n].keep):
             finding, fate = findings[number], self.fates[number]
-            if finding.error and number <= self.same_address and not finding.special:
+            is_there = number in self.same_place and digests[number] == UNFINISHED
+            if finding.error and is_there and not finding.special:
                 fate.stale = not orders.host_is_current
                 self.in_place.add(number)
             elif finding.doubtful if number in intact else finding.special or finding.opaque:
-                self._try_to_pack(Packer(self.terms, rehearsal=True), number)
+                rehearsal = Packer(self.terms, rehearsal=True)
+                self._try_to_pack(rehearsal, number)
+                rehearsal.forget()
         self.in_place |= {number for number in intact if not self.fates[number].released}
 
     def _try_to_pack(self, packer: Packer, number: int) -> None:
@@ -170,29 +239,19 @@ class Sender:
         self.first = [number for number in going if not fates[number].last]
         self.last = [number for number in going if fates[number].last]
         self.packer = Packer(self.terms)
+        self._walkers.append(self.packer)
         for number in self.first:
             self._try_to_pack(self.packer, number)
+        if any(fates[number].released or fates[number].last for number in self.first):
+            return False
         self.packer.pack(list(self.packer.classes), Fate())
         self.first_classes = list(self.packer.classes)
         for number in self.last:
             self._try_to_pack(self.packer, number)
-        return not any(fates[n].released for n in going) and not any(
-            fates[n].last for n in self.first
-        )
+        return not any(fates[number].released for number in self.last)
 
     def fate_of(self, key: Key) -> Fate | None:
         return next((f for r, f in zip(self.roots, self.fates, strict=True) if key in r.keys), None)
-
-    def _find_patches(self) -> bytes:
-        theirs, readable = self.terms.theirs.regions, self.terms.readable
-        shared = (region for key, region in self.survey.regions.items() if key in theirs)
-        spans = [(region.address, region.size) for region in shared]
-        if readable:
-            spans = [span for span in spans if _native.spans_cover(readable, *span)]
-        suspects = _native.suspect_spans(pack_spans(spans))
-        self.link.send(suspects)
-        ours = _native.hash_spans(suspects)
-        return _native.differing_spans(suspects, ours, self.receive())
 
     def _bindings(self) -> tuple[dict[str, dict[Hashable, int]], set[Key]]:
         bindings: dict[str, dict[Hashable, int]] = {name: {} for name in self.scopes}
@@ -208,9 +267,8 @@ class Sender:
 
     def deliver(self, progress: Callable[[int, int], None]) -> None:
         """Sends it all, and returns once the receiver has loaded it. Sets `copied`, in bytes."""
-        packer, link = self.packer, self.link
-        patches, theirs = self._find_patches(), self.terms.theirs.regions
-        keys = [key if (key := region.key) in theirs else None for region in packer.regions]
+        packer, link, patches = self.packer, self.link, self.patches
+        keys = [r.key if r.key in self._compared else None for r in packer.regions]
         bindings, self.left_alone = self._bindings()
         link.send(
             Manifest(
@@ -250,8 +308,6 @@ class Sender:
 
     def close(self) -> None:
         """Lets go of every object, so that a carry that came to nothing keeps nothing alive."""
-        if hasattr(self, "survey"):
-            self.survey.ledger.clear()
-        for part in ("survey", "packer", "terms"):
-            vars(vars(self).get(part, Guard())).clear()
+        for walker in self._walkers:
+            walker.forget()
         vars(self).clear()

@@ -51,14 +51,20 @@ class Process:
         sys.setrecursionlimit(self.recursion_limit)
 
 
+def _is_import(name: str, module: object) -> bool:
+    """Whether an import statement could bring it back."""
+    spec = globals_of(module).get("__spec__")
+    return getattr(spec, "name", None) == name and not name.endswith("__main__")
+
+
+def is_users_import(name: str, module: object) -> bool:
+    return _is_import(name, module) and user_file(module) is not None
+
+
 def imported_modules() -> dict[str, str | None]:
-    """Those that an import statement could bring back. The user's own come with their file."""
-    return {
-        name: user_file(module)
-        for name, module in sys.modules.copy().items()
-        if getattr(globals_of(module).get("__spec__"), "name", None) == name
-        and not name.endswith("__main__")
-    }
+    """The user's own come with their file."""
+    modules = sys.modules.copy().items()
+    return {name: user_file(module) for name, module in modules if _is_import(name, module)}
 
 
 def import_again(name: str, file: str | None) -> None:
@@ -191,6 +197,7 @@ def settings_key(adapter: Adapter) -> tuple[str, str]:
 def loose_values(shell: ZMQInteractiveShell) -> dict[Any, Any]:
     """Objects that the shell holds outside the namespace, to be carried as variables are."""
     values: dict[Any, Any] = {name: getattr(shell.displayhook, name) for name in ("_", "__", "___")}
+    values |= shell.kernel.comm_manager.loose_values()
     values["adapters"] = tuple(adapters.registered)
     values["last error"] = getattr(sys, "last_value", None)
     return values | {settings_key(adapter): Settings(adapter) for adapter in adapters.active()}
@@ -201,6 +208,7 @@ def restore_loose_values(shell: ZMQInteractiveShell, values: dict[Any, Any]) -> 
     for name in ("_", "__", "___"):
         if name in values:
             setattr(shell.displayhook, name, values.pop(name))
+    shell.kernel.comm_manager.restore_loose_values(values)
     if "adapters" in values:
         adapters.registered[:] = values.pop("adapters")
     if (error := values.pop("last error", None)) is not None:

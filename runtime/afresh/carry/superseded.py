@@ -5,6 +5,7 @@ The twin of a TemporaryDirectory would delete the directory that its replacement
 
 import contextlib
 import gc
+import io
 import weakref
 from collections.abc import Iterator
 from types import FunctionType, GeneratorType
@@ -14,7 +15,8 @@ from afresh.carry.survey import Survey
 
 WORTH_COLLECTING = 16 << 20  # a full collection takes 0.1 s once a framework is imported
 
-# Nothing can free a suspended generator without running its `finally` blocks.
+# Nothing can free a suspended generator without running its `finally` blocks, or a file without
+# closing it, which makes a compressed one write its ending again.
 never_freed: list[object] = []
 
 
@@ -22,29 +24,41 @@ def _nothing(_: object) -> None:
     pass
 
 
+def _is_writing(obj: object) -> bool:
+    if not isinstance(obj, io.IOBase) or isinstance(obj, io.BytesIO | io.StringIO):
+        return False
+    try:
+        return obj.writable()
+    except (OSError, ValueError):  # closed
+        return False
+
+
 class Superseded:
     def __init__(self, survey: Survey, manifest: Manifest) -> None:
-        ledger, findings = survey.ledger, survey.findings
-        stops = [*(finding.start for finding in findings[1:]), len(ledger)]
+        ledger = survey.ledger
+        replaced = [n for n in range(len(survey.findings)) if n not in manifest.in_place]
         kinds: set[type] = set()
-        for number, (finding, stop) in enumerate(zip(findings, stops, strict=True)):
-            if number not in manifest.in_place:
-                kinds |= ledger.types(finding.start, stop)
+        for number in replaced:
+            kinds |= ledger.types(survey.findings[number].start, survey.findings[number].stop)
+        if any(issubclass(kind, io.IOBase) for kind in kinds):
+            never_freed.extend(o for n in replaced for o in survey.objects(n) if _is_writing(o))
         self.finalisers = {
             base: vars(base)["__del__"]
             for kind in kinds
             for base in kind.__mro__
             if type(vars(base).get("__del__")) is FunctionType
         }
-        self.has_finalisers = bool(self.finalisers) or weakref.finalize in kinds
-        self.bulk = []
+        watched = weakref.finalize._registry.copy().values()  # type: ignore[attr-defined]
+        self.has_finalisers = bool(self.finalisers) or any(
+            type(entry.weakref()) in kinds for entry in watched
+        )
+        self.bulk: list[tuple[weakref.ref[object], int]] = []
         survey.intact.update(manifest.intact)
         in_use = {key for key, _, _ in manifest.regions}
         for key, region in survey.regions.items():
-            unused = key not in in_use and ledger.reference(region.owner) is None
-            if unused and region.size >= WORTH_COLLECTING:
+            if key not in in_use and ledger.reference(region.owner) is None:
                 with contextlib.suppress(TypeError):
-                    self.bulk.append(weakref.ref(region.owner))
+                    self.bulk.append((weakref.ref(region.owner), region.size))
         for key, obj in survey.unpicklables.items():
             unused = key not in manifest.unpicklables and ledger.reference(obj) is None
             if unused and type(obj) is GeneratorType and obj.gi_frame:
@@ -54,13 +68,14 @@ class Superseded:
     def unfinalised(self) -> Iterator[None]:
         """Whatever is let go of within this block is freed, but its finalisers do not run."""
         for cls in self.finalisers:
-            cls.__del__ = _nothing  # type: ignore[attr-defined]
+            type.__setattr__(cls, "__del__", _nothing)
         weakref.finalize._shutdown = True  # type: ignore[attr-defined]
         try:
             yield
-            if self.has_finalisers or any(owner() is not None for owner in self.bulk):
+            in_cycles = sum(size for owner, size in self.bulk if owner() is not None)
+            if self.has_finalisers or in_cycles >= WORTH_COLLECTING:
                 gc.collect()
         finally:
             weakref.finalize._shutdown = False  # type: ignore[attr-defined]
             for cls, finaliser in self.finalisers.items():
-                cls.__del__ = finaliser  # type: ignore[attr-defined]
+                type.__setattr__(cls, "__del__", finaliser)

@@ -3,10 +3,10 @@
 Bulk memory is left out of the fingerprints. It is listed as regions, and compared separately.
 """
 
+import functools
 import gc
-import os
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
 from types import CodeType, FrameType, GeneratorType
 from typing import Any
 
@@ -16,6 +16,8 @@ from afresh.carry.names import Names
 from afresh.carry.walker import Released, Skipped, Walker, identity, placeholder, witness
 
 _HASHED_AT_ONCE = 1 << 20
+_CACHED_FUNCTION = type(functools.lru_cache(id))
+UNFINISHED = b""  # the digest of a root that could not be walked to its end
 
 
 @dataclass
@@ -26,16 +28,19 @@ class Region:
     recipe: tuple[Any, ...]  # a function that allocates another like it, and its arguments
     borrowed: bool = False
 
-    @property
+    @functools.cached_property
     def key(self) -> Hashable:
         return self.address, self.size, self.recipe[0].__qualname__, repr(self.recipe[1:])
 
 
 @dataclass
 class Finding:
-    digest: bytes = b""
+    digest: bytes = UNFINISHED
     needs: tuple[int, ...] = ()  # the earlier roots that it shares objects with
     start: int = 0  # its first entry in the ledger
+    stop: int = 0
+    regions: list[Region] = field(default_factory=list)
+    unpicklables: list[Hashable] = field(default_factory=list)
     special: bool = False  # holds something to be moved, released or loaded last
     opaque: bool = False  # holds something unpicklable
     doubtful: bool = False  # and that thing's state cannot be seen
@@ -60,6 +65,14 @@ def _generator_state(generator: Any) -> list[object]:
     ]
 
 
+def _cache_state(function: Any) -> list[object]:
+    """The keys and results in an lru_cache, which shows them to none but the collector."""
+    held = gc.get_referents(function)
+    if function.cache_parameters()["maxsize"] is None:
+        return [x for x in held if type(x) is dict and x is not vars(function)]
+    return held[: held.index(function.__wrapped__)] if function.cache_info().currsize else []
+
+
 class Survey(Walker):
     """Root 0 is the fixtures; the roots that `visit` is given are numbered from 1."""
 
@@ -72,7 +85,7 @@ class Survey(Walker):
         self.unpicklables: dict[Hashable, object] = {}
         for fixture in fixtures:
             self.ledger.add(fixture)
-        self.findings = [Finding(*self.ledger.finish_root())]
+        self.findings = [Finding(*self.ledger.finish_root(), len(self.ledger))]
         self._finding = self.findings[0]
 
     @property
@@ -93,9 +106,18 @@ class Survey(Walker):
             raise
         except Exception as error:
             finding.error = str(error) or type(error).__name__
-            self.ledger.write(os.urandom(16))
-        finding.digest, finding.needs, finding.start = self.ledger.finish_root()
+        digest, finding.needs, finding.start = self.ledger.finish_root()
+        finding.digest, finding.stop = UNFINISHED if finding.error else digest, len(self.ledger)
         self.findings.append(finding)
+
+    def objects(self, number: int) -> Iterator[Any]:
+        """Those that this root was the first to reach."""
+        finding = self.findings[number]
+        return map(self.ledger.__getitem__, range(finding.start, finding.stop))
+
+    def forget(self) -> None:
+        self.ledger.clear()
+        super().forget()
 
     def at(self, place: int) -> Any:
         root, position = divmod(place, 1 << _native.POSITION_BITS)
@@ -103,7 +125,11 @@ class Survey(Walker):
 
     def reducer_override(self, obj: Any) -> Any:
         try:
-            return self.take_apart(obj)
+            reduced = self.take_apart(obj)
+            if type(obj) is _CACHED_FUNCTION and self.names.is_users(obj):
+                # It is rebuilt with an empty cache. That beats going back to one that was cleared.
+                return placeholder, (*reduced[1:3], _cache_state(obj))
+            return reduced
         except (Released, Skipped):
             self._finding.special = True
             return placeholder, ()
@@ -113,6 +139,7 @@ class Survey(Walker):
         self.unpicklables[key] = obj
         is_generator = type(obj) is GeneratorType
         state = _generator_state(obj) if is_generator else witness(obj)
+        self._finding.unpicklables.append(key)
         self._finding.opaque = True
         self._finding.doubtful |= state is None
         return placeholder, (key, state)
@@ -132,7 +159,7 @@ class Survey(Walker):
         region = Region(owner, address, size, recipe, borrowed)
         key = region.key
         if size:
-            self.regions.setdefault(key, region)
+            self._finding.regions.append(self.regions.setdefault(key, region))
         return placeholder, (key, recipe)
 
     def lender(self, address: int, size: int) -> None:

@@ -2,7 +2,10 @@
 
 import _thread
 import contextlib
+import copyreg
+import gc
 import io
+import os
 import pickle
 import sys
 from collections.abc import Callable, Hashable, Iterator
@@ -13,7 +16,7 @@ import cloudpickle
 
 from afresh import adapters
 from afresh.adapters import Adapter, Reduced
-from afresh.carry import code
+from afresh.carry import classes, code, instances
 from afresh.carry.names import Names, is_importable
 
 RECURSION_LIMIT = 10_000  # about 3,000 levels of nesting, and well within a stack of 8 MiB
@@ -46,7 +49,7 @@ def witness(obj: Any) -> Hashable | None:
         return repr(obj)
     if type(obj) in (io.TextIOWrapper, io.BufferedReader, io.FileIO):
         with contextlib.suppress(OSError, ValueError):
-            return int(obj.tell())
+            return obj.tell(), os.fstat(obj.fileno()).st_ino  # the path may have a new file
     return None
 
 
@@ -66,6 +69,18 @@ def deep_recursion() -> Iterator[None]:
         sys.setrecursionlimit(before)
 
 
+@contextlib.contextmanager
+def no_collections() -> Iterator[None]:
+    """A carry makes many objects and no garbage, and in a fork a collection copies every page."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class Walker(cloudpickle.Pickler):  # type: ignore[misc]
     """Subclasses add the rest of adapters.Carry, and say what becomes of the unpicklable."""
 
@@ -76,7 +91,13 @@ class Walker(cloudpickle.Pickler):  # type: ignore[misc]
         self.names = names
         self._adapters = adapters.active()
         self._adapters_by_class: dict[type, list[Adapter]] = {}
+        self._plain_bases: dict[type, type | None] = {}
         self._loose_modules: dict[int, ModuleType] = {}
+
+    def forget(self) -> None:
+        """Lets go of every object now. A pickler is part of a cycle, so it would be freed late."""
+        self.clear_memo()
+        vars(self).clear()
 
     def release(self, what: str) -> NoReturn:
         raise Released(what)
@@ -109,6 +130,8 @@ class Walker(cloudpickle.Pickler):  # type: ignore[misc]
             reduced := code.reduce_function(obj, self._loose_modules)
         ):
             return reduced
+        if is_users and isinstance(obj, type):
+            return classes.reduce_class(self, obj, self.names)
         if is_users:
             return code.reduce_with_cloudpickle(self, obj)
         return cloudpickle.Pickler.reducer_override(self, obj)
@@ -117,14 +140,19 @@ class Walker(cloudpickle.Pickler):  # type: ignore[misc]
         cls = type(obj)
         if cls not in self._adapters_by_class:
             self._adapters_by_class[cls] = [a for a in self._adapters if a.handles(cls)]
+            self._plain_bases[cls] = instances.plain_base(cls, self.names)
         for adapter in self._adapters_by_class[cls]:
             if (reduced := adapter.reduce(obj, self)) is not None:
                 return reduced
         if cls is io.TextIOWrapper:  # cloudpickle would turn it into a StringIO
             raise TypeError("cannot pickle an open file")
         reducer = self.dispatch_table.get(cls)
+        if not reducer and (base := self._plain_bases[cls]):
+            return instances.reduce_instance(obj, base)
         reduced = reducer(obj) if reducer else obj.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
         if isinstance(reduced, str) and self.names.is_users(obj):
             # That name is about to be bound to this very pickle, so it cannot stand for it.
-            raise TypeError(f"cannot pickle {reduced} except by its name")
+            if cls.__new__ is not object.__new__:  # type: ignore[comparison-overlap]
+                raise TypeError(f"cannot pickle {reduced} except by its name")
+            return copyreg.__newobj__, (cls,), vars(obj)  # type: ignore[attr-defined]
         return reduced

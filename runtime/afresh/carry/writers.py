@@ -1,6 +1,7 @@
 """Getting buffered writes onto disk before a context ends without finalising anything."""
 
 import contextlib
+import gc
 import io
 import os
 import sys
@@ -16,8 +17,10 @@ def _depth(obj: Any) -> int:
     if isinstance(obj, io.TextIOBase):
         return 0
     if isinstance(obj, io.BufferedWriter | io.BufferedRandom | io.RawIOBase):
-        return 3
-    return 1 if isinstance(obj, io.IOBase) else 2
+        return 5 if isinstance(obj, io.RawIOBase) else 4
+    if isinstance(obj, io.IOBase):  # an archive's member, or the compressed file under an archive
+        return 1 if type(obj).__module__ == "zipfile" else 3
+    return 2
 
 
 def _is_writer(obj: Any) -> bool:
@@ -35,16 +38,41 @@ _WRITING_LIBRARIES = {
     *("zipfile", "tarfile", "shelve", "dbm", "_dbm", "_gdbm", "sqlite3", "wave", "logging"),
     *("h5py", "tables", "netCDF4", "pandas", "imageio", "soundfile"),
 }
+_NEED_AN_ENDING = (
+    *(("gzip", "GzipFile"), ("bz2", "BZ2File"), ("lzma", "LZMAFile"), ("io", "TextIOWrapper")),
+    *(("zipfile", "ZipFile"), ("tarfile", "TarFile"), ("sqlite3", "Connection")),
+)
+
+
+def _unfinished_files() -> list[Any]:
+    """Files that are corrupt until closed, whatever holds them: a csv writer, an HDF5 dataset."""
+    if not _native.written_files():
+        return []
+    kinds = {getattr(sys.modules.get(module), name, None) for module, name in _NEED_AN_ENDING}
+    found = [obj for obj in gc.get_objects() if type(obj) in kinds]
+    texts = [text for text in found if type(text) is io.TextIOWrapper]
+    found = [obj for obj in found if type(obj) is not io.TextIOWrapper]
+    for text in texts:
+        with contextlib.suppress(ValueError):  # detached
+            if type(text.buffer) in kinds:
+                found.append(text)
+    if h5py := sys.modules.get("h5py"):
+        open_parts = h5py.h5f.get_obj_ids(types=h5py.h5f.OBJ_ALL & ~h5py.h5f.OBJ_DATATYPE)
+        found += [h5py.File(h5py.h5i.get_file_id(part)) for part in open_parts]
+    return found
 
 
 def close_writers(objects: Iterable[Any]) -> list[str]:
-    """Returns a sentence for each that could not be closed."""
-    writers, problems = [], []
-    for obj in objects:
+    """Returns a sentence for each that could not be closed, or that lost something."""
+    writers, problems = {}, []
+    for obj in (*objects, *_unfinished_files()):
         with contextlib.suppress(Exception):
             if _is_writer(obj):
-                writers.append(obj)
-    for writer in sorted(writers, key=_depth):
+                writers[id(obj)] = obj
+    for writer in sorted(writers.values(), key=_depth):
+        with contextlib.suppress(Exception):
+            if type(writer).__module__ == "sqlite3" and writer.in_transaction:
+                problems.append("An SQLite transaction was not committed, and was rolled back.")
         try:
             with contextlib.suppress(OSError, ValueError, AttributeError):
                 os.set_blocking(writer.fileno(), False)  # a pipe's reader may never read again

@@ -1,0 +1,157 @@
+"""Random cells, with resets and crashes between them, against a plain interpreter.
+
+AFRESH_TEST_STEPS sets the number of cells, and AFRESH_TEST_SEED the seed.
+"""
+
+import collections
+import io
+import os
+import random
+import signal
+import sys
+
+import numpy as np
+import pytest
+from client import is_running, wait_until
+
+STEPS = int(os.environ.get("AFRESH_TEST_STEPS", 400))
+SEED = int(os.environ.get("AFRESH_TEST_SEED", 1))
+NAMES = [f"v{number}" for number in range(14)]
+
+# Both sides run this. It describes values, types, identities and shared memory.
+PRELUDE = """
+import hashlib, importlib, io, sys, types, numpy as np
+sys.dont_write_bytecode = True
+def picture(names):
+    seen, arrays = {}, []
+    def draw(x):
+        if x is None or isinstance(x, (int, float, str)): return repr(x)
+        if id(x) in seen: return seen[id(x)][0]
+        seen[id(x)] = f"#{len(seen)}", x
+        if isinstance(x, np.ndarray):
+            shared = [n for n, other in enumerate(arrays) if np.shares_memory(x, other)]
+            arrays.append(x)
+            return [x.dtype.str, x.shape, hashlib.md5(x.tobytes()).hexdigest(), shared]
+        if isinstance(x, (list, tuple)): return [type(x).__name__, *map(draw, x)]
+        if isinstance(x, dict): return [[key, draw(x[key])] for key in x]
+        if isinstance(x, types.ModuleType): return [x.__name__, draw(x.STATE), x.read()]
+        if isinstance(x, types.FunctionType): return ["function", draw(x())]
+        if isinstance(x, type): return [x.__name__, draw(x.shared), x.version(None)]
+        if isinstance(x, io.IOBase): return ["file", x.name]
+        return ["instance", draw(type(x)), [[key, draw(v)] for key, v in sorted(vars(x).items())]]
+    return [[name, draw(globals()[name])] for name in names if name in globals()]
+"""
+MODULE = "STATE = [{0}]\\ndef read(): return {0} + len(STATE)\\n"
+
+
+class Author:
+    """Writes cells that make sense in the namespace as it is."""
+
+    def __init__(self, namespace, seed):
+        self.namespace = namespace
+        self.random = random.Random(seed)
+
+    def name_of(self, test):
+        names = [name for name in NAMES if name in self.namespace and test(self.namespace[name])]
+        return self.random.choice(names) if names else None
+
+    def cell(self):
+        pick, n = self.random.choice, self.random.randrange(1000)
+        fields = {
+            "new": pick(NAMES),
+            "n": n,
+            "size": pick([8, 8, 500, 500, 150_000]),
+            "module": f"module{n % 5}",
+            "value": self.name_of(lambda x: not isinstance(x, io.IOBase)),
+            "list": self.name_of(lambda x: type(x) is list),
+            "dict": self.name_of(lambda x: type(x) is dict),
+            "array": self.name_of(lambda x: type(x) is np.ndarray and len(x) > 1),
+            "class": self.name_of(lambda x: isinstance(x, type)),
+            "object": self.name_of(lambda x: type(x).__name__ == "Thing"),
+            "closure": self.name_of(lambda x: getattr(x, "__name__", "") == "held"),
+            "imported": self.name_of(lambda x: type(x) is type(sys)),
+        }
+        while True:
+            template = pick(TEMPLATES)
+            if all(
+                value is not None or f"{{{key}}}" not in template for key, value in fields.items()
+            ):
+                return template.format_map(fields)
+
+
+TEMPLATES = [
+    *("{new} = {n}", "{new} = 'text' * {n}", "{new} = [{n}]", "{new} = dict(key={n})"),
+    *("{new} = np.full({size}, {n})", "{new} = np.arange({size}) * {n}.0", "{new} = {array} + 1"),
+    *("{new} = {value}", "{new} = [{value}, {list}]", "{new} = ({value}, {n})"),
+    *("{new} = {list}[-1] if {list} else None", "{new} = {dict}.get('key')", "{new} = {list}[:]"),
+    *("{new} = {array}[1:]", "{new} = {array}[::-2]", "{new} = {array}.view('u8')"),
+    *("{array}[{n} % len({array})] = {n}", "{array}[-1] = {n}", "{array}[:] = {n}"),
+    *("{list}.append({value})", "{list}[:] = {list}[-1:]", "{list}.clear()"),
+    *("{dict}['key'] = {value}", "{dict}[{n} % 3] = {array}", "{dict}.clear()"),
+    *("del {value}", "del {array}; {array} = np.full({size}, {n})"),
+    "class Thing:\n    shared = [{n}]\n    def version(self): return {n}\n{new} = Thing",
+    *("{new} = {class}()", "{object}.field = {value}", "{class}.shared = {value}"),
+    *("{class}.version = lambda self: {n}", "{new} = type({object})"),
+    "{new} = lambda: globals().get('{value}')",
+    "def make(x):\n    def held(*new):\n        nonlocal x\n        if new: x, = new\n"
+    "        return x\n    return held\n{new} = make({value})",
+    "{closure}({value});",
+    f"with open('{{module}}.py', 'w') as file: file.write('{MODULE.format('{n}')}')\n"
+    "importlib.invalidate_caches()\nimport {module} as {new}",
+    *("{imported}.STATE.append({value})", "{new} = {imported}.STATE", "{imported}.STATE = {list}"),
+    "importlib.reload({imported});",
+    "with open('log.txt', 'a') as file: file.write('{n}\\n')",
+    "if 'writer' not in globals(): writer = open('out{n}.txt', 'w')\nwriter.write('{n}\\n');",
+]
+
+
+def files_in(folder):
+    return {path.name: path.read_text() for path in folder.glob("*.txt")}
+
+
+@pytest.mark.timeout(max(300, STEPS))
+def test_random_cells_agree_with_a_plain_interpreter(kernel, tmp_path, monkeypatch):
+    (plain_folder := tmp_path / "plain").mkdir()
+    monkeypatch.chdir(plain_folder)
+    monkeypatch.syspath_prepend(plain_folder)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    plain, events = {"__name__": "plain"}, collections.Counter()
+    author, recent = Author(plain, SEED), collections.deque(maxlen=60)
+
+    def run(cell):
+        recent.append(cell)
+        exec(cell, plain)
+        kernel.run(cell)
+
+    run(PRELUDE)
+    for step in range(STEPS):
+        run(author.cell())
+        (event,) = author.random.choices(
+            (None, "thread", "reset", "crash", "host killed"), (88, 6, 4.5, 1.2, 0.3)
+        )
+        if event is None:
+            continue
+        events[event] += 1
+        recent.append(f"# {event}")
+        if event == "thread":
+            kernel.make_unclean()
+            continue
+        if event == "host killed":
+            os.kill(host := kernel.status()["host_pid"], signal.SIGKILL)
+            wait_until(lambda pid=host: not is_running(pid))
+        if event == "crash":
+            run("if 'writer' in globals(): writer.flush()")
+            assert kernel.execute("__import__('os').abort()").ename == "ContextDied"
+            report = kernel.status()["last_reset"] or {"released": {}, "stale": []}
+        else:
+            report = kernel.reset("--quiet")
+        story = f"seed {SEED}, step {step}, after:\n" + "\n".join(recent)
+        assert list(report["released"]) == ["writer"] * ("writer" in plain), story
+        assert not report["stale"], story
+        if "writer" in plain:
+            plain.pop("writer").close()
+        assert kernel.value(f"picture({NAMES})") == plain["picture"](NAMES), story
+        assert files_in(tmp_path) == files_in(plain_folder), story
+        if STEPS > 1000:
+            print(step, dict(events), flush=True)
+    assert events["reset"], "too few steps to test anything"
