@@ -92,12 +92,16 @@ class Cell:
         """Turns a loop's iterator into a list's. Returns its length, or None if it is too long."""
         assert self.stepper is not None
         shell, step = self.stepper.shell, self.steps[depth]
-        namespace, drawn_from = shell.user_ns, step.held
+        # An adapter's iterator is a progress bar around the real one. Drawing is not progress.
+        is_bar = type(step.held).__module__.startswith(adapters.__name__)
+        holder, attribute = (step.held, "inner") if is_bar else (step, "held")
+        namespace, drawn_from = shell.user_ns, getattr(holder, attribute)
         generators = {n: v for n, v in namespace.items() if type(v) is GeneratorType and v.gi_frame}
         items = list(itertools.islice(drawn_from, DRAW_LIMIT + 1))
         is_finite = len(items) <= DRAW_LIMIT
-        step.held = iter(items) if is_finite else itertools.chain(items, drawn_from)
-        namespace.update({name: step.held for name, v in namespace.items() if v is drawn_from})
+        rest = iter(items) if is_finite else itertools.chain(items, drawn_from)
+        setattr(holder, attribute, rest)
+        namespace.update({name: rest for name, v in namespace.items() if v is drawn_from})
         for name, generator in generators.items():
             # The host's older state of it must not come back, to give the same items again.
             if generator is not drawn_from and generator.gi_frame is None:
