@@ -30,6 +30,11 @@ def _started(bar: Any) -> float:
     return float(getattr(bar, "start_t", 0))
 
 
+def _guard_stream(wrapper: Any, stream: Any) -> Any:
+    """The wrapper wants a bar to silence if the stream fails. The notebook's streams do not."""
+    return wrapper(stream, set())
+
+
 def _restore_bar(bar: Any, state: dict[str, Any]) -> None:
     vars(bar).update(state)
     _retire(_started(bar).__eq__)
@@ -73,7 +78,7 @@ class Tqdm(Adapter):
         if not isinstance(obj, std.tqdm):  # a wrapper around a stream, which forwards attributes
             wrapped = vars(obj).get("_wrapped")
             if type(obj).__name__ == "DisableOnWriteError":
-                return type(obj), (wrapped, None)
+                return _guard_stream, (type(obj), wrapped)
             return None
         state = dict(vars(obj))
         if hasattr(state.get("iterable"), "gi_frame"):  # the loop has the generator, or its items
