@@ -204,6 +204,21 @@ def test_device_is_free_and_usable_after_a_crash(start, gpu):
     assert kernel.value("allocate(1)") == 0
 
 
+@pytest.mark.parametrize("pids", ["ours", "hidden"])
+def test_recovery_waits_for_a_slow_driver(start, gpu, pids):
+    kernel = start(release_ms=1000, pids=pids)
+    assert kernel.execute("allocate(2); os.abort()").reply["ename"] == "ContextDied"
+    assert gpu.used() == 0
+
+
+def test_starting_cuda_is_not_clean_but_loading_it_is(start):
+    kernel = start()
+    kernel.run("cuda()")
+    assert kernel.status()["clean"]
+    kernel.run("cuda().cuInit(0)")
+    assert kernel.status()["why_not_clean"] == "CUDA is initialised"
+
+
 def test_reset_without_nvml_says_that_it_found_no_gpu(start_kernel, tmp_path, monkeypatch):
     (tmp_path / "libnvidia-ml.so.1").write_text("hides the real one, where there is one")
     monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))

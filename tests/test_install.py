@@ -39,7 +39,8 @@ def source(tmp_path_factory):
 
 
 @pytest.fixture
-def python(tmp_path):
+def python(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
     succeed(sys.executable, "-m", "venv", tmp_path / "an environment")
     return tmp_path / "an environment/bin/python"
 
@@ -66,6 +67,19 @@ def test_pip_installs_a_working_kernel(source, python, from_git, tmp_path, monke
     monkeypatch.setenv("JUPYTER_PATH", str(tmp_path / "share/jupyter"))
     code = "import afresh\nanswer = 6 * 7\n%reset_gpu\nprint(answer, afresh.__file__)"
     assert f"42 {prefix}/lib/" in printed_by_kernel("other", code)
+    if not from_git:
+        check_own_jupyter_finds_the_interpreter(python)
+
+
+def check_own_jupyter_finds_the_interpreter(python):
+    """The environment is not activated, so the "python" on PATH is another one."""
+    succeed(python, "-m", "pip", "install", "jupyter_client")
+    code = """
+from jupyter_client.manager import run_kernel
+with run_kernel(kernel_name="afresh") as client:
+    client.execute_interactive("import sys; print(sys.executable)", timeout=60)
+"""
+    assert succeed(python, "-c", code) == f"{python}\n"
 
 
 def test_pip_gives_the_apt_line_for_a_missing_library(source, python, tmp_path):

@@ -126,7 +126,7 @@ def await_release(before: Reading, ended_pids: Collection[int]) -> Freed:
 
 
 def await_release_after_crash() -> None:
-    """There is no reading from before a crash, so this waits on memory that nobody is listed for."""
+    """No reading is from before a crash, so this waits on memory that nobody is listed for."""
     start = time.monotonic()
     deadline, before = start + _UNSURE_SECONDS, 0
     while unlisted := sum(_beyond_noise(device.unlisted) for device in _ask_monitor().devices):

@@ -166,7 +166,7 @@ def conclude(app: IPKernelApp, crash: Crash, report: Report | None) -> None:
                 run_set_up(shell)
         except KeyboardInterrupt:
             pass
-    lines = _explain(shell, crash, report)
+    lines = _explain(shell, crash, report) + kernel.comm_manager.recover()
     kind = kernel.request.get("msg_type", "")
     error = {"ename": "ContextDied", "evalue": f"the context {crash.cause}", "traceback": lines}
     if kind == "execute_request":

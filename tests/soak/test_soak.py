@@ -8,6 +8,7 @@ import time
 from collections import Counter
 
 import psutil
+
 from client import is_running, wait_until
 
 RESETS = int(os.environ.get("SOAK_RESETS", 40))

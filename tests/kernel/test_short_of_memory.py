@@ -1,0 +1,95 @@
+"""The real OOM killer and real pressure, in a memory cgroup below the test's own."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from client import Kernel, wait_until
+
+LIMIT_MIB = 900
+
+
+def own_cgroup():
+    """Its directory, the file that sets a limit, and the one that rules out swap."""
+    groups = dict(line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().split())
+    if "memory" in groups:
+        folder = f"/sys/fs/cgroup/memory{groups['memory']}"
+        return Path(folder), "memory.limit_in_bytes", "memory.swappiness"
+    return Path(f"/sys/fs/cgroup{groups['']}"), "memory.max", "memory.swap.max"
+
+
+@pytest.fixture
+def cgroup():
+    parent, limit, swap = own_cgroup()
+    group = parent / f"afresh-test-{os.getpid()}"
+    try:
+        group.mkdir()
+    except OSError as error:
+        pytest.skip(f"cannot make a memory cgroup: {error}")
+    try:
+        if not (group / limit).exists():
+            pytest.skip("the memory controller is not delegated")
+        (group / limit).write_text(str(LIMIT_MIB << 20))
+        if (group / swap).exists():
+            (group / swap).write_text("0")
+        yield group
+    finally:
+        wait_until(lambda: not (group / "cgroup.procs").read_text(), "the cgroup to empty")
+        group.rmdir()
+
+
+@pytest.fixture
+def kernel(cgroup, tmp_path):
+    join = ["sh", "-c", 'echo $$ > "$0" && exec "$@"', str(cgroup / "cgroup.procs")]
+    kernel = Kernel(tmp_path, prefix=join)
+    try:
+        kernel.run("import os, time; import numpy as np; MIB = 1 << 17")
+        yield kernel
+    finally:
+        kernel.stop()
+
+
+# Paced, so that a busy machine still gives the kernel its turn.
+REWRITE = "for part in np.array_split(data, 100): part += 1; time.sleep(0.01)"
+EXHAUST = "hoard = [np.ones(16 * MIB) for _ in range(1000)]"
+
+
+@pytest.mark.parametrize("clean", [True, False], ids=["from host", "from lifeboat"])
+def test_the_oom_killer_takes_the_context_and_the_data_comes_back(kernel, clean):
+    if not clean:
+        kernel.make_unclean()
+    kernel.run("data = np.full(100 * MIB, 7.0)")
+    result = kernel.execute(EXHAUST)
+    assert result.ename == "ContextDied" and "ran out of memory" in result.evalue
+    assert "dropped" not in result.stderr
+    assert kernel.value("bool((data == 7).all())")
+    assert "memory" not in kernel.execute("os.kill(os.getpid(), 9)").evalue
+
+
+@pytest.mark.parametrize("copy", ["host", "lifeboat"])
+def test_a_copy_is_dropped_before_it_costs_the_context_its_life(kernel, copy):
+    if copy == "lifeboat":
+        kernel.make_unclean()
+    kernel.run("data = np.ones(500 * MIB)")
+    told = kernel.run(REWRITE).stderr
+    assert f"the {copy} was dropped" in told and told.count("dropped") == 1
+    assert kernel.status()["generation"] == 0
+    assert kernel.value("(float(data.min()), float(data.max()))") == (2, 2)
+
+
+def test_the_lifeboat_goes_before_the_host(kernel):
+    kernel.run("data = np.ones(290 * MIB)")
+    kernel.make_unclean()
+    assert not kernel.run(REWRITE).stderr
+    told = kernel.run(REWRITE).stderr
+    assert "the lifeboat was dropped" in told and "host" not in told
+    assert kernel.value("(float(data.min()), float(data.max()))") == (3, 3)
+
+
+def test_a_reset_that_does_not_fit_leaves_the_old_context_whole(kernel):
+    kernel.make_unclean()
+    kernel.run("data = np.ones(550 * MIB)")
+    result = kernel.execute("%reset_gpu")
+    assert result.ename in (None, "ResetError"), result.traceback
+    assert kernel.value("(len(data) // MIB, float(data.min()), float(data.max()))") == (550, 1, 1)
