@@ -5,6 +5,8 @@
 #include "protocol/bytes.h"
 #include "runtime/monitor/nvml_api.h"
 
+enum { NVML_PROCESS_LIMIT = 4096 };
+
 struct nvml {
 #define X(result, name, parameters) result(*name) parameters;
     NVML_FUNCTIONS(X)

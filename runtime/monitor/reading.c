@@ -2,8 +2,6 @@
 
 #include "protocol/json.h"
 
-enum { PROCESS_LIMIT = 4096 };
-
 static void write_number(struct buffer *out, const char *key, bool known, unsigned long long value)
 {
     if (known)
@@ -22,8 +20,8 @@ static void write_text(struct buffer *out, const char *key, struct nvml_device *
 
 static void write_processes(const struct nvml *nvml, struct nvml_device *device, struct buffer *out)
 {
-    static struct nvml_process processes[PROCESS_LIMIT];
-    unsigned count = PROCESS_LIMIT;
+    static struct nvml_process processes[NVML_PROCESS_LIMIT];
+    unsigned count = NVML_PROCESS_LIMIT;
     if (nvml->nvmlDeviceGetComputeRunningProcesses_v3(device, &count, processes) != NVML_SUCCESS) {
         buffer_printf(out, ",\"processes\":null");
         return;

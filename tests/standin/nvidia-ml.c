@@ -1,4 +1,9 @@
-/* The stand-in's libnvidia-ml.so.1. */
+/*
+ * The stand-in's libnvidia-ml.so.1. Besides the settings in standin.h:
+ *
+ *     STANDIN_DEVICES   how many devices it lists; all memory in use is on the first
+ *     STANDIN_DIR/load  if this file holds a number, it is the first device's load in percent
+ */
 #include "runtime/monitor/nvml_api.h"
 #include "tests/standin/standin.h"
 
@@ -16,10 +21,15 @@ NVML_FUNCTIONS(X)
 enum {
     NVML_ERROR_ARGUMENT_VERSION_MISMATCH = 25,
     OWNER_LIMIT = 256,
+    HANDLE_LIMIT = 16,
     FOREIGN_PID_OFFSET = 1 << 23, /* past any pid that Linux gives out */
 };
 
 static const unsigned long long total_memory = 16ULL << 30;
+
+static struct nvml_device {
+    char unused;
+} handles[HANDLE_LIMIT];
 
 static const char *setting(const char *name)
 {
@@ -54,8 +64,10 @@ static bool is_in_use(long long pid)
 }
 
 /* The memory in use, by the pid that allocated it. */
-static size_t read_ledger(struct allocation owners[OWNER_LIMIT])
+static size_t read_ledger(struct nvml_device *device, struct allocation owners[OWNER_LIMIT])
 {
+    if (device != handles)
+        return 0;
     size_t count = 0;
     int ledger = open_state(LEDGER_FILE, O_RDONLY);
     for (struct allocation entry; read(ledger, &entry, sizeof entry) == sizeof entry;) {
@@ -83,13 +95,13 @@ const char *nvmlErrorString(int status)
 
 int nvmlDeviceGetCount_v2(unsigned *count)
 {
-    *count = 1;
+    *count = *setting("STANDIN_DEVICES") ? (unsigned)atoi(setting("STANDIN_DEVICES")) : 1;
     return NVML_SUCCESS;
 }
 
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, struct nvml_device **device)
 {
-    *device = NULL;
+    *device = &handles[index % HANDLE_LIMIT];
     return NVML_SUCCESS;
 }
 
@@ -101,7 +113,7 @@ int nvmlDeviceGetName(struct nvml_device *device, char *name, unsigned size)
 
 int nvmlDeviceGetUUID(struct nvml_device *device, char *uuid, unsigned size)
 {
-    snprintf(uuid, size, "GPU-00000000-0000-0000-0000-000000000000");
+    snprintf(uuid, size, "GPU-00000000-0000-0000-0000-%012d", (int)(device - handles));
     return NVML_SUCCESS;
 }
 
@@ -111,7 +123,7 @@ int nvmlDeviceGetMemoryInfo_v2(struct nvml_device *device, struct nvml_memory *m
         return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
     struct allocation owners[OWNER_LIMIT];
     unsigned long long used = 0;
-    for (size_t i = read_ledger(owners); i-- > 0;)
+    for (size_t i = read_ledger(device, owners); i-- > 0;)
         used += owners[i].size;
     *memory = (struct nvml_memory){NVML_MEMORY_VERSION, total_memory, 0, total_memory - used, used};
     return NVML_SUCCESS;
@@ -119,7 +131,12 @@ int nvmlDeviceGetMemoryInfo_v2(struct nvml_device *device, struct nvml_memory *m
 
 int nvmlDeviceGetUtilizationRates(struct nvml_device *device, struct nvml_utilization *load)
 {
-    return NVML_ERROR_NOT_SUPPORTED;
+    char text[16] = "";
+    int file = open_state("load", O_RDONLY);
+    bool known = read(file, text, sizeof text - 1) > 0;
+    close(file);
+    *load = (struct nvml_utilization){device == handles ? (unsigned)atoi(text) : 0, 0};
+    return known ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
 }
 
 /* A dead process is not listed, even while its memory is still in use. */
@@ -132,8 +149,8 @@ int nvmlDeviceGetComputeRunningProcesses_v3(struct nvml_device *device, unsigned
     struct allocation owners[OWNER_LIMIT];
     unsigned room = *count;
     *count = 0;
-    for (size_t i = read_ledger(owners); i-- > 0;)
-        if (kill((pid_t)owners[i].pid, 0) == 0 && ++*count <= room)
+    for (size_t i = read_ledger(device, owners); i-- > 0;)
+        if (owners[i].size > 0 && kill((pid_t)owners[i].pid, 0) == 0 && ++*count <= room)
             processes[*count - 1] =
                 (struct nvml_process){(unsigned)owners[i].pid + offset, owners[i].size, ~0U, ~0U};
     return *count <= room ? NVML_SUCCESS : NVML_ERROR_INSUFFICIENT_SIZE;
