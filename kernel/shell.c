@@ -10,6 +10,7 @@ enum {
     QUEUE_COUNT_LIMIT = 100000,
     QUEUE_BYTES_LIMIT = 256 << 20,
     SEND_ATTEMPTS = 4,
+    RETAKE_LIMIT = 4,
     IGNORED_AFTER_MS = 3000,
     ARMED_FOR_MS = 60000,
 };
@@ -98,7 +99,7 @@ static void finish_running(struct kernel *kernel)
     close_request(kernel, &shell->running);
     shell->progress = PROGRESS_DUE;
     shell->awaiting = false;
-    shell->resends = 0;
+    shell->resends = shell->retakes = 0;
     descriptor_close(&shell->input_call);
     forget_interrupts(shell);
 }
@@ -283,11 +284,20 @@ static void let_comm_overtake(struct kernel *kernel, const struct worker *contex
     }
 }
 
+static void replace_lost_snapshot(struct shell *shell, const struct worker *context)
+{
+    if (shell->snapshot_lost && shell->retakes++ < RETAKE_LIMIT)
+        worker_send(context, (struct frame){.type = FRAME_RETAKE}, NO_DESCRIPTOR);
+    shell->snapshot_lost = false;
+}
+
 instant shell_advance(struct kernel *kernel)
 {
     struct shell *shell = &kernel->shell;
     const struct worker *context = supervisor_context(kernel);
     if (context && !shell->overtaking) {
+        if (!shell->running)
+            replace_lost_snapshot(shell, context);
         while (shell->first && !shell->running && !iopub_is_congested(&kernel->iopub))
             start_next(kernel);
         if (shell->running && shell->progress == PROGRESS_DUE &&

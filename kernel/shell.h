@@ -32,8 +32,8 @@ struct shell {
     instant warn_at;     /* when an interrupt counts as ignored */
     instant armed_until; /* until when another interrupt ends the context */
 
-    bool snapshot_lost;  /* a parked copy was killed */
-    bool snapshot_asked; /* once between requests, in case every copy dies */
+    bool snapshot_lost; /* a parked copy was killed */
+    int retakes;        /* since the last request, in case every copy dies */
 
     int input_call;
     struct buffer kernel_info;
