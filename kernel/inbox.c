@@ -105,6 +105,13 @@ static void on_comm_done(const struct letter *letter)
     shell_on_comm_done(letter->kernel);
 }
 
+static void on_offer(const struct letter *letter)
+{
+    struct shell *shell = &letter->kernel->shell;
+    if (!shell->running && !shell->first)
+        shell_enqueue(shell, request_without_client(letter->frame->parts));
+}
+
 static void append_pid(struct buffer *out, const char *name, const struct worker *worker)
 {
     if (worker)
@@ -187,8 +194,9 @@ static const struct rule {
     [FRAME_INPUT] = {on_input, .senders = ACTIVE, .parts = 1, .descriptor = true},
     [FRAME_REPLY] = {on_reply, .senders = CONTEXT, .parts = 2},
     [FRAME_COMM_DONE] = {on_comm_done, .senders = CONTEXT},
+    [FRAME_OFFER] = {on_offer, .senders = CONTEXT, .parts = BODY_BUFFERS},
     [FRAME_STATUS] = {on_status, .senders = ACTIVE, .descriptor = true},
-    [FRAME_DEVICES] = {on_devices, .senders = ACTIVE, .descriptor = true},
+    [FRAME_DEVICES] = {on_devices, .senders = ACTIVE},
     [FRAME_REVIVE] = {on_revive, .senders = ACTIVE, .descriptor = true},
     [FRAME_END] = {on_end, .senders = ACTIVE, .descriptor = true},
     [FRAME_TAKE_OVER] = {on_take_over, .senders = HELPER, .descriptor = true},

@@ -145,6 +145,21 @@ struct request *sockets_receive(struct sockets *sockets, enum port port)
     return NULL;
 }
 
+struct request *request_without_client(const struct bytes body[BODY_BUFFERS])
+{
+    struct request *request = must(calloc(1, sizeof *request));
+    for (size_t i = 0; i < BODY_BUFFERS; i++) {
+        zmq_msg_t *frame = must(malloc(sizeof *frame));
+        must(zmq_msg_init_size(frame, body[i].size) == 0 ? frame : NULL);
+        memcpy(zmq_msg_data(frame), body[i].data, body[i].size);
+        keep_frame(request, frame);
+    }
+    request->port = PORT_SHELL;
+    request->message = (struct message){
+        .body = request->views, .body_count = BODY_BUFFERS, .type = "execute_request"};
+    return request;
+}
+
 bool request_is(const struct request *request, const char *type)
 {
     return strcmp(request->message.type, type) == 0;
@@ -228,6 +243,8 @@ bool sockets_send_to(struct sockets *sockets, enum port port, const struct reque
                      struct draft draft)
 {
     const struct message *asked = &request->message;
+    if (asked->identity_count == 0)
+        return false;
     draft.parent = asked->body[BODY_HEADER];
     struct outgoing *message =
         sockets_compose(sockets, asked->identities, asked->identity_count, &draft);

@@ -49,6 +49,8 @@ void sockets_close(struct sockets *sockets);
 bool sockets_have_input(struct sockets *sockets, enum port port);
 /* Takes one message. NULL if there is none, or if it was refused, which is logged. */
 struct request *sockets_receive(struct sockets *sockets, enum port port);
+/* An execute_request with a copy of this body. Its reply goes to nobody. */
+struct request *request_without_client(const struct bytes body[BODY_BUFFERS]);
 bool request_is(const struct request *request, const char *type);
 /* Accepts NULL. */
 void request_free(struct request *request);
