@@ -4,12 +4,15 @@ SET_UP runs once. CELLS run before a reset and again after it, and rely on what 
 """
 
 SET_UP = [
-    "import asyncio, contextvars, getpass, logging, multiprocessing, os, subprocess, sys, threading",
+    "import asyncio, contextvars, getpass, logging, multiprocessing, os, "
+    "subprocess, sys, threading",
     "import inspect, time, warnings\nimport comm, ipywidgets as widgets",
     "from IPython.display import *\nfrom tqdm.auto import tqdm",
     "def double(x):\n    'Twice x.'\n    return 2 * x",
-    "class Rich:\n    def _repr_html_(self): return '<b>é</b>'\n    def __repr__(self): return 'Rich'",
-    "slider = widgets.IntSlider(3); moves = []\nslider.observe(lambda c: moves.append(c.new), 'value')",
+    "class Rich:\n    def _repr_html_(self): return '<b>é</b>'\n"
+    "    def __repr__(self): return 'Rich'",
+    "slider = widgets.IntSlider(3); moves = []\n"
+    "slider.observe(lambda c: moves.append(c.new), 'value')",
     "%%writefile note.py\nanswer = 42",
     "%alias greet echo hello %s",
     "%precision 3",
@@ -54,7 +57,8 @@ STREAMS = [
     "t = threading.Thread(target=print, args=('from a thread',)); t.start(); t.join()",
     "logging.getLogger('nb').warning('logged')",
     "warnings.warn_explicit('careful', UserWarning, 'somewhere.py', 1)",
-    "import contextlib, io\nwith contextlib.redirect_stdout(io.StringIO()) as s: print(1)\ns.getvalue()",
+    "import contextlib, io\n"
+    "with contextlib.redirect_stdout(io.StringIO()) as s: print(1)\ns.getvalue()",
 ]
 
 DISPLAYS = [
@@ -138,7 +142,8 @@ PROMPTS = [
 ]
 
 WIDGETS = [
-    "c = comm.create_comm('own', {'a': 1}, {'m': 2}, [b'\\0\\1'])\nc.send({'b': 2}, buffers=[b'x'])\nc.close()",
+    "c = comm.create_comm('own', {'a': 1}, {'m': 2}, [b'\\0\\1'])\n"
+    "c.send({'b': 2}, buffers=[b'x'])\nc.close()",
     "slider",
     "slider.value += 1\nmoves",
     "out = widgets.Output()\nwith out: print('inside')",

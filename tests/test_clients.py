@@ -4,6 +4,7 @@ import json
 import os
 
 import pytest
+
 from client import TIMEOUT, afresh_spec, plain, wait_until
 
 
@@ -39,6 +40,7 @@ def test_a_prompt_can_be_interrupted_and_is_refused_without_stdin(kernel):
     [
         "%%bash\necho started; exec sleep 600",
         "!echo started; sleep 600",
+        "print('started')\nwhile True: pass",
         "print('started')\nawait asyncio.sleep(600)",
     ],
 )
@@ -47,7 +49,7 @@ def test_an_interrupt_stops_shells_and_awaits(kernel, code):
     cell = kernel.send(code)
     kernel.wait_for_output(cell, "started")
     kernel.manager.interrupt_kernel()
-    kernel.collect(cell)
+    assert "on_interrupt" not in kernel.collect(cell).traceback
     assert kernel.run("await asyncio.wait_for(asyncio.sleep(0.01, 'fine'), 60)").text == "'fine'"
     assert kernel.status()["generation"] == 0
 
@@ -67,13 +69,13 @@ def test_a_task_runs_between_cells_and_prints_to_its_own(kernel, tmp_path):
         "import asyncio, os\n"
         "async def work():\n"
         "    while not os.path.exists('go'): await asyncio.sleep(0.01)\n"
-        "    print('done', 1)\n"
+        "    print('done', 1, end='')\n"
         "task = asyncio.create_task(work())"
     )
     kernel.collect(first)
     kernel.run("pass")
     (tmp_path / "go").touch()
-    assert kernel.next_message(first)["content"] == {"name": "stdout", "text": "done 1\n"}
+    assert kernel.next_message(first)["content"] == {"name": "stdout", "text": "done 1"}
 
 
 @pytest.mark.parametrize("method, count", [("fork", 2), ("spawn", 1), ("forkserver", 1)])

@@ -5,6 +5,7 @@ import re
 from difflib import unified_diff
 
 import pytest
+
 from client import TIMEOUT, Kernel, ipykernel_spec, plain
 from differential_cells import CELLS, SET_UP
 

@@ -9,7 +9,6 @@ import sys
 
 import nbformat
 import pytest
-from client import wait_until
 from selenium import webdriver
 from selenium.common.exceptions import (
     ElementClickInterceptedException,
@@ -19,6 +18,8 @@ from selenium.common.exceptions import (
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.ui import Select, WebDriverWait
+
+from client import wait_until
 
 CELLS = {
     "plot": "import numpy as np, matplotlib.pyplot as plt, ipywidgets, os, time\n"

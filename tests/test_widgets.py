@@ -1,6 +1,7 @@
 """Comms and widgets, with the test playing the browser's part."""
 
 import pytest
+
 from client import TIMEOUT, Result
 
 
@@ -144,6 +145,15 @@ def test_a_crash_closes_newer_widgets_and_resynchronises_the_others(kernel, make
     assert ids(crash, "comm_close") == ids(crash, "comm_open") | {text}
     assert updates(crash, slider)[-1]["value"] == kernel.value("slider.value") == 1
     assert open_comms(kernel) & {slider, text} == {slider}
+
+
+def test_a_console_bar_goes_on(kernel, make):
+    make("from tqdm import tqdm\nbar = tqdm(total=3, mininterval=0)")
+    kernel.run("bar.update()")
+    report = kernel.reset()
+    assert "bar" in report["kept"]
+    assert "2/3" in kernel.run("bar.update(); bar.refresh()").stderr
+    assert kernel.value("len(tqdm._instances)") == 1
 
 
 def test_progress_bars_stay_and_go_on_around_resets(kernel, make):

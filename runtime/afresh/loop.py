@@ -79,7 +79,6 @@ class EventLoop(asyncio.SelectorEventLoop):
             self.interruptible = before
 
     def on_interrupt(self, _number: int, _frame: FrameType | None) -> None:
-        __tracebackhide__ = True
         if not self.interruptible:
             return
         # A forked child has no running loop, and a suspended cell has no frame to raise in.

@@ -4,6 +4,7 @@ import ast
 import os
 from collections.abc import Callable
 from contextvars import Token
+from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 from IPython.core import page
@@ -17,6 +18,7 @@ from afresh.channel import Json
 from afresh.display import Publisher, ResultHook
 from afresh.flow import Cell
 from afresh.frontend_magics import KernelMagics
+from afresh.loop import EventLoop
 from afresh.messages import error_text
 from afresh.variables import Variables
 
@@ -35,6 +37,14 @@ ENVIRONMENT = {
 }
 
 _LOOPLESS_BACKENDS = {None, "inline", "asyncio", "ipympl", "widget", "nbagg", "notebook", "webagg"}
+
+
+def _hide_interrupt_handler(traceback: TracebackType | None) -> None:
+    """IPython always shows the innermost frame, even one that asks to be hidden."""
+    while traceback and traceback.tb_next:
+        if traceback.tb_next.tb_frame.f_code is EventLoop.on_interrupt.__code__:
+            traceback.tb_next = None
+        traceback = traceback.tb_next
 
 
 class ZMQInteractiveShell(InteractiveShell):
@@ -114,6 +124,7 @@ class ZMQInteractiveShell(InteractiveShell):
     def _get_exc_info(self, exc_tuple: Any = None) -> Any:
         found = super()._get_exc_info(exc_tuple)
         self.variables.explain(found[1])
+        _hide_interrupt_handler(found[2])
         return found
 
     def _showtraceback(self, etype: type, evalue: BaseException, stb: list[str]) -> None:

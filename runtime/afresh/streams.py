@@ -1,19 +1,49 @@
-"""sys.stdout and sys.stderr. They hold nothing back, so a crash cannot lose what was printed."""
+"""sys.stdout and sys.stderr. A cell's text is not held back, so a crash cannot lose it."""
 
 import contextlib
 import io
+import itertools
 import os
 import sys
 import threading
+import time
 from collections.abc import Iterator
 
 from afresh import _native, channel, parents
 from afresh.channel import Json
+from afresh.loop import loop
+
+GATHER_S = 0.02
 
 
-class _PartialLine(threading.local):
-    text = ""
-    parent: Json | None = None
+class _Elsewhere:
+    """Text for a request other than the latest. It cannot use the pipes, so it is gathered here."""
+
+    def __init__(self) -> None:
+        self.pieces: list[tuple[Json, str, str]] = []
+        self.lock = threading.RLock()
+        self.sent_at = 0.0
+
+    def add(self, parent: Json, name: str, text: str) -> None:
+        if not isinstance(text, str):
+            raise TypeError(f"write() argument must be str, not {type(text)}")
+        with self.lock:
+            self.pieces.append((parent, name, text))
+            if "\n" in text and time.monotonic() - self.sent_at > GATHER_S:  # the loop may be busy
+                self.flush()
+            elif len(self.pieces) == 1:
+                loop.call_soon_threadsafe(self.flush)
+
+    def flush(self) -> None:
+        with self.lock:
+            pieces, self.pieces = self.pieces, []
+            for (parent, name), run in itertools.groupby(pieces, lambda piece: piece[:2]):
+                text = "".join(piece[2] for piece in run)
+                channel.publish("stream", {"name": name, "text": text}, parent=parent)
+                self.sent_at = time.monotonic()
+
+
+_elsewhere = _Elsewhere()
 
 
 class OutStream(io.TextIOBase):
@@ -24,35 +54,28 @@ class OutStream(io.TextIOBase):
         self.buffer = open(pipe, "wb", buffering=0, closefd=False)  # noqa: SIM115
         self._pipe = pipe
         self._other_pipe = other_pipe
-        self._by_line = False
-        self._partial = _PartialLine()
+        self._partial_line: str | None = None  # None unless it writes whole lines
 
     def write_whole_lines(self) -> None:
         """For a process that prints beside others: print() writes its newline separately."""
-        self._by_line, self._partial = True, _PartialLine()
+        self._partial_line = ""
 
     def write(self, text: str) -> int:
-        __tracebackhide__ = True
-        parent, partial = parents.explicit_header(), self._partial
-        if partial.text and partial.parent is not parent:
-            self.flush()
-        if parent is None and not self._by_line:
+        if self._partial_line is not None:
+            self._partial_line += text
+            if "\n" in text or "\r" in text:
+                self.flush()
+        elif parent := parents.explicit_header():
+            _elsewhere.add(parent, self.name, text)
+        else:
             return _native.write_text(self._pipe, self._other_pipe, text)
-        # Output for an earlier cell costs a message each time, so it goes by lines as well.
-        partial.text, partial.parent = partial.text + text, parent
-        if "\n" in text or "\r" in text:
-            self.flush()
         return len(text)
 
     def flush(self) -> None:
-        partial = self._partial
-        if not partial.text:
-            return
-        text, partial.text = partial.text, ""
-        if partial.parent:
-            channel.publish("stream", {"name": self.name, "text": text}, parent=partial.parent)
-        else:
+        if self._partial_line:
+            text, self._partial_line = self._partial_line, ""
             _native.write_text(self._pipe, self._other_pipe, text)
+        _elsewhere.flush()
 
     def fileno(self) -> int:
         return self._pipe
@@ -81,6 +104,8 @@ def flush() -> None:
 
 
 def write_whole_lines() -> None:
+    global _elsewhere
+    _elsewhere = _Elsewhere()  # the text is the parent process's to send, and so is the lock
     stdout.write_whole_lines()
     stderr.write_whole_lines()
 

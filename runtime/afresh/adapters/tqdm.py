@@ -1,12 +1,12 @@
 """tqdm: its monitor thread, its lock, and bars around a loop that holds a reset."""
 
-import copyreg
 import threading
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from tqdm import std
+from tqdm.utils import DisableOnWriteError
 
 from afresh.adapters import Adapter, Carry, Reduced
 
@@ -30,14 +30,13 @@ def _started(bar: Any) -> float:
     return float(getattr(bar, "start_t", 0))
 
 
-def _guard_stream(wrapper: Any, stream: Any) -> Any:
-    """The wrapper wants a bar to silence if the stream fails. The notebook's streams do not."""
-    return wrapper(stream, set())
-
-
 def _restore_bar(bar: Any, state: dict[str, Any]) -> None:
     vars(bar).update(state)
     _retire(_started(bar).__eq__)
+    if "fp" in state:
+        bar.fp = DisableOnWriteError(bar.fp, bar)
+    if state.get("sp") is True:
+        bar.sp = std.tqdm.status_printer(bar.fp)
     if "container" in state:
         bar.container.pbar = weakref.proxy(bar)
     if not bar.disable:
@@ -71,19 +70,18 @@ class Tqdm(Adapter):
     module = "tqdm"
 
     def handles(self, cls: type) -> bool:
-        return issubclass(cls, std.tqdm) or cls.__module__ == "tqdm.utils"
+        return issubclass(cls, std.tqdm)
 
     def reduce(self, obj: Any, carry: Carry) -> Reduced | None:
-        blank = copyreg.__newobj__, (type(obj),)  # type: ignore[attr-defined]
-        if not isinstance(obj, std.tqdm):  # a wrapper around a stream, which forwards attributes
-            wrapped = vars(obj).get("_wrapped")
-            if type(obj).__name__ == "DisableOnWriteError":
-                return _guard_stream, (type(obj), wrapped)
-            return None
         state = dict(vars(obj))
+        # These two hold weak proxies of the bar, so they are made again.
+        if isinstance(state.get("fp"), DisableOnWriteError):
+            state["fp"] = vars(obj.fp)["_wrapped"]
+        if state.get("sp"):
+            state["sp"] = True
         if hasattr(state.get("iterable"), "gi_frame"):  # the loop has the generator, or its items
             state["iterable"] = ()
-        return *blank, state, None, None, _restore_bar
+        return object.__new__, (type(obj),), state, None, None, _restore_bar
 
     def save_settings(self) -> Any:
         return {_started(bar) for bar in list(std.tqdm._instances)}
