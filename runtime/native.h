@@ -10,6 +10,7 @@ int add_channel(PyObject *module);
 int add_processes(PyObject *module);
 int add_memory(PyObject *module);
 int add_ledger(PyObject *module);
+int add_feed(PyObject *module);
 
 PyMODINIT_FUNC PyInit__native(void);
 

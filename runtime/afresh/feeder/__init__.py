@@ -1,0 +1,1 @@
+"""afresh.feed: shuffled batches of resident arrays, gathered and uploaded by C threads."""

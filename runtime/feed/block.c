@@ -1,0 +1,201 @@
+#include "runtime/feed/block.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+enum { ALIGNMENT = 256, HUGE_PAGE = 2 << 20 };
+enum { LENT_TO_LEGACY = 1, LENT_ELSEWHERE = 2 };
+
+struct block {
+    atomic_size_t references;
+    atomic_uint lent;
+    enum { HOST, PINNED, DEVICE } place;
+    char *data;
+    size_t size;
+    struct device *device;
+    struct CUevent_st *uploaded;
+};
+
+struct link {
+    struct device *device;
+    struct CUstream_st *stream;
+    struct CUevent_st *fence;
+};
+
+static struct CUstream_st *stream_numbered(intptr_t number)
+{
+    return (struct CUstream_st *)number;
+}
+
+size_t block_align(size_t size)
+{
+    return (size + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+}
+
+bool fail_host_memory(void)
+{
+    fail("out of host memory");
+    last_failure()->out_of_memory = true;
+    return false;
+}
+
+static char *host_allocate(size_t size)
+{
+    void *data;
+    if (posix_memalign(&data, size < HUGE_PAGE ? ALIGNMENT : HUGE_PAGE, size) != 0) {
+        fail_host_memory();
+        return NULL;
+    }
+    if (size >= HUGE_PAGE)
+        madvise(data, size, MADV_HUGEPAGE);
+    return data;
+}
+
+static struct block *allocate(struct device *device, size_t size, bool pinned)
+{
+    struct block *block = malloc(sizeof *block);
+    if (!block) {
+        fail_host_memory();
+        return NULL;
+    }
+    size = size ? size : ALIGNMENT;
+    *block = (struct block){.references = 1, .size = size, .device = device};
+    block->place = !device ? HOST : pinned ? PINNED : DEVICE;
+    block->data = !device  ? host_allocate(size)
+                  : pinned ? pinned_allocate(device, size)
+                           : device_allocate(device, size);
+    if (block->data && (!device || (block->uploaded = event_new(device))))
+        return block;
+    block_release(block);
+    return NULL;
+}
+
+struct block *block_new(struct device *device, size_t size)
+{
+    return allocate(device, size, false);
+}
+
+struct block *block_new_pinned(struct device *device, size_t size)
+{
+    return allocate(device, size, true);
+}
+
+struct block *block_retain(struct block *block)
+{
+    atomic_fetch_add(&block->references, 1);
+    return block;
+}
+
+void block_release(struct block *block)
+{
+    if (!block || atomic_fetch_sub(&block->references, 1) > 1)
+        return;
+    struct failure cause = *last_failure(); /* clearing up must not hide what went wrong */
+    if (block->place == HOST) {
+        free(block->data);
+    } else if (block->place == PINNED) {
+        block_settle(block);
+        pinned_free(block->device, block->data, block->size);
+    } else {
+        device_free(block->device, block->data);
+    }
+    if (block->uploaded)
+        event_free(block->device, block->uploaded);
+    *last_failure() = cause;
+    free(block);
+}
+
+bool block_is_shared(const struct block *block)
+{
+    return atomic_load(&block->references) > 1;
+}
+
+char *block_data(const struct block *block)
+{
+    return block->data;
+}
+
+struct device *block_device(const struct block *block)
+{
+    return block->device;
+}
+
+bool block_settle(struct block *block)
+{
+    return !block->uploaded || event_synchronize(block->device, block->uploaded);
+}
+
+bool block_lend(struct block *block, intptr_t stream)
+{
+    atomic_fetch_or(&block->lent, stream == STREAM_LEGACY ? LENT_TO_LEGACY : LENT_ELSEWHERE);
+    return stream == STREAM_NO_WAIT ||
+           stream_wait(block->device, stream_numbered(stream), block->uploaded);
+}
+
+struct block *block_copy(struct block *block, size_t offset, size_t size, bool to_host)
+{
+    struct device *device = block->device;
+    struct block *copy = block_new(to_host ? NULL : device, size);
+    if (!copy || !size)
+        return copy;
+    if (!device) {
+        memcpy(copy->data, block->data + offset, size);
+        return copy;
+    }
+    /* A consumer may have changed the batch in place, on any stream. */
+    struct CUstream_st *stream = device_stream(device);
+    if (device_synchronize(device) &&
+        (to_host ? device_download : device_copy)(device, copy->data, block->data + offset, size,
+                                                  stream) &&
+        stream_synchronize(device, stream))
+        return copy;
+    block_release(copy);
+    return NULL;
+}
+
+struct link *link_new(struct device *device)
+{
+    struct link *link = calloc(1, sizeof *link);
+    if (!link) {
+        fail_host_memory();
+        return NULL;
+    }
+    link->device = device;
+    if ((link->stream = stream_new(device)) && (link->fence = event_new(device)))
+        return link;
+    link_free(link);
+    return NULL;
+}
+
+void link_free(struct link *link)
+{
+    if (!link)
+        return;
+    struct failure cause = *last_failure();
+    event_free(link->device, link->fence);
+    stream_free(link->device, link->stream);
+    *last_failure() = cause;
+    free(link);
+}
+
+/*
+ * Frameworks let go of a tensor while its kernels are still queued. Only the legacy stream is sure
+ * to exist still, so only there can an event stand in for waiting.
+ */
+bool link_reclaim(struct link *link, struct block *block)
+{
+    unsigned lent = atomic_exchange(&block->lent, 0);
+    if (lent & LENT_ELSEWHERE)
+        return device_synchronize(link->device);
+    return !lent || (event_record(link->device, link->fence, stream_numbered(STREAM_LEGACY)) &&
+                     stream_wait(link->device, link->stream, link->fence));
+}
+
+bool link_upload(struct link *link, struct block *from, struct block *to, size_t size)
+{
+    return (!size || device_upload(link->device, to->data, from->data, size, link->stream)) &&
+           event_record(link->device, from->uploaded, link->stream) &&
+           event_record(link->device, to->uploaded, link->stream);
+}

@@ -1,0 +1,20 @@
+/* afresh._native.Slice: one array's part of a batch, lent to frameworks through DLPack. */
+#ifndef AFRESH_FEED_PY_BATCH_H
+#define AFRESH_FEED_PY_BATCH_H
+
+#include "runtime/native.h"
+
+#include "runtime/device/dlpack.h"
+#include "runtime/feed/pipeline.h"
+
+/* Set by add_slice. */
+extern PyTypeObject *slice_type;
+int add_slice(PyObject *module);
+
+PyObject *slice_new(PyTypeObject *type, struct slice slice, const struct source *source,
+                    uint8_t type_code);
+
+/* Raises last_failure() as a MemoryError or a RuntimeError, and returns NULL. */
+PyObject *raise_feed_failure(void);
+
+#endif
