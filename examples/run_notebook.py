@@ -14,6 +14,8 @@ def show_printed(cell: nbformat.NotebookNode, **_: object) -> None:
     for output in cell.outputs:
         if output.get("name") == "stdout":
             print(output.text, end="", flush=True)
+        elif "text/html" in output.get("data", {}):  # a reset's report, which has both forms
+            print(output.data["text/plain"], flush=True)
 
 
 def main(source: Path, directory: Path) -> None:

@@ -30,9 +30,10 @@ sys.addaudithook(witness)
 def test_unet_is_refitted_in_new_processes_without_redoing_the_set_up(tmp_path):
     log = tmp_path / "witness.log"
     (tmp_path / "sitecustomize.py").write_text(WITNESS)
+    path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
     subprocess.run(
         [sys.executable, EXAMPLES / "run_notebook.py", EXAMPLES / "unet_refit.ipynb", tmp_path],
-        env=os.environ | {"PYTHONPATH": str(tmp_path), "WITNESS_LOG": str(log)},
+        env=os.environ | {"PYTHONPATH": path, "WITNESS_LOG": str(log)},
         check=True,
     )
     events = [line.split() for line in log.read_text().splitlines()]

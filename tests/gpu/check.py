@@ -9,6 +9,7 @@ import ast
 import os
 import sys
 import textwrap
+import threading
 import traceback
 from contextlib import contextmanager
 
@@ -145,7 +146,7 @@ def pytorch_model_is_kept(notebook, gpu):
 
         def step():
             optimizer.zero_grad()
-            loss = (model(torch.eye(8, device="cuda")) - 1).square().mean()
+            loss = (model(torch.randn(8, 8, device="cuda")) - 1).square().mean()
             loss.backward()
             optimizer.step()
             return loss.item()
@@ -154,9 +155,56 @@ def pytorch_model_is_kept(notebook, gpu):
     assert notebook.value("model.weight.is_cuda")
 
 
-def keras_model_is_kept(notebook, gpu):
-    definitions = """
-        os.environ["KERAS_BACKEND"] = "jax"
+def kept_model_is_never_on_the_device_twice(notebook, gpu):
+    notebook.run("import torch\nmodel = torch.nn.Linear(1 << 15, 1 << 15, device='cuda')")
+    notebook.run("total = model.weight.sum().item()")
+    before, readings, done = gpu.used(), [], threading.Event()
+
+    def watch():
+        while not done.wait(0.005):
+            readings.append(gpu.used())
+
+    threading.Thread(target=watch).start()
+    try:
+        notebook.run("%reset_gpu --keep model")
+    finally:
+        done.set()
+    assert max(readings) < before + GIB, f"{(max(readings) - before) >> 20} MiB more at the peak"
+    assert notebook.value("model.weight.is_cuda and model.weight.sum().item() == total")
+
+
+def device_arrays_are_kept(notebook, gpu):
+    notebook.run("""
+        import cupy, jax, torch
+        from cupyx.scipy import sparse
+        bases = [torch.zeros(2, 3, device="cuda"), cupy.zeros((2, 3), order="F")]
+        rows = [base[1] for base in bases]
+        others = [jax.numpy.ones(3), sparse.eye(2, format="csr"), torch.eye(2).to_sparse().cuda()]
+        generator = torch.Generator("cuda").manual_seed(1)
+    """)
+    notebook.run("%reset_gpu --keep bases rows others generator")
+    assert notebook.value("afresh.status()['last_reset']['problems']") == []
+    notebook.run("for row in rows: row[0] = 1")
+    assert notebook.value("[float(base[1, 0]) for base in bases]") == [1, 1]
+    assert notebook.value("bases[0].is_cuda and type(bases[1]) is cupy.ndarray")
+    assert notebook.value("others[0].device.platform") == "gpu"
+    assert notebook.value("sparse.issparse(others[1]) and others[2].is_cuda")
+    assert notebook.value("(generator.device.type, generator.initial_seed())") == ("cuda", 1)
+
+
+def keras_model_is_kept_on_jax(notebook, gpu):
+    keras_model_is_kept(notebook, "jax")
+    assert notebook.value("model.weights[0].value.device.platform") == "gpu"
+
+
+def keras_model_is_kept_on_pytorch(notebook, gpu):
+    keras_model_is_kept(notebook, "torch")
+    assert notebook.value("model.weights[0].value.is_cuda")
+
+
+def keras_model_is_kept(notebook, backend):
+    definitions = f"""
+        os.environ["KERAS_BACKEND"] = "{backend}"
         import keras
 
         def start():
@@ -169,7 +217,6 @@ def keras_model_is_kept(notebook, gpu):
             return model.fit(np.eye(8), np.ones(8), shuffle=False, verbose=0).history["loss"][0]
     """
     training_goes_on(notebook, definitions, "model")
-    assert notebook.value("model.weights[0].value.device.platform") == "gpu"
 
 
 def memory_returns_after_a_crash(notebook, gpu):
@@ -210,7 +257,10 @@ CHECKS = [
     dataloader_workers_end,
     small_device_arrays_move,
     pytorch_model_is_kept,
-    keras_model_is_kept,
+    kept_model_is_never_on_the_device_twice,
+    device_arrays_are_kept,
+    keras_model_is_kept_on_jax,
+    keras_model_is_kept_on_pytorch,
     memory_returns_after_a_crash,
     lifeboat_holds_no_memory,
     is_cpu_backward_clean,

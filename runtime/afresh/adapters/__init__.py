@@ -46,7 +46,7 @@ class Carry(Protocol):
         """
 
     def lender(self, address: int, size: int) -> object | None:
-        """If other carried memory contains this range, something that unpickles as a buffer on it."""
+        """If other carried memory contains this range, what unpickles as a buffer on it."""
 
 
 class Adapter:

@@ -1,6 +1,6 @@
 """Keras 3, on any backend. Whatever has variables is released, unless it is kept.
 
-Keras pickles a model by saving it, which needs get_config(), and parts it from the layers, optimizer
+Keras pickles a model by saving it, which needs get_config() and parts it from the layers, optimizer
 and variables that other names share. Here kept objects go attribute by attribute, and the backend's
 adapter carries their arrays. Tables that Keras keys by id() are rebuilt at the end.
 """
@@ -157,6 +157,8 @@ class Keras(Adapter):
 
     def reduce(self, obj: Any, carry: Carry) -> Reduced | None:
         if isinstance(obj, keras.callbacks.Callback):  # each fit gives it a model anew
+            if vars(obj).get("_model") is not None:
+                carry.keeps(object())  # asking ends a survey, so the host's twin is not reused
             return by_attributes(obj, vars(obj) | {"_model": None})
         if isinstance(obj, keras.Loss):
             return by_attributes(obj, dict(vars(obj)))

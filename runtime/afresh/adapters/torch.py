@@ -48,6 +48,7 @@ _LATE_SWITCHES = {
     "get_num_interop_threads": "set_num_interop_threads",
 }
 
+_homecoming = Homecoming("PyTorch", "They are whole, on the CPU.")
 _away: list[tuple[torch.Tensor, str]] = []  # kept tensors, and the devices that they belong on
 
 
@@ -186,6 +187,17 @@ def _set_state(generator: torch.Generator, state: bytes) -> None:
     generator.set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
 
 
+def _generator(device: torch.device, state: bytes, seed: int) -> torch.Generator:
+    def make() -> torch.Generator:
+        generator = torch.Generator(device)
+        _set_state(generator, state)
+        return generator
+
+    if device.type == "cpu":
+        return make()
+    return _homecoming.attempt(device, make, lambda: torch.Generator().manual_seed(seed))
+
+
 def _set_cuda_states(states: list[bytes]) -> None:
     for generator, state in zip(torch.cuda.default_generators, states, strict=False):
         _set_state(generator, state)
@@ -259,7 +271,7 @@ class PyTorch(Adapter):
             return by_attributes(obj, vars(obj) | {"_iterator": None})  # its persistent workers
         elif isinstance(obj, torch.Generator):
             _require_kept(obj, [obj], "generator", carry)
-            return torch.Generator, (obj.device,), _state_bytes(obj), None, None, _set_state
+            return _generator, (obj.device, _state_bytes(obj), obj.initial_seed())
         elif isinstance(obj, _SCALER) and _on_device(getattr(obj, "_scale", None)):
             carry.move(0, on_device=True, to="host memory")  # its own pickling reads the scale
         return None
@@ -285,12 +297,11 @@ class PyTorch(Adapter):
         self._late = settings
 
     def finish(self) -> list[str]:
-        homecoming = Homecoming("PyTorch", "They are whole, on the CPU.")
         away, _away[:] = list(_away), []
         if away:
             devices = ", ".join(sorted({device for _, device in away}))
-            homecoming.attempt(devices, lambda: _upload(away), lambda: None)
-        problems = homecoming.problems()
+            _homecoming.attempt(devices, lambda: _upload(away), lambda: None)
+        problems = _homecoming.problems()
         if problems:
             torch.cuda.empty_cache()
         late, self._late = self._late, None

@@ -1,0 +1,53 @@
+"""What the tests of the framework adapters share."""
+
+from pathlib import Path
+
+import pytest
+
+from client import Kernel
+
+FAKES = Path(__file__).parent / "fakes"
+
+
+def shared_kernel(set_up, env=None):
+    """A fixture with one kernel for a whole file, since importing a framework is slow."""
+
+    @pytest.fixture(scope="module")
+    def notebook(tmp_path_factory):
+        kernel = Kernel(tmp_path_factory.mktemp("notebook"), env=env)
+        try:
+            kernel.run(set_up)
+            assert kernel.status()["why_not_clean"] is None
+            yield kernel
+        finally:
+            kernel.stop()
+
+    return notebook
+
+
+def reset(kernel, options=""):
+    report = kernel.reset(options)
+    assert not report["problems"]
+    return report
+
+
+def crash(kernel):
+    assert kernel.execute("__import__('os').abort()").ename == "ContextDied"
+
+
+def assert_training_goes_on(kernel, names):
+    """The notebook defines start(), which seeds and builds `names`, and step().
+
+    step() returns all that should match a run without a reset, to the bit.
+    """
+    kernel.run(f"{names} = start()\nexpected = [step() for _ in range(4)]")
+    kernel.run(f"{names} = start()\nsteps = [step() for _ in range(2)]")
+    for _ in range(2):  # what has been kept can be kept again
+        before = kernel.status()["context_pid"]
+        report = reset(kernel, f"--keep {names.replace(',', '')}")
+        assert set(report["restored"]) == set(names.split(", "))
+        assert kernel.status()["context_pid"] != before
+        kernel.run("steps.append(step())")
+    steps, expected = kernel.value("(steps, expected)")
+    assert steps == expected
+    assert steps[2] != steps[3]

@@ -1,0 +1,54 @@
+"""A fork lacks its parent's threads. A library that needs them must not hang the next context."""
+
+import pytest
+
+from frameworks import crash, reset
+
+# What to import, and an expression that puts the library's threads to work on X.
+LIBRARIES = {
+    "openblas": ("pass", "(X.T @ X).sum()"),
+    "pandas": ("import pandas as pd", "pd.DataFrame(X).corr().to_numpy().sum()"),
+    "scikit-learn": (
+        "from sklearn.cluster import KMeans",
+        "KMeans(4, random_state=0, max_iter=3).fit(X).inertia_",
+    ),
+    "xgboost": (
+        "import xgboost",
+        "(held := xgboost.XGBRegressor(n_estimators=2).fit(X, X[:, 0])).predict(X).sum()",
+    ),
+    "torch": ("import torch", "((held := torch.from_numpy(X).exp()).T @ held).sum()"),
+    "tensorflow": ("import tensorflow as tf", "tf.reduce_sum(tf.matmul(X, X, transpose_a=True))"),
+    "jax": ("import jax.numpy as jnp", "jnp.dot(X.T, X).sum()"),
+    "polars": (
+        "import polars as pl",
+        "(held := pl.DataFrame(X).sort('column_0')).select(pl.all().std()).sum_horizontal()[0]",
+    ),
+    "pyarrow": (
+        "import pyarrow as pa",
+        "(held := pa.table({'k': X[:, 0] > 0.5, 'v': X[:, 1]}))"
+        ".group_by('k').aggregate([('v', 'sum')])['v_sum'].to_numpy().max()",
+    ),
+    "tokenizers": (
+        "from tokenizers import Tokenizer, models",
+        "sum(e.ids[0] for e in (held := Tokenizer(models.WordLevel({'a': 1}, 'a')))"
+        ".encode_batch(['a'] * 2000))",
+    ),
+}
+THREADS = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"), "2")
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_a_library_works_again_after_a_reset_and_a_crash(start_kernel, library):
+    imports, work = LIBRARIES[library]
+    kernel = start_kernel(env=THREADS)
+    kernel.run(f"import numpy as np\n{imports}\nX = np.random.rand(20000, 32)\nresults = []")
+    if library not in ("polars", "pyarrow"):
+        assert kernel.status()["why_not_clean"] is None
+    for event in (reset, crash, reset):
+        kernel.run(f"held = None\nresults.append(float({work}))")
+        kind = kernel.value("type(held).__name__")
+        event(kernel)
+        assert kernel.value("type(held).__name__") == kind
+    kernel.run(f"results.append(float({work}))")
+    results = kernel.value("results")
+    assert results == pytest.approx([results[0]] * 4)

@@ -1,0 +1,218 @@
+"""PyTorch across resets. There is no GPU here: the last tests pass CPU memory off as a device's."""
+
+import pytest
+
+from frameworks import assert_training_goes_on, crash, reset, shared_kernel
+
+notebook = shared_kernel("import afresh, numpy as np, torch\nfrom torch import nn")
+
+TRAINING = """
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.rnn, self.norm = nn.GRU(4, 4), nn.BatchNorm1d(4)
+        self.first, self.second = nn.Linear(4, 4), nn.Linear(4, 4)
+        self.second.weight = self.first.weight
+
+    def forward(self, x):
+        x = nn.functional.dropout(self.norm(self.first(self.rnn(x)[0])))
+        return self.second(x)
+
+def start():
+    torch.manual_seed(0)
+    model = place(Net())
+    optimizer = torch.optim.Adam(model.parameters(), 0.1)
+    return model, optimizer, torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.5)
+
+def step():
+    model(torch.randn(8, 4)).square().mean().backward()  # gradients accumulate
+    optimizer.step()
+    schedule.step()
+    return [value.tolist() for value in model.state_dict().values()]
+"""
+
+# Tensors in the storages given to place() count as being on a device, until the next reset.
+PRETEND = """
+def place(obj):
+    from afresh.adapters import torch as adapter
+    placed = vars(adapter).setdefault("placed", {})
+    for tensor in obj.parameters() if isinstance(obj, nn.Module) else [obj]:
+        placed[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
+
+    def on_device(x):
+        x = x.untyped_storage() if isinstance(x, torch.Tensor) else x
+        return isinstance(x, torch.UntypedStorage) and x.data_ptr() in placed
+
+    adapter._on_device = on_device
+    torch.Tensor.cpu, torch.UntypedStorage.cpu = torch.Tensor.clone, torch.UntypedStorage.clone
+    return obj
+"""
+
+
+@pytest.fixture
+def unclean(notebook):
+    """What the test makes is not in the host, so it has to be carried."""
+    notebook.make_unclean()
+    return notebook
+
+
+def test_an_unchanged_tensor_is_not_copied_and_a_changed_one_is_patched(notebook):
+    notebook.run("big = torch.arange(1 << 24, dtype=torch.int32)")
+    assert notebook.status()["clean"]
+    notebook.make_unclean()
+    notebook.run("half = big[1 << 23:]; big[-1] = -7")
+    assert reset(notebook)["copied"] < 8 << 20
+    notebook.run("half[0] = -1")
+    assert notebook.value("big[[5, 1 << 23, -1]].tolist()") == [5, -1, -7]
+    notebook.run("del big, half")
+
+
+@pytest.mark.parametrize("event", [reset, crash])
+def test_tensors_keep_their_views_gradients_and_types(unclean, event):
+    unclean.run("""
+base = torch.arange(12.).reshape(3, 4); column = base.T[1]
+array = np.arange(6.); shared = torch.from_numpy(array[2:])
+owner = torch.zeros(3); lent = owner.numpy()
+weight = nn.Parameter(torch.ones(2)); weight.note = "mine"
+weight.register_hook(lambda gradient: gradient * 10)
+loss = (weight * 3).sum(); loss.backward()
+odd = [
+    torch.ones(2, dtype=torch.bfloat16), torch.tensor([1j]).conj(), torch.empty(0, 3),
+    torch.eye(2).to_sparse(), torch.tensor(True), torch.ones(1).expand(5),
+    torch.empty(2, device="meta"), nn.Parameter(torch.eye(2).to_sparse()), nn.LazyLinear(2),
+    torch.Size([1]), torch.float16, torch.device("cpu"), nn.Linear(1, 1, device="meta"),
+]
+shown = repr(odd)
+generator = torch.Generator().manual_seed(3)
+""")
+    event(unclean)
+    unclean.run("column[0] = -1; shared[0] = -2; lent[1] = -3; weight.sum().backward()")
+    assert unclean.value("[float(x) for x in (base[0, 1], array[2], owner[1])]") == [-1, -2, -3]
+    assert unclean.value("(weight.grad.tolist(), weight.note, loss.item())") == (
+        [40, 40],
+        "mine",
+        6,
+    )
+    assert unclean.value("type(weight) is nn.Parameter")
+    assert unclean.value("repr(odd)") == unclean.value("shown")
+    draw = "torch.rand(1, generator={}).item()".format
+    assert unclean.value(draw("generator")) == unclean.value(
+        draw("torch.Generator().manual_seed(3)")
+    )
+
+
+def test_losing_an_autograd_graph_is_reported(unclean):
+    unclean.run("doubled = torch.ones(2, requires_grad=True) * 2")
+    assert "autograd" in reset(unclean)["moved"]["doubled"]
+
+
+def test_shared_memory_is_shared_again_but_not_with_the_host(notebook):
+    notebook.run("counts = torch.zeros(4).share_memory_(); first = counts[:1]")
+    for count in (1, 2):
+        notebook.run("first += 1")
+        reset(notebook)
+        assert notebook.value("(counts.is_shared(), counts[0].item())") == (True, count)
+    notebook.run("del counts, first")
+    reset(notebook)
+
+
+def test_a_loader_outlives_its_workers(notebook):
+    notebook.run("""
+loader = torch.utils.data.DataLoader(range(8), num_workers=1, persistent_workers=True)
+total = sum(batch.item() for batch in loader)
+""")
+    assert reset(notebook)["ended"]
+    assert notebook.value("sum(batch.item() for batch in loader)") == 28
+    notebook.run("del loader")
+
+
+def test_compiled_code_survives(unclean):
+    unclean.run("""
+@torch.compile(backend="eager")
+def double(x):
+    return x * 2
+compiled = torch.compile(nn.Linear(2, 1), backend="eager")
+before = double(compiled(torch.ones(2))).item()
+""")
+    assert not {"double", "compiled"} & set(reset(unclean)["released"])
+    assert unclean.value("double(compiled(torch.ones(2))).item() == before")
+    unclean.run("del double, compiled")
+
+
+def test_settings_are_carried(unclean):
+    unclean.run("""
+def configure(on):
+    torch.set_default_dtype(torch.float64 if on else torch.float32)
+    torch.set_float32_matmul_precision("medium" if on else "highest")
+    torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = on, not on
+    torch.use_deterministic_algorithms(on)
+    torch.set_num_threads(3 if on else 1)
+    torch.set_grad_enabled(not on)
+
+def settings():
+    return str([
+        torch.get_default_dtype(), torch.get_float32_matmul_precision(), torch.is_grad_enabled(),
+        torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32, torch.get_num_threads(),
+        torch.are_deterministic_algorithms_enabled(), torch.get_rng_state().tolist(),
+    ])
+""")
+    for on in (True, False):
+        unclean.run(f"configure({on}); torch.rand(3)")
+        before = unclean.value("settings()")
+        reset(unclean)
+        assert unclean.value("settings()") == before
+        unclean.make_unclean()
+
+
+def test_training_on_the_cpu_goes_on(unclean):
+    unclean.run(f"place = lambda model: model\n{TRAINING}")
+    assert_training_goes_on(unclean, "model, optimizer, schedule")
+    unclean.make_unclean()
+    unclean.run("step()")
+    assert not {"model", "optimizer", "schedule"} & set(reset(unclean)["released"])
+
+
+def test_trials_draw_different_numbers_and_return_models(notebook):
+    notebook.run("made = afresh.refit(lambda _: nn.Linear(2, 2), range(2)).values")
+    assert notebook.value("made[0].weight.tolist() != made[1].weight.tolist()")
+
+
+def test_what_is_on_a_device_is_moved_or_released(unclean):
+    unclean.run(PRETEND)
+    unclean.run("""
+losses = {"train": [place(torch.tensor(0.5))]}
+large = place(torch.zeros(5 << 20)); many = [place(torch.zeros(1 << 20)) for _ in range(5)]
+tiny = place(nn.Linear(1, 1)); sgd = torch.optim.SGD(tiny.parameters()); holder = [tiny]
+""")
+    report = reset(unclean)
+    assert report["moved"]["losses"] == "to CPU tensors"
+    assert {"large", "many", "tiny", "sgd", "holder"} <= set(report["released"])
+    assert unclean.value("losses['train'][0].item()") == 0.5
+
+    unclean.make_unclean()
+    unclean.run("small = place(torch.ones(1))")
+    crash(unclean)
+    assert unclean.execute("small").ename == "NameError"
+
+
+def test_training_on_a_device_goes_on(unclean):
+    unclean.run(PRETEND + TRAINING)
+    assert_training_goes_on(unclean, "model, optimizer, schedule")
+    assert unclean.value("model.first.weight is model.second.weight")
+
+
+def test_host_copies_remain_if_the_device_is_full(notebook):
+    notebook.run(PRETEND)
+    notebook.run("""
+def refuse(*_):
+    raise torch.OutOfMemoryError("out of memory")
+torch.Tensor.to = refuse
+""")
+    assert notebook.status()["clean"]  # so the next context has it too
+    notebook.make_unclean()
+    notebook.run("kept = place(nn.Linear(2, 2))")
+    weights = notebook.value("kept.weight.tolist()")
+    [problem] = notebook.reset("--keep kept")["problems"]
+    assert "out of memory" in problem
+    assert notebook.value("kept.weight.tolist()") == weights
+    notebook.run("del torch.Tensor.to")
