@@ -7,6 +7,7 @@ is compiled and run whole, as IPython would.
 
 import ast
 import enum
+import gc
 import inspect
 import itertools
 import sys
@@ -18,7 +19,7 @@ from typing import TYPE_CHECKING, Any
 
 from IPython.core.interactiveshell import ExecutionResult
 
-from afresh import adapters, snapshots
+from afresh import adapters
 from afresh.snapshots import Woken
 
 if TYPE_CHECKING:
@@ -253,7 +254,7 @@ class Stepper:
             return False
         await self.evaluate(node.target)
         self.item, step.inside = None, "body"
-        if snapshots.ENABLED:  # a host taken now holds the iterator at this very step
+        if not _is_plain(step.held):  # a host taken now holds the iterator at this very step
             self.shell.kernel.snapshot(f"line {node.lineno} of", only_if_clean=True)
         return True
 
@@ -321,6 +322,16 @@ class Stepper:
                     self.shell.user_ns[handler.name] = error
                 return True
         return False
+
+
+def _is_plain(iterator: object) -> bool:
+    """True for the likes of range() and of zip() over lists, which pickle with their position."""
+    cls = type(iterator)
+    if cls is GeneratorType or cls.__module__ not in ("builtins", "itertools"):
+        return False
+    held = gc.get_referents(iterator)
+    held += [item for part in held if type(part) is tuple for item in part[:100]]
+    return all(_is_plain(part) for part in held if isinstance(part, Iterator))
 
 
 def _iterate(iterable: Any) -> Iterator[Any]:
