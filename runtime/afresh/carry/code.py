@@ -37,6 +37,10 @@ def _cell() -> CellType:
     return CellType()
 
 
+def _module_state(module: ModuleType) -> dict[str, Any]:
+    return {key: value for key, value in globals_of(module).items() if key != "__builtins__"}
+
+
 def _fill_module(module: ModuleType, entries: dict[str, Any]) -> None:
     vars(module).update(entries)
 
@@ -74,8 +78,16 @@ def reduce_module(module: ModuleType, loose_modules: dict[int, ModuleType]) -> R
     if sys.modules.get(name) is module:
         return importlib.import_module, (name,)
     loose_modules[id(entries)] = module
-    state = {key: value for key, value in entries.items() if key != "__builtins__"}
-    return ModuleType, (name,), state, None, None, _fill_module
+    return ModuleType, (name,), _module_state(module), None, None, _fill_module
+
+
+def _registered_module(name: str) -> ModuleType:
+    return sys.modules.setdefault(name, ModuleType(name))
+
+
+def reduce_registered_module(module: ModuleType) -> Reduced:
+    """One that was put into sys.modules by hand, so that no import can bring it back."""
+    return _registered_module, (module.__name__,), _module_state(module), None, None, _fill_module
 
 
 @contextlib.contextmanager

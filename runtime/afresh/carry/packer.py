@@ -10,6 +10,7 @@ from typing import Any
 
 from afresh import _native
 from afresh.adapters import Reduced
+from afresh.carry import code
 from afresh.carry.names import globals_of, is_importable, simple_state
 from afresh.carry.survey import Region, Survey
 from afresh.carry.walker import Skipped, Walker, describe, identity, placeholder, witness
@@ -62,6 +63,7 @@ class Holdings:
     holders: dict[Hashable, list[Any]] = field(default_factory=dict)  # the names each is under
     # For each library object that the sender met: its simple state there, or None if it is absent.
     library_objects: dict[tuple[str, str], dict[str, object] | None] = field(default_factory=dict)
+    modules: set[str] = field(default_factory=set)
     deferred_modules: set[str] = field(default_factory=set)
     missing_modules: dict[str, str] = field(default_factory=dict)  # with why
 
@@ -144,7 +146,11 @@ class Packer(Walker):
     def _by_reference(self, obj: Any) -> Reduced | None:
         theirs, cls = self.terms.theirs, type(obj)
         if issubclass(cls, ModuleType):
-            self._require_module(globals_of(obj).get("__name__"))
+            name = globals_of(obj).get("__name__", "")
+            self._require_module(name)
+            is_hand_made = not globals_of(obj).get("__spec__") and "." not in name
+            if is_hand_made and name not in theirs.modules and sys.modules.get(name) is obj:
+                return code.reduce_registered_module(obj)
         elif issubclass(cls, type) or cls is FunctionType:
             is_users = self.names.is_users(obj)
             if not is_users and is_importable(obj):

@@ -13,7 +13,7 @@ from afresh.carry.link import Link, pack_spans
 from afresh.carry.messages import Layout, Manifest, Opening, Setback
 from afresh.carry.names import Names, globals_of, simple_state
 from afresh.carry.packer import Holdings, at_hand
-from afresh.carry.scopes import Key, Root, find_roots, find_scopes, fixtures
+from afresh.carry.scopes import Key, Root, Scope, find_roots, find_scopes, fixtures
 from afresh.carry.superseded import Superseded
 from afresh.carry.survey import Survey
 from afresh.carry.walker import deep_recursion, no_collections, witness
@@ -41,6 +41,7 @@ class Receiver:
         self.problems: list[str] = []
         self.theirs = Holdings()
         self.deferred: dict[str, str | None] = {}
+        self.awaiting_import: dict[str, Scope] = {}  # stand-ins for the user's deferred modules
 
     def _give_up(self, setback: Setback) -> NoReturn:
         """Without unwinding: half-loaded twins of the sender's objects must not be finalised."""
@@ -128,6 +129,7 @@ class Receiver:
         theirs = self.theirs
         theirs.digests = [finding.digest for finding in survey.findings[: 1 + len(paired)]]
         theirs.classes = set(names.classes if related else classes)
+        theirs.modules = set(sys.modules)
         if related:
             theirs.regions = set(survey.regions)
             theirs.unpicklables = {key: witness(obj) for key, obj in survey.unpicklables.items()}
@@ -168,6 +170,9 @@ class Receiver:
         self.keys: dict[int, list[Key]] = {}
         last = set(manifest.last)
         for scope_name, bindings in manifest.bindings.items():
+            if scope_name not in self.scopes:
+                module = scope_name.removeprefix("module ")
+                self.scopes[scope_name] = self.awaiting_import[module] = Scope({}, f"{module}.")
             scope = self.scopes[scope_name]
             for name in scope.read():
                 is_gone = name not in bindings or bindings[name] in last
@@ -203,11 +208,20 @@ class Receiver:
         if os.waitpid(pid, 0)[1] != 0:
             os._exit(1)
 
+    def _move_into(self, module: str, stand_in: Scope) -> None:
+        carried, stand_in.entries = stand_in.entries, globals_of(sys.modules.get(module))
+        for name in stand_in.read():
+            if (f"module {module}", name) not in self.manifest.left_alone:
+                stand_in.unbind(name)
+        stand_in.entries.update(carried)
+
     def _load_last(self, *, announce: bool = False) -> dict[int, str]:
         with streams.silenced():
             for name, file in self.deferred.items():
                 if name not in sys.modules:
                     self._import_one(name, file)
+        while self.awaiting_import:
+            self._move_into(*self.awaiting_import.popitem())
         self.problems += session.restore_loose_values(self.shell, self.extras)
         for done, number in enumerate(self.manifest.last):
             if announce:

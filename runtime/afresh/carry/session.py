@@ -14,6 +14,7 @@ from traitlets import TraitError
 
 from afresh import adapters
 from afresh.adapters import Adapter, Reduced
+from afresh.carry import autoreload
 from afresh.carry.names import SIMPLE, globals_of, user_file
 from afresh.shell import ZMQInteractiveShell
 from afresh.variables import Variables
@@ -199,6 +200,7 @@ def loose_values(shell: ZMQInteractiveShell) -> dict[Any, Any]:
     values: dict[Any, Any] = {name: getattr(shell.displayhook, name) for name in ("_", "__", "___")}
     values |= shell.kernel.comm_manager.loose_values()
     values["adapters"] = tuple(adapters.registered)
+    values["autoreload"] = autoreload.capture(shell)
     values["last error"] = getattr(sys, "last_value", None)
     return values | {settings_key(adapter): Settings(adapter) for adapter in adapters.active()}
 
@@ -209,6 +211,7 @@ def restore_loose_values(shell: ZMQInteractiveShell, values: dict[Any, Any]) -> 
         if name in values:
             setattr(shell.displayhook, name, values.pop(name))
     shell.kernel.comm_manager.restore_loose_values(values)
+    autoreload.restore(shell, values.pop("autoreload", None))
     if "adapters" in values:
         adapters.registered[:] = values.pop("adapters")
     if (error := values.pop("last error", None)) is not None:
