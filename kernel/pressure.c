@@ -136,6 +136,16 @@ static bool relieve(struct kernel *kernel, int64_t much)
     return true;
 }
 
+/* Its memory is about to come back, and until then would be charged to the other copy. */
+static bool copy_is_dying(const struct workers *workers)
+{
+    for (const struct worker *worker = workers->first; worker; worker = worker->next)
+        if (worker->life == LIFE_DOOMED &&
+            (worker->role == ROLE_HOST || worker->role == ROLE_LIFEBOAT))
+            return true;
+    return false;
+}
+
 instant pressure_advance(struct kernel *kernel)
 {
     struct pressure *pressure = &kernel->pressure;
@@ -145,7 +155,7 @@ instant pressure_advance(struct kernel *kernel)
     struct headroom room = measure(pressure);
 
     /* Weighing walks page tables, so it is repeated only when things have got worse. */
-    if (room.available < room.reserve &&
+    if (room.available < room.reserve && !copy_is_dying(&kernel->workers) &&
         (room.available < pressure->available_when_weighed - room.reserve / 8 ||
          is_due(pressure->weighed_at + REWEIGH_MS))) {
         int64_t much = room.reserve / 4 > 64 * MIB ? room.reserve / 4 : 64 * MIB;

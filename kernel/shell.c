@@ -171,7 +171,9 @@ void shell_on_begin(struct kernel *kernel, int64_t execution_count, struct bytes
             capture_say(&kernel->capture, shell->notices.data);
         buffer_free(&shell->notices);
     }
-    if (shell->interrupt_owed)
+    bool owed = shell->interrupt_owed;
+    forget_interrupts(shell);
+    if (owed)
         shell_interrupt(kernel);
 }
 
@@ -189,18 +191,24 @@ void shell_interrupt(struct kernel *kernel)
     struct shell *shell = &kernel->shell;
     struct worker *context = workers_find(&kernel->workers, ROLE_CONTEXT);
     shell->interrupt_owed = shell->running && shell->progress != PROGRESS_BEGUN;
-    if (!context || !context->pid || shell->interrupt_owed || (context->ready && !shell->running))
+    bool is_changing_hands = shell->interrupt_owed && shell->progress != PROGRESS_SENT;
+    if (!context || !context->pid || is_changing_hands || (context->ready && !shell->running))
         return;
     if (shell->armed_until != NEVER && !is_due(shell->armed_until)) {
         forget_interrupts(shell);
+        if (shell->progress == PROGRESS_SENT)
+            shell->progress = PROGRESS_PASSING; /* the user does not want it run again */
         supervisor_end_hang(kernel);
         return;
     }
+    /* Even a cell that has not begun can be stuck, behind a thread that holds the GIL. */
+    if (shell->warn_at == NEVER)
+        shell->warn_at = now() + IGNORED_AFTER_MS;
+    if (shell->interrupt_owed)
+        return;
     /* The whole group, as a terminal would, so that `!command` stops too. */
     kill(-context->pid, SIGINT);
     shell->interrupted_at = now();
-    if (shell->warn_at == NEVER && shell->running)
-        shell->warn_at = now() + IGNORED_AFTER_MS;
 }
 
 void shell_on_input_request(struct kernel *kernel, struct bytes content, int call)
@@ -306,6 +314,8 @@ instant shell_advance(struct kernel *kernel)
         else if (shell->awaiting)
             let_comm_overtake(kernel, context);
     }
+    if (context && !shell->running) /* a set-up that was interrupted has stopped */
+        forget_interrupts(shell);
     if (is_due(shell->warn_at)) {
         shell->warn_at = NEVER;
         shell->armed_until = now() + ARMED_FOR_MS;

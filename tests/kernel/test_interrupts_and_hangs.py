@@ -112,3 +112,37 @@ def test_a_context_that_blocks_every_signal_is_ended_too(kernel):
     msg_id = begin(kernel, "import time; print('started'); time.sleep(1000)")
     kernel.manager.interrupt_kernel()
     assert kernel.collect(msg_id).ename == "KeyboardInterrupt"
+
+
+def test_a_context_that_hung_between_cells_can_be_ended(kernel, tmp_path):
+    kernel.run(f"""
+import os, threading, time
+def hang():
+    while not os.path.exists("go"):
+        time.sleep(0.01)
+    exec({HANG!r})
+threading.Thread(target=hang).start()
+kept = 1
+""")
+    kernel.status()
+    (tmp_path / "go").touch()
+    while "stuck" not in kernel.client.get_iopub_msg(timeout=TIMEOUT)["content"].get("text", ""):
+        pass
+    msg_id = kernel.send("time.sleep(1000)")
+    kernel.next_message(msg_id)
+    kernel.manager.interrupt_kernel()
+    kernel.wait_for_output(msg_id, WARNING)
+    kernel.manager.interrupt_kernel()
+    assert kernel.collect(msg_id).ename == "ContextDied"
+    assert kernel.value("kept") == 1
+
+
+def test_an_on_reset_cell_that_hangs_can_be_ended(kernel, tmp_path):
+    kernel.run(f"%%on_reset\nimport os\nif os.path.exists('go'): exec({HANG!r})")
+    (tmp_path / "go").touch()
+    msg_id = begin(kernel, "kept = 1\n%reset_gpu", "stuck")
+    kernel.manager.interrupt_kernel()
+    kernel.wait_for_output(msg_id, WARNING)
+    kernel.manager.interrupt_kernel()
+    assert "%%on_reset were skipped" in kernel.collect(msg_id).traceback
+    assert kernel.value("kept") == 1

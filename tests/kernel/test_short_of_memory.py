@@ -93,3 +93,11 @@ def test_a_reset_that_does_not_fit_leaves_the_old_context_whole(kernel):
     result = kernel.execute("%reset_gpu")
     assert result.ename in (None, "ResetError"), result.traceback
     assert kernel.value("(len(data) // MIB, float(data.min()), float(data.max()))") == (550, 1, 1)
+
+
+def test_a_recovery_that_does_not_fit_keeps_what_it_can(kernel):
+    kernel.make_unclean()
+    kernel.run("small = [1]; data = np.ones(550 * MIB)")
+    result = kernel.execute("os.abort()")
+    assert result.ename == "ContextDied" and kernel.value("small") == [1]
+    assert "Released: data" in result.traceback or kernel.value("bool(data.all())")
