@@ -4,6 +4,7 @@
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from afresh.adapters import Adapter, Carry, register_adapter
+    from afresh.feeder.epochs import feed
     from afresh.overview import status
     from afresh.reset import ResetError
     from afresh.trials.calls import isolated, refit
@@ -15,6 +16,7 @@ __all__ = [
     "Carry",
     "ContextDied",
     "ResetError",
+    "feed",
     "isolated",
     "refit",
     "register_adapter",
@@ -26,6 +28,7 @@ _HOMES = {
     "Carry": "afresh.adapters",
     "ContextDied": "afresh.trials.records",
     "ResetError": "afresh.reset",
+    "feed": "afresh.feeder.epochs",
     "isolated": "afresh.trials.calls",
     "refit": "afresh.trials.calls",
     "register_adapter": "afresh.adapters",
