@@ -100,6 +100,11 @@ static struct headroom measure(const struct pressure *pressure)
     return tightest;
 }
 
+int64_t pressure_available(const struct pressure *pressure)
+{
+    return measure(pressure).available;
+}
+
 static int64_t memory_of(const struct worker *worker, const char *label)
 {
     int64_t kib = worker ? read_number(label, "/proc/%d/smaps_rollup", worker->pid) : 0;

@@ -23,6 +23,8 @@ struct pressure {
 void pressure_open(struct pressure *pressure);
 /* True if the OOM killer has just struck, in the kernel's cgroup where that can be told. */
 bool pressure_saw_oom_kill(struct pressure *pressure);
+/* Bytes that the machine, and every cgroup above the kernel, can still give. */
+int64_t pressure_available(const struct pressure *pressure);
 /* Returns when it next needs a turn. */
 instant pressure_advance(struct kernel *kernel);
 

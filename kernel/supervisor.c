@@ -111,9 +111,9 @@ static void send_job(struct kernel *kernel, const struct worker *worker, enum fr
 {
     struct supervisor *supervisor = &kernel->supervisor;
     struct buffer facts = {0};
-    buffer_printf(&facts, "{\"generation\":%d,\"count\":%lld,\"failed_starts\":%d,\"cause\":",
-                  supervisor->generation, (long long)kernel->shell.execution_count,
-                  supervisor->failed_starts);
+    buffer_printf(&facts, "{\"count\":%lld,\"failed_starts\":%d,\"available\":%lld,\"cause\":",
+                  (long long)kernel->shell.execution_count, supervisor->failed_starts,
+                  (long long)pressure_available(&kernel->pressure));
     json_quote(&facts, buffer_bytes(&supervisor->crash.cause));
     buffer_append(&facts, "}", 1);
 

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import pickle
 import sys
 from typing import NoReturn
 
@@ -11,50 +10,13 @@ from afresh import _native, channel, devices, last_words, snapshots
 from afresh.app import IPKernelApp
 from afresh.carry import session, superseded
 from afresh.carry.attempts import carried
-from afresh.carry.sender import Guard, Orders
-from afresh.carry.walker import Released
+from afresh.carry.sender import Orders
 from afresh.loop import loop
+from afresh.precautions import Budget, Logbook
 from afresh.report import Report
 from afresh.requests import Kernel, parse_request
 from afresh.reset import RESET, Crash, Handover, hand_over
 from afresh.shell import ZMQInteractiveShell
-
-_SUSPECT_SIZE = 256
-
-
-class Logbook(Guard):
-    """A library that has lost its threads may hang or crash when asked for an object's state.
-
-    So each rescue notes the class it is about to touch, in memory that the next attempt will see.
-    A class that has stopped two attempts is left out. One is not proof: the rescuer may have been
-    killed from outside.
-    """
-
-    def __init__(self) -> None:
-        self.book = _native.logbook()
-        self.current: type | None = None
-        record = self.book[_SUSPECT_SIZE:]
-        self.suspects: list[bytes] = pickle.loads(record) if record[0] else []
-        self.suspects.append(bytes(self.book[:_SUSPECT_SIZE]))
-        encoded = pickle.dumps(self.suspects)
-        record[: len(encoded)] = encoded
-        self.__exit__()
-
-    def watch(self, cls: type) -> None:  # type: ignore[override]
-        if cls is not self.current:
-            name = f"{cls.__module__}.{cls.__qualname__}".encode()[:_SUSPECT_SIZE].ljust(
-                _SUSPECT_SIZE
-            )
-            if self.suspects.count(name) >= 2:
-                raise Released(f"a {cls.__name__} that could not be read without its context")
-            self.current, self.book[:_SUSPECT_SIZE] = cls, name
-
-    def __enter__(self) -> None:
-        _native.set_watchdog(True)
-
-    def __exit__(self, *exception: object) -> None:
-        _native.set_watchdog(False)
-        self.current, self.book[:_SUSPECT_SIZE] = None, bytes(_SUSPECT_SIZE)
 
 
 def _read_crash(job: channel.Frame) -> Crash | None:
@@ -75,7 +37,9 @@ def _read_crash(job: channel.Frame) -> Crash | None:
 def rescue(kernel: Kernel, job: channel.Frame) -> NoReturn:
     """In a fork of the lifeboat: does the reset that the dead context no longer can."""
     crash = _read_crash(job)
-    with carried(kernel.shell, Orders(RESET, guard=Logbook()), force=True) as sender:
+    logbook = Logbook()
+    budget = Budget(json.loads(job.parts[0])["available"], is_retry=logbook.is_retry)
+    with carried(kernel.shell, Orders(RESET, guard=logbook), force=True, review=budget) as sender:
         hand_over(sender, Handover(Report.of(sender, snapshots.host.moment), crash))
     os._exit(1)
 

@@ -100,4 +100,4 @@ def test_a_recovery_that_does_not_fit_keeps_what_it_can(kernel):
     kernel.run("small = [1]; data = np.ones(550 * MIB)")
     result = kernel.execute("os.abort()")
     assert result.ename == "ContextDied" and kernel.value("small") == [1]
-    assert "Released: data" in result.traceback or kernel.value("bool(data.all())")
+    assert "Released: data (there was not enough memory" in result.traceback
