@@ -117,8 +117,8 @@ def test_xgboost_models_on_the_cpu_are_host_data(kernel):
     kernel.make_unclean()
     kernel.run("""
 X = np.random.rand(500, 4)
-model = xgboost.XGBRegressor(n_estimators=5).fit(X, X[:, 0])
-expected, blank = model.predict(X), xgboost.Booster()
+model = xgboost.XGBRegressor(n_estimators=5, n_jobs=2).fit(X, X[:, 0])
+expected = model.predict(X)
 xgboost.set_config(verbosity=0)
 """)
     for event in (crash, reset):
@@ -140,7 +140,7 @@ def test_the_manuals_adapter_works(kernel, in_host):
         assert "db" in reset(kernel)["kept"]
         assert kernel.value("db.execute('select count(*) from runs').fetchone()") == (count,)
     kernel.run("db.execute('insert into runs values (0.5)')")
-    assert "open transaction" in reset(kernel)["released"]["db"]
+    assert "open transaction" in kernel.reset()["released"]["db"]
 
 
 def test_a_users_adapter_carries_settings_and_reports_problems(kernel):

@@ -16,56 +16,55 @@ class Device(contextlib.AbstractContextManager):
         return None
 
 
-@dataclass
+class PooledMemory:
+    device_id = 0
+
+    def __init__(self, size):
+        self.bytes = np.empty(size, np.uint8)
+        self.ptr, self.size = self.bytes.ctypes.data, size
+
+
 class MemoryPointer:
-    owner: np.ndarray
-    ptr: int
+    def __init__(self, mem, offset):
+        self.mem, self.ptr = mem, mem.ptr + offset
 
     def __add__(self, offset):
-        return MemoryPointer(self.owner, self.ptr + offset)
+        return MemoryPointer(self.mem, self.ptr - self.mem.ptr + offset)
 
 
 class ndarray:
-    def __init__(self, shape, dtype, memptr, strides):
-        offset = memptr.ptr - memptr.owner.ctypes.data
-        self._values = np.ndarray(shape, dtype, memptr.owner, offset, strides)
-        self.data, self.base, self.device = memptr, None, Device()
-        for name in ("shape", "dtype", "strides", "nbytes", "flags"):
+    def __init__(self, shape, dtype, memptr, strides=None):
+        memory = memptr.mem
+        self._values = np.ndarray(shape, dtype, memory.bytes, memptr.ptr - memory.ptr, strides)
+        self.data, self.device = memptr, Device()
+        for name in ("shape", "dtype", "strides", "nbytes", "size"):
             setattr(self, name, getattr(self._values, name))
 
     def __reduce__(self):
         raise AssertionError("CuPy's own pickling would go back to the device")
 
-    def _view(self, values):
-        view = _wrap(values, self.data.owner)
-        view.base = self.base or self
-        return view
-
     def __getitem__(self, index):
-        return self._view(self._values[index])
+        view = self._values[index]
+        start = self.data + (view.ctypes.data - self.data.ptr)
+        return ndarray(view.shape, view.dtype, start, view.strides)
 
     def __setitem__(self, index, value):
         self._values[index] = value
 
-    @property
-    def T(self):
-        return self._view(self._values.T)
-
     def get(self):
         return self._values.copy()
-
-
-def _wrap(values, owner):
-    return ndarray(
-        values.shape, values.dtype, MemoryPointer(owner, values.ctypes.data), values.strides
-    )
 
 
 def asarray(values):
     if os.environ.get("FAKE_CUPY_FULL"):
         raise MemoryError("out of memory")
     values = np.array(values)
-    return _wrap(values, values)
+    start = MemoryPointer(PooledMemory(values.nbytes), 0)
+    array = ndarray(values.shape, values.dtype, start, values.strides)
+    array[...] = values
+    return array
 
 
-cuda = SimpleNamespace(Device=Device)
+cuda = SimpleNamespace(
+    Device=Device, MemoryPointer=MemoryPointer, memory=SimpleNamespace(PooledMemory=PooledMemory)
+)

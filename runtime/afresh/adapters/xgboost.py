@@ -1,7 +1,9 @@
 """XGBoost. A booster trained on the CPU is host data. One set to a GPU is a model on a device."""
 
+import contextlib
 import functools
 import json
+from collections.abc import Iterator
 from typing import Any
 
 import xgboost
@@ -12,13 +14,26 @@ from afresh.adapters.transfer import Homecoming, by_attributes
 _away: list[tuple[Any, str]] = []  # kept boosters, and their devices
 
 
+@contextlib.contextmanager
+def _one_thread() -> Iterator[None]:
+    """Saving trees is a parallel loop, and after a crash OpenMP's threads are not there."""
+    library = xgboost.core._LIB  # symbols are also looked up in the OpenMP that it links
+    levels = library.omp_get_max_active_levels()
+    library.omp_set_max_active_levels(0)
+    try:
+        yield
+    finally:
+        library.omp_set_max_active_levels(levels)
+
+
 def _device(booster: Any) -> str:
     return str(json.loads(booster.save_config())["learner"]["generic_param"].get("device", "cpu"))
 
 
 def _fill(booster: Any, state: tuple[dict[str, Any], str]) -> None:
     booster.__setstate__(state[0])
-    _away.append((booster, state[1]))
+    if state[1] != "cpu":
+        _away.append((booster, state[1]))
 
 
 class XGBoost(Adapter):
@@ -28,11 +43,13 @@ class XGBoost(Adapter):
         return issubclass(cls, xgboost.Booster)
 
     def reduce(self, obj: Any, carry: Carry) -> Reduced | None:
-        if obj.handle is None or (device := _device(obj)) == "cpu":
+        if obj.handle is None:
             return None
-        if not carry.keeps(obj):
-            carry.release("an XGBoost model on a device")
-        return by_attributes(obj, (obj.__getstate__(), device), _fill)
+        with _one_thread():
+            device = _device(obj)
+            if device != "cpu" and not carry.keeps(obj):
+                carry.release("an XGBoost model on a device")
+            return by_attributes(obj, (obj.__getstate__(), device), _fill)
 
     def save_settings(self) -> Any:
         settings = xgboost.get_config()
