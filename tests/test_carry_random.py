@@ -12,6 +12,7 @@ import sys
 
 import numpy as np
 import pytest
+
 from client import is_running, wait_until
 
 STEPS = int(os.environ.get("AFRESH_TEST_STEPS", 400))

@@ -10,6 +10,7 @@ import h5py
 import pytest
 
 COUNTER = "def count(start):\n    while True:\n        yield start\n        start += 1\n"
+NOT_IN_HOST = "rebound lock box reader pair child proxy part shared mapped deep"
 
 
 def test_unpicklables_in_the_host_are_kept(kernel):
@@ -71,7 +72,7 @@ def test_unpicklables_made_after_the_host_are_released(kernel):
     )
     child = kernel.value("child.pid")
     report = kernel.reset()
-    names = "rebound lock box reader pair child proxy part shared mapped deep".split()
+    names = NOT_IN_HOST.split()
     assert sorted(report["released"]) == sorted(names)
     assert any(str(child) in line for line in report["ended"])
     assert kernel.value(f"([name for name in {names} if name in globals()], fine)") == ([], [1])

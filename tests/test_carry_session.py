@@ -4,6 +4,7 @@ import os
 import signal
 
 import pytest
+
 from client import is_running, wait_until
 
 

@@ -1,6 +1,7 @@
 """A reset that goes wrong leaves the old context or the new one, whole."""
 
 import pytest
+
 from client import wait_until
 
 SET_UP = """

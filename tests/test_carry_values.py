@@ -6,6 +6,7 @@ import signal
 from pathlib import Path
 
 import pytest
+
 from client import Kernel, is_running, wait_until
 
 PRELUDE = """

@@ -22,6 +22,7 @@ FRAME_SYNC: int
 FRAME_INPUT: int
 FRAME_REPLY: int
 FRAME_COMM_DONE: int
+FRAME_OFFER: int
 FRAME_STATUS: int
 FRAME_DEVICES: int
 FRAME_REVIVE: int
@@ -48,6 +49,12 @@ def park() -> None:
     """Returns only in forks of this process."""
 
 def cuda_is_initialised() -> bool: ...
+def checkpoint_device() -> str | None:
+    """Moves this process's GPU memory to the host; CUDA calls then block. Returns why not."""
+
+def restore_device() -> str | None:
+    """Undoes checkpoint_device. Returns why it could not, and may then be called again."""
+
 def logbook() -> memoryview: ...
 def set_watchdog(armed: bool, /) -> None: ...
 def flush_c_files() -> None: ...
@@ -81,3 +88,46 @@ class Ledger:
     def clear(self) -> None: ...
     def __len__(self) -> int: ...
     def __getitem__(self, index: int, /) -> Any: ...
+
+class Slice:
+    """One array's part of a batch. Only a Pipeline makes them."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def nbytes(self) -> int: ...
+    @property
+    def _type(self) -> tuple[int, int]:
+        """DLPack's type code, and bits."""
+    def tobytes(self) -> bytes: ...
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any: ...
+
+class Pipeline:
+    """Gathers batches from `sources`, whose memory `owners` keeps alive. Device -1 is the host."""
+
+    def __new__(
+        cls,
+        batch_type: type[Slice],
+        sources: tuple[tuple[Any, ...], ...],
+        owners: object,
+        batch_size: int,
+        chunk_batches: int,
+        threads: int,
+        device: int,
+        /,
+    ) -> Pipeline: ...
+    @property
+    def busy(self) -> bool: ...
+    def start(self, order: object, address: int, first_batch: int, /) -> bool:
+        """`order` owns the int64 row numbers at `address`. False in a fork."""
+    def take(self, batch: int, /) -> tuple[Any, ...] | None:
+        """Batches are taken in order. None in a fork."""
+    def stop(self) -> None: ...

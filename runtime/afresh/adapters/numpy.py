@@ -152,6 +152,24 @@ def _reduce_top(array: Array, carry: Carry) -> Reduced:
     return carry.memory(array, address, size, _allocate, cls, layout, borrowed=base is not None)
 
 
+def _record(cls: type, array: Array, offset: int, dtype: Any) -> Any:
+    dtype = dtype if cls is np.void else np.dtype((cls, dtype))
+    return _view(np.ndarray, array, offset, ((), dtype, (), True))[()]
+
+
+def _reduce_record(record: Any) -> Reduced | None:
+    """One row of a structured array. Unlike other scalars, it is a view."""
+    if not isinstance(record.base, np.ndarray) or record.dtype.hasobject:
+        return None
+    top = _top(record.base)
+    if type(top).__reduce__ is not np.ndarray.__reduce__ or not top.flags.forc:
+        return None
+    offset = _address(np.asarray(record)) - _address(top)
+    if not 0 <= offset < top.nbytes:
+        return None
+    return _record, (type(record), top, offset, record.dtype)
+
+
 def _set_attributes(array: Array, attributes: dict[str, Any]) -> None:
     vars(array).update(attributes)
 
@@ -160,12 +178,16 @@ class NumPy(Adapter):
     module = "numpy"
 
     def handles(self, cls: type) -> bool:
+        if issubclass(cls, np.void):
+            return True
         # A subclass with its own pickling knows better, but that of masked arrays copies all.
         return issubclass(cls, np.ndarray) and (
             cls.__reduce__ is np.ndarray.__reduce__ or cls.__name__ == "MaskedArray"
         )
 
-    def reduce(self, obj: Array, carry: Carry) -> Reduced | None:
+    def reduce(self, obj: Any, carry: Carry) -> Reduced | None:
+        if isinstance(obj, np.void):
+            return _reduce_record(obj)
         top, cls = _top(obj), type(obj)
         offset = _address(obj) - _address(top)
         if obj.dtype.hasobject or top.dtype.hasobject or obj.dtype.kind == "T":

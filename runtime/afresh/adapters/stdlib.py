@@ -22,12 +22,13 @@ from afresh.adapters import Adapter, Carry, Reduced
 FILES = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.FileIO)
 CACHED_FUNCTION = type(functools.lru_cache(id))
 DICT_VIEWS = {type(getattr({}, name)()): name for name in ("keys", "values", "items")}
+_USUAL_REDUCERS = (BaseException.__reduce__, OSError.__reduce__)
 PROXIES = (weakref.ProxyType, weakref.CallableProxyType)
 
 
 def _closed_file(name: Any, mode: str, buffered: bool) -> Any:
     with open(os.devnull, mode.replace("x", "w"), buffering=-1 if buffered else 0) as file:
-        raw = getattr(file, "buffer", file)
+        raw: Any = getattr(file, "buffer", file)
         getattr(raw, "raw", raw).name = name
     return file
 
@@ -87,8 +88,18 @@ def _rearm(finalizer: Any, state: tuple[Any, ...]) -> None:
 def _blank_exception(cls: type[BaseException], arguments: tuple[Any, ...]) -> BaseException:
     """Pickle would call the class with `args`, which fails for most that have an __init__."""
     error = cls.__new__(cls, *arguments)
-    error.args = arguments
+    if isinstance(error, OSError):
+        OSError.__init__(error, *arguments)
+    else:
+        error.args = arguments
     return error
+
+
+def _reduce_exception(error: BaseException) -> Reduced | None:
+    cls: Any = type(error)
+    if cls.__module__ == "builtins" or cls.__reduce__ not in _USUAL_REDUCERS:
+        return None
+    return _blank_exception, (cls, error.__reduce__()[1]), vars(error)
 
 
 def _live_resource(obj: Any) -> str | None:
@@ -158,12 +169,8 @@ class StandardLibrary(Adapter):
             carry.release(what)
         if isinstance(obj, io.IOBase):
             return _reduce_file(obj, carry)
-        if isinstance(obj, BaseException) and cls.__reduce__ is BaseException.__reduce__:
-            return (
-                None
-                if cls.__module__ == "builtins"
-                else (_blank_exception, (cls, obj.args), vars(obj))
-            )
+        if isinstance(obj, BaseException):
+            return _reduce_exception(obj)
         if cls is CACHED_FUNCTION:
             return _cached_function, (obj.__wrapped__, obj.cache_parameters()), vars(obj)
         if cls is functools.cached_property:

@@ -5,7 +5,6 @@ import os
 import site
 import sys
 import sysconfig
-from collections.abc import Iterator
 from enum import Enum
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
@@ -14,6 +13,7 @@ import afresh
 
 SIMPLE = (bool, int, float, str, type(None))
 _class_attributes = vars(type)["__dict__"].__get__  # vars(), past any metaclass
+_first_base = vars(type)["__base__"].__get__
 
 
 def globals_of(module: object) -> dict[str, Any]:
@@ -39,6 +39,13 @@ def user_file(module: object) -> str | None:
     return None if file.startswith(_library_folders()) else file
 
 
+def _was_filled_by_exec(module: object) -> bool:
+    entries = globals_of(module)
+    if entries.get("__spec__") or "__file__" in entries:
+        return False
+    return "__builtins__" in entries and "." not in str(entries.get("__name__"))
+
+
 def look_up(module: object, qualname: str) -> object:
     found = sys.modules.get(module) if isinstance(module, str) else None
     for part in qualname.split("."):
@@ -48,16 +55,6 @@ def look_up(module: object, qualname: str) -> object:
 
 def is_importable(obj: Any) -> bool:
     return look_up(getattr(obj, "__module__", None), getattr(obj, "__qualname__", "")) is obj
-
-
-def _all_classes() -> Iterator[type]:
-    seen, waiting = set(), [object]
-    while waiting:
-        for cls in type.__subclasses__(waiting.pop()):
-            if id(cls) not in seen:
-                seen.add(id(cls))
-                waiting.append(cls)
-                yield cls
 
 
 def _enum_values(cls: type[Enum]) -> str:
@@ -80,7 +77,8 @@ class Names:
         self.user_modules = {
             name: module
             for name, module in sys.modules.copy().items()
-            if user_file(module) and globals_of(module).get("__name__") == name
+            if (user_file(module) or _was_filled_by_exec(module))
+            and globals_of(module).get("__name__") == name
         }
         self.user_modules["__main__"] = sys.modules["__main__"]
         self.fresh_modules = fresh_modules
@@ -96,8 +94,22 @@ class Names:
         return isinstance(module, str) and module in self.user_modules
 
     def find_user_classes(self) -> dict[str, type]:
-        found = filter(self.is_users_class, _all_classes())
-        return {self.class_name(cls): cls for cls in found}
+        return self.by_name(self.list_user_classes())
+
+    def list_user_classes(self) -> list[type]:
+        """Looks at every class there is: 12,000 of them with TensorFlow."""
+        found, waiting = [], [object]
+        while waiting:
+            parent = waiting.pop()
+            for cls in type.__subclasses__(parent):
+                if _first_base(cls) is parent:  # so each is met once
+                    waiting.append(cls)
+                    if self.is_users_class(cls):
+                        found.append(cls)
+        return found
+
+    def by_name(self, classes: list[type]) -> dict[str, type]:
+        return {self.class_name(cls): cls for cls in classes}
 
     def is_users_class(self, cls: type) -> bool:
         module = _class_attributes(cls).get("__module__")

@@ -63,7 +63,7 @@ class Holdings:
     holders: dict[Hashable, list[Any]] = field(default_factory=dict)  # the names each is under
     # For each library object that the sender met: its simple state there, or None if it is absent.
     library_objects: dict[tuple[str, str], dict[str, object] | None] = field(default_factory=dict)
-    modules: set[str] = field(default_factory=set)
+    modules: set[str] = field(default_factory=set)  # the top-level ones
     deferred_modules: set[str] = field(default_factory=set)
     missing_modules: dict[str, str] = field(default_factory=dict)  # with why
 

@@ -5,6 +5,7 @@ import io
 import os
 import pickle
 import sys
+from types import ModuleType
 from typing import Any, NoReturn
 
 from afresh import _native, adapters, snapshots, streams
@@ -78,8 +79,8 @@ class Receiver:
         self.stay_clean, self.session = opening.stay_clean, opening.session
         opening.process.restore()
         importlib.invalidate_caches()
-        for name, module in sys.modules.copy().items():
-            if name not in opening.modules and session.is_users_import(name, module):
+        for name in sys.modules.keys() - opening.modules.keys():
+            if session.is_users_import(name, sys.modules[name]):
                 del sys.modules[name]  # as the user did, to import its file afresh
         missing = {name: file for name, file in opening.modules.items() if name not in sys.modules}
         for name, file in missing.items():
@@ -129,7 +130,7 @@ class Receiver:
         theirs = self.theirs
         theirs.digests = [finding.digest for finding in survey.findings[: 1 + len(paired)]]
         theirs.classes = set(names.classes if related else classes)
-        theirs.modules = set(sys.modules)
+        theirs.modules = {name for name in list(sys.modules) if "." not in name}
         if related:
             theirs.regions = set(survey.regions)
             theirs.unpicklables = {key: witness(obj) for key, obj in survey.unpicklables.items()}
@@ -164,6 +165,12 @@ class Receiver:
         for scope, name in self.keys.get(number, ()):
             self.scopes[scope].bind(name, value)
 
+    def _absent_module(self, name: str) -> Scope:
+        """One of the user's that is yet to be imported, or that no import made."""
+        if name in self.deferred:
+            return self.awaiting_import.setdefault(name, Scope({}, f"{name}."))
+        return Scope(vars(sys.modules.setdefault(name, ModuleType(name))), f"{name}.")
+
     def _load(self) -> None:
         manifest = self.manifest
         self.superseded = Superseded(self.survey, manifest)
@@ -171,8 +178,7 @@ class Receiver:
         last = set(manifest.last)
         for scope_name, bindings in manifest.bindings.items():
             if scope_name not in self.scopes:
-                module = scope_name.removeprefix("module ")
-                self.scopes[scope_name] = self.awaiting_import[module] = Scope({}, f"{module}.")
+                self.scopes[scope_name] = self._absent_module(scope_name.removeprefix("module "))
             scope = self.scopes[scope_name]
             for name in scope.read():
                 is_gone = name not in bindings or bindings[name] in last

@@ -1,4 +1,4 @@
-"""The namespaces that a carry brings up to date in place: the notebook, its modules, its classes."""
+"""The namespaces that a carry brings up to date in place: the notebook, modules and classes."""
 
 import abc
 import builtins

@@ -73,20 +73,21 @@ class Sender:
 
     def _plan(self) -> None:
         orders, shell = self.orders, self.shell
+        opening = Opening(  # while the host forks
+            session.Process.capture(),
+            session.Session.capture(shell),
+            session.imported_modules(),
+            snapshots.host.token if orders.trust_host else "",
+            orders.stay_clean,
+        )
         self.link.await_greeting()
         self.link.send(orders.purpose)
-        self.link.send(
-            Opening(
-                session.Process.capture(),
-                session.Session.capture(shell),
-                session.imported_modules(),
-                snapshots.host.token if orders.trust_host else "",
-                orders.stay_clean,
-            )
-        )
+        self.link.send(opening)
+        self.names = Names(set())
+        found = self.names.list_user_classes()  # while the receiver looks for its own
         layout: Layout = self.receive()
-        self.names = Names(layout.fresh_modules)
-        classes = {n: c for n, c in self.names.find_user_classes().items() if n in layout.classes}
+        self.names.fresh_modules = layout.fresh_modules
+        classes = {n: c for n, c in self.names.by_name(found).items() if n in layout.classes}
         self.names.classes.update(classes)
         self.scopes = find_scopes(
             shell, self.names, classes, session.loose_values(shell) | orders.extras
@@ -112,7 +113,7 @@ class Sender:
                 pass
 
     def _pair_roots(self, roots: list[Root], layout: Layout) -> None:
-        """Puts first, in the receiver's order, the roots that it may have: by address, then name."""
+        """Puts first, in the receiver's order, the roots it may have: by address, then by name."""
         self.load_order = {id(root): place for place, root in enumerate(roots)}
         unpaired = {id(root.value): root for root in roots}
         pairs = {

@@ -72,7 +72,7 @@ def import_again(name: str, file: str | None) -> None:
     if file is None:
         importlib.import_module(name)
         return
-    # The carry brings all of a user's module, so an empty one will do if the file has gone or broken.
+    # The carry brings all of a user's module, so an empty one will do if its file is gone or bad.
     with contextlib.suppress(Exception, SystemExit):
         found = importlib.util.find_spec(name)
         if found and found.origin == file:
