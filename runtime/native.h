@@ -10,6 +10,9 @@ int add_channel(PyObject *module);
 int add_processes(PyObject *module);
 int add_memory(PyObject *module);
 int add_ledger(PyObject *module);
+int add_device(PyObject *module);
+int add_cell(PyObject *module);
+int add_checkpoint(PyObject *module);
 int add_feed(PyObject *module);
 
 PyMODINIT_FUNC PyInit__native(void);

@@ -12,7 +12,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { DEVICE_LIMIT = 64, DEFAULT_SHARED_LIMIT = 48 << 10 };
+enum { DEFAULT_SHARED_LIMIT = 48 << 10 };
 
 struct allocation {
     struct allocation *next;

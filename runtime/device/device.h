@@ -13,6 +13,8 @@
 
 #include <stddef.h>
 
+enum { DEVICE_LIMIT = 64 };
+
 struct device;
 /* The driver's own types. DLPack's stream numbers 1 and 2 are valid handles too. */
 struct CUstream_st;

@@ -1,0 +1,152 @@
+"""Compiles C cells, and keeps the builds on disk."""
+
+import contextlib
+import hashlib
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from afresh import _native
+from afresh.native import toolkit
+from afresh.native.diagnostics import CompileError, as_file, relabel
+
+BUILD_LIMIT = 200
+
+_INCLUDE = Path(__file__).with_name("include")
+_SOURCE = "afresh-cell.c"
+_SOURCE_PATTERN = rf"(?:/[^:\n]*/)?{re.escape(_SOURCE)}"
+_NVIDIA_LIBRARY = re.compile(r"-l(cu(?:da|dart|dnn|blas|blasLt|fft|rand|solver|sparse)|nvrtc)")
+_SEARCH_PATHS = "CPATH", "C_INCLUDE_PATH", "LIBRARY_PATH"
+_THREAD_SYMBOLS = re.compile(rb"\0(pthread_create|thrd_create|GOMP_\w+|__kmpc_\w+)\0")
+
+_FLAGS = [
+    *("-O2", "-g", "-Wall", "-Werror=implicit-function-declaration", "-pthread"),
+    *("-shared", "-fPIC", "-fdiagnostics-color=never", "-iquote", ".", f"-I{_INCLUDE}"),
+    # As in a program: its own names win, a missing one is an error, and exit ends only the cell.
+    "-Wl,-Bsymbolic,-z,defs,--wrap=exit,--disable-new-dtags",
+    # Both list the files that were read.
+    *("-MD", "-MF", "-", "-Wl,--trace"),
+]
+
+
+@dataclass
+class Build:
+    file: Path
+    warnings: str
+    has_threads: bool
+
+
+def _cache_directory() -> Path:
+    directory = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "afresh", "cells")
+    directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+    status = directory.stat()
+    if status.st_uid != os.geteuid() or status.st_mode & 0o077:
+        raise PermissionError(
+            f"{directory} holds code that cells run, so it must be yours alone (mode 700); "
+            "remove it, or set XDG_CACHE_HOME"
+        )
+    return directory.absolute()
+
+
+def _compiler() -> list[str]:
+    name, *options = shlex.split(os.environ.get("CC", "")) or ["cc"]
+    if not (path := shutil.which(name)):
+        raise RuntimeError(
+            f"the C compiler {name!r} was not found. Install gcc or clang, or set CC"
+        )
+    return [path, *options]
+
+
+def _resolve(flags: list[str]) -> Iterator[str]:
+    """Makes -l and -L hold when the cell is loaded, too. NVIDIA's packages have no libNAME.so."""
+    for previous, flag in zip(["", *flags], flags, strict=False):
+        directory = ""
+        if library := _NVIDIA_LIBRARY.fullmatch(flag):
+            flag = os.fsdecode(toolkit.require_library(library[1]))
+            directory = os.path.dirname(flag)
+        elif previous == "-L" or flag.startswith("-L"):
+            directory = flag.removeprefix("-L")
+        yield flag
+        if directory:
+            yield from ("-Xlinker", f"-rpath={os.path.abspath(directory)}")
+
+
+def _stamp(path: str) -> list[int] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return [status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+
+
+def _files_in(listing: str) -> set[str]:
+    """The preprocessor lists files as make would, and the linker one to a line."""
+    words = (re.sub(r"\\(.)", r"\1", word) for word in re.findall(r"(?:\\.|[^\s\\])+", listing))
+    lines = (re.sub(r"\(.*\)$", "", line) for line in listing.splitlines())
+    return {path for path in (*words, *lines) if os.path.isfile(path)}
+
+
+def _reuse(entry: Path, file: Path) -> str | None:
+    """Copies a build to `file` and returns its log, unless any of its inputs has changed."""
+    try:
+        header, _, code = entry.read_bytes().partition(b"\n")
+        log, inputs, size = json.loads(header)
+        os.utime(entry)
+    except (OSError, ValueError):
+        return None
+    if len(code) != size or any(_stamp(path) != stamp for path, stamp in inputs.items()):
+        return None
+    file.write_bytes(code)
+    return str(log)
+
+
+def _store(entry: Path, file: Path, log: str, inputs: set[str]) -> None:
+    code, draft = file.read_bytes(), file.with_suffix(".build")
+    header = json.dumps([log, {path: _stamp(path) for path in inputs}, len(code)])
+    draft.write_bytes(header.encode() + b"\n" + code)
+    draft.replace(entry)
+    with contextlib.suppress(FileNotFoundError):  # another kernel is pruning too
+        for old in sorted(entry.parent.glob("*.build"), key=os.path.getmtime)[:-BUILD_LIMIT]:
+            old.unlink()
+
+
+def _compile(
+    cell: str, before: list[str], after: list[str], file: Path
+) -> tuple[str, set[str] | None]:
+    """The log, and the files that went into the build if it succeeded."""
+    source = file.with_name(_SOURCE)
+    source.write_text(as_file(cell), encoding="utf-8")
+    command = [*before, f"-fmacro-prefix-map={source}=cell", str(source), *after, "-o", str(file)]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
+    log = done.stderr.decode(errors="replace")
+    if done.returncode != 0 or not file.exists():
+        return log or f"the compiler built nothing, and its status was {done.returncode}", None
+    return log, _files_in(os.fsdecode(done.stdout)) - {str(source)} | {before[0]}
+
+
+@contextlib.contextmanager
+def built(cell: str, flags: list[str], label: str) -> Iterator[Build]:
+    """A copy of the build for one run, so that its static variables start anew."""
+    before = [*_compiler(), *_FLAGS]
+    after = [*_resolve(flags), str(_native.__file__), "-lm"]
+    for directory in toolkit.include_directories():
+        after += "-isystem", directory
+    recipe = cell, before, after, os.getcwd(), [os.environ.get(name) for name in _SEARCH_PATHS]
+    cache = _cache_directory()
+    entry = cache / f"{hashlib.sha256(repr(recipe).encode()).hexdigest()}.build"
+    with tempfile.TemporaryDirectory(dir=cache) as scratch:
+        file = Path(scratch, "cell.so")
+        if (log := _reuse(entry, file)) is None:
+            log, inputs = _compile(cell, before, after, file)
+            if inputs is None:
+                raise CompileError(relabel(log, _SOURCE_PATTERN, label))
+            _store(entry, file, log, inputs)
+        has_threads = bool(_THREAD_SYMBOLS.search(file.read_bytes()))
+        yield Build(file, relabel(log, _SOURCE_PATTERN, label), has_threads)
