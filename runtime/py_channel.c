@@ -91,8 +91,10 @@ static bool parse_frame(PyObject *arguments, struct frame *frame, int *last)
         return false;
     Py_ssize_t count = PyTuple_Size(tuple);
     struct bytes *parts = calloc((size_t)count + 1, sizeof *parts);
-    if (!parts)
-        return PyErr_NoMemory();
+    if (!parts) {
+        PyErr_NoMemory();
+        return false;
+    }
     *frame = (struct frame){(enum frame_type)type, number, parts, (size_t)count};
     for (Py_ssize_t i = 0, size; i < count; i++) {
         char *data;

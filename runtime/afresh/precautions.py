@@ -35,7 +35,7 @@ class Logbook(Guard):
     def is_retry(self) -> bool:
         return len(self.suspects) > 1
 
-    def watch(self, cls: type) -> None:  # type: ignore[override]
+    def watch(self, cls: type) -> None:
         if cls is not self.current:
             name = f"{cls.__module__}.{cls.__qualname__}".encode()[:_SUSPECT_SIZE].ljust(
                 _SUSPECT_SIZE
@@ -85,7 +85,8 @@ def _bytes_to_copy(sender: Sender) -> dict[int, int]:
     def patched_below(address: int) -> int:
         return totals[bisect.bisect_left(patches, (address, 0))]
 
-    sizes, seen = {}, set()
+    sizes: dict[int, int] = {}
+    seen: set[object] = set()
     for number, finding in enumerate(sender.survey.findings):
         if sender.fates[number].released:
             continue
