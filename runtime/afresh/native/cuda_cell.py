@@ -21,7 +21,7 @@ _ARCHITECTURE_OPTION = re.compile(r"(?:-arch|--gpu-architecture)=(?:sm|compute)_
 _TWIN = """
 template <int, class...> struct afresh_tag {};
 template <class Tag> __global__ void afresh_twin(Tag) {}
-template <int n, class... T> afresh_tag<n, T...> afresh_tag_of(void (*)(T...));
+template <int n, class... T> __device__ afresh_tag<n, T...> afresh_tag_of(void (*)(T...));
 """
 _TWIN_OF = "template __global__ void afresh_twin(decltype(afresh_tag_of<{0}>(&{1})));\n"
 _TWIN_NAME = re.compile(r"\(afresh_tag<(\d+),? ?(.*?) ?>\)$")
