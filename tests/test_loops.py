@@ -5,6 +5,7 @@ import random
 import re
 
 import pytest
+
 from client import Kernel
 
 
@@ -43,7 +44,7 @@ for r in range(2):
 "done"
 """)
     expected = kernel.value(
-        "[[float(X[v].sum() + r) for _, v in GroupKFold(5).split(X, groups=groups)] for r in (0, 1)]"
+        "[[float(X[v].sum() + r) for _, v in GroupKFold(5).split(X, X, groups)] for r in (0, 1)]"
     )
     assert kernel.value("scores.values.tolist()") == expected
     assert len(set(kernel.value("pids"))) == 10

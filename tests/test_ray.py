@@ -4,9 +4,10 @@ import os
 import signal
 import tempfile
 
-import offline
 import psutil
 import pytest
+
+import offline
 from client import Kernel, is_running, wait_until
 
 

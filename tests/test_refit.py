@@ -3,6 +3,7 @@
 import signal
 
 import pytest
+
 from client import Kernel, is_running, wait_until
 
 SET_UP = """
@@ -89,7 +90,8 @@ def fit(kind):
     if kind == "unpicklable":
         return (n for n in "ab")
     return kind
-records = afresh.refit(fit, ["raise", "crash", "exit", "hang", "unpicklable", "ok"], timeout=4, jobs=3)
+kinds = ["raise", "crash", "exit", "hang", "unpicklable", "ok"]
+records = afresh.refit(fit, kinds, timeout=4, jobs=3)
 """)
     assert shared.value("[type(r.error).__name__ for r in records]") == [
         *("Diverged", "ContextDied", "ContextDied", "TimeoutError", "TypeError", "NoneType")

@@ -1,9 +1,9 @@
 """Trials and the GPU, on the stand-in driver."""
 
 import pytest
-from test_device import DEVICE_ASSERT, gpu, start  # noqa: F401
 
 from gpu.driver import GIB
+from test_device import DEVICE_ASSERT, gpu, start  # noqa: F401
 
 
 @pytest.mark.parametrize("pids", ["own", "foreign"])

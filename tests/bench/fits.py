@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from client import Kernel, ipykernel_spec  # noqa: E402
+from client import Kernel, ipykernel_spec
 
 SET_UP = """
 import time, keras, numpy as np, psutil

@@ -1,4 +1,4 @@
-"""A reset beside restarting ipykernel and running the set-up again: TensorFlow and 4 GiB of data."""
+"""A reset beside restarting ipykernel and running the set-up again: TensorFlow and 4 GiB."""
 
 import statistics
 import sys
@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from client import Kernel, ipykernel_spec  # noqa: E402
+from client import Kernel, ipykernel_spec
 
 GIB = 1 << 30
 IMPORTS = "import numpy as np, tensorflow as tf, keras"

@@ -5,8 +5,8 @@ import tempfile
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-import offline  # noqa: E402
-from client import Kernel  # noqa: E402
+import offline
+from client import Kernel
 
 SET_UP = """
 import subprocess, sys, time

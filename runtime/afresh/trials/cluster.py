@@ -1,4 +1,4 @@
-"""Trials on a Ray cluster. Ray places them, moves their data, and reruns those whose node is lost."""
+"""Trials on a Ray cluster. Ray places them, moves their data, and reruns any that it loses."""
 
 import contextlib
 import io

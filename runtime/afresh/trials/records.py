@@ -9,11 +9,11 @@ from afresh.trials.parcel import Parcel
 from afresh.trials.trial import Outcome
 
 
-class ContextDied(RuntimeError):  # noqa: N818
+class ContextDied(RuntimeError):
     """The process that ran a trial crashed or was killed."""
 
 
-class TrialTraceback(Exception):  # noqa: N818
+class TrialTraceback(Exception):
     """Stands as an error's cause, so that where it was raised is shown along with it."""
 
 
