@@ -21,7 +21,8 @@ LIBRARIES = {
     "jax": ("import jax.numpy as jnp", "jnp.dot(X.T, X).sum()"),
     "polars": (
         "import polars as pl",
-        "(held := pl.DataFrame(X).sort('column_0')).select(pl.all().std()).sum_horizontal()[0]",
+        "(held := pl.concat([pl.DataFrame(X).sort('column_0').cast({'column_1': str})] * 3))"
+        ".group_by('column_1').agg(pl.col('column_2').sum())['column_2'].sum()",
     ),
     "pyarrow": (
         "import pyarrow as pa",
@@ -30,7 +31,7 @@ LIBRARIES = {
     ),
     "tokenizers": (
         "from tokenizers import Tokenizer, models",
-        "sum(e.ids[0] for e in (held := Tokenizer(models.WordLevel({'a': 1}, 'a')))"
+        "len((held := Tokenizer(models.WordLevel({'a': 1}, 'a')))"
         ".encode_batch(['a'] * 2000))",
     ),
 }
@@ -42,7 +43,7 @@ def test_a_library_works_again_after_a_reset_and_a_crash(start_kernel, library):
     imports, work = LIBRARIES[library]
     kernel = start_kernel(env=THREADS)
     kernel.run(f"import numpy as np\n{imports}\nX = np.random.rand(20000, 32)\nresults = []")
-    if library not in ("polars", "pyarrow"):
+    if library != "polars":  # importing it starts threads
         assert kernel.status()["why_not_clean"] is None
     for event in (reset, crash, reset):
         kernel.run(f"held = None\nresults.append(float({work}))")

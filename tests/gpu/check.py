@@ -13,6 +13,7 @@ import threading
 import traceback
 from contextlib import contextmanager
 
+import loops
 import psutil
 import questions
 from driver import GIB, NOISE, Gpu
@@ -264,6 +265,7 @@ CHECKS = [
     memory_returns_after_a_crash,
     lifeboat_holds_no_memory,
     is_cpu_backward_clean,
+    *loops.CHECKS,
 ]
 
 
