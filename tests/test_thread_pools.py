@@ -31,8 +31,7 @@ LIBRARIES = {
     ),
     "tokenizers": (
         "from tokenizers import Tokenizer, models",
-        "len((held := Tokenizer(models.WordLevel({'a': 1}, 'a')))"
-        ".encode_batch(['a'] * 2000))",
+        "len((held := Tokenizer(models.WordLevel({'a': 1}, 'a'))).encode_batch(['a'] * 2000))",
     ),
 }
 THREADS = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"), "2")

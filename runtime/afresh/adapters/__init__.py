@@ -106,6 +106,7 @@ _BUILT_IN = {
     "keras": "keras",
     "cupy": "cupy",
     "xgboost": "xgboost",
+    "polars": "polars",
     "afresh.feeder.batch": "feeder",
 }
 _loaded: dict[str, Adapter] = {}
