@@ -27,7 +27,7 @@ class IPKernelApp(BaseIPythonApplication, InteractiveShellApp):
         impersonate.install(self.connection_file)  # before the notebook's folder is on the path
         self.init_path()
         self.shell = ZMQInteractiveShell.instance(parent=self, profile_dir=self.profile_dir)
-        self.shell.configurables.append(self)
+        self.shell.configurables.append(self)  # type: ignore[arg-type]
         self.shell.init_environment()
         self.shell.register_magics(AfreshMagics)
 

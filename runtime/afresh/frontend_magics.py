@@ -22,6 +22,9 @@ class KernelMagics(Magics):
     @line_magic
     def less(self, line: str) -> None:
         """Shows a file in the pager, with colours if it is Python."""
+        self._page_file(line)
+
+    def _page_file(self, line: str) -> None:
         if not line:
             raise UsageError("Missing filename.")
         text = Path(line).expanduser().read_text(errors="replace")
@@ -30,7 +33,7 @@ class KernelMagics(Magics):
     @line_magic
     def more(self, line: str) -> None:
         """The same as %less."""
-        self.less(line)
+        self._page_file(line)
 
     @line_magic
     def man(self, line: str) -> None:

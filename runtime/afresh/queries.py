@@ -111,4 +111,5 @@ def _history(shell: "ZMQInteractiveShell", content: Json | None) -> Json:
         lines = history.search(pattern, n=count, unique=unique, **form)
     else:
         raise ValueError('the request\'s "hist_access_type" must be range, tail or search')
-    return {"status": "ok", "history": list(lines)}
+    # IPython numbers the current session 0 in a range, and by its real number elsewhere.
+    return {"status": "ok", "history": [(s or history.session_number, *rest) for s, *rest in lines]}

@@ -31,6 +31,7 @@ class Kernel:
         self.comm_manager = comms.manager
         self.started = ""
         self.notices: list[str] = []  # for the next cell, since none was running
+        self.before_request: list[Callable[[Json], None]] = []  # they must not raise
         shell.kernel = self
         comms.install()
         prompts.install()
@@ -96,6 +97,8 @@ class Kernel:
 
     async def handle(self, request: Json) -> None:
         self.started = datetime.datetime.now(datetime.timezone.utc).isoformat()
+        for prepare in self.before_request:
+            prepare(request)
         if request["msg_type"] == "execute_request":
             self.request = request
             await self.execute(self._run_cell)

@@ -54,6 +54,7 @@ class ZMQInteractiveShell(InteractiveShell):
     display_pub_class = Type(Publisher)
     exiter = Instance(ZMQExitAutocall)
     kernel: "Kernel"
+    payload_manager: Any
 
     def __init__(self, **options: Any) -> None:
         self.variables = Variables()
@@ -141,9 +142,8 @@ class ZMQInteractiveShell(InteractiveShell):
         result: ExecutionResult | None = None,
     ) -> bool:
         # Older IPythons count a cell once it has ended, which a cell that resets never does here.
-        uncounted = bool(
-            result and result.info.store_history and result.execution_count == self.execution_count
-        )
+        stored = result and result.info and result.info.store_history
+        uncounted = bool(result and stored and result.execution_count == self.execution_count)
         self.execution_count += uncounted
         # A cell that a magic runs, as %%capture does, has that magic's frames below it: no fork
         # could carry on from there.

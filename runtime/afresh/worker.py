@@ -2,6 +2,7 @@
 
 import asyncio
 import atexit
+import contextlib
 import faulthandler
 import os
 import signal
@@ -30,10 +31,8 @@ class Worker:
 
     async def live(self) -> NoReturn:
         """One task runs every cell, so that context variables last from one to the next."""
-        try:
+        with contextlib.suppress(snapshots.Woken):
             snapshots.park()
-        except snapshots.Woken:
-            pass
         while True:
             try:
                 await self.do_job(channel.receive())

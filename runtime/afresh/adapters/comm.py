@@ -13,7 +13,7 @@ def _comm_for(cls: type[Comm], comm_id: str | None) -> Comm:
 
 
 def replace_state(obj: object, state: dict[str, Any]) -> None:
-    obj.__dict__ = dict(state)
+    object.__setattr__(obj, "__dict__", dict(state))
 
 
 class Comms(Adapter):
