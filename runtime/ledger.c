@@ -76,7 +76,7 @@ static bool grow(struct ledger *ledger)
 
 static PyObject *py_add(struct ledger *ledger, PyObject *object)
 {
-    if (ledger->count == ledger->capacity && !grow(ledger))
+    if ((!ledger->entries || ledger->count == ledger->capacity) && !grow(ledger))
         return NULL;
     uint32_t position = (uint32_t)(ledger->count - ledger->start);
     ledger->entries[ledger->count++] = (struct entry){Py_NewRef(object), ledger->root, position};
