@@ -124,8 +124,6 @@ class Pipeline:
         device: int,
         /,
     ) -> Pipeline: ...
-    @property
-    def busy(self) -> bool: ...
     def start(self, order: object, address: int, first_batch: int, /) -> bool:
         """`order` owns the int64 row numbers at `address`. False in a fork."""
     def take(self, batch: int, /) -> tuple[Any, ...] | None:

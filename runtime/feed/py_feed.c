@@ -179,11 +179,6 @@ static PyObject *py_take(PyObject *object, PyObject *number)
     return slices;
 }
 
-static PyObject *get_busy(PyObject *self, void *Py_UNUSED(closure))
-{
-    return PyBool_FromLong(((struct py_pipeline *)self)->busy);
-}
-
 int add_feed(PyObject *module)
 {
     static PyMethodDef methods[] = {
@@ -192,12 +187,10 @@ int add_feed(PyObject *module)
         {"take", py_take, METH_O, NULL},
         {0},
     };
-    static PyGetSetDef attributes[] = {{.name = "busy", .get = get_busy}, {0}};
     static PyType_Slot slots[] = {
         {Py_tp_new, py_new},
         {Py_tp_dealloc, py_dealloc},
         {Py_tp_methods, methods},
-        {Py_tp_getset, attributes},
         {0},
     };
     static PyType_Spec spec = {

@@ -164,6 +164,7 @@ class Epoch:
 
     def __init__(self, feeder: Feeder, framework: str | None = None) -> None:
         self._running: _Running | None = None
+        self._busy = False
         self._feeder = feeder
         self._framework = framework
         self._convert = frameworks.converter(framework) if framework else None
@@ -178,25 +179,28 @@ class Epoch:
         return self._end - self._position
 
     def __next__(self) -> tuple[Any, ...]:
+        if self._busy:
+            raise ValueError("another thread is taking a batch from this epoch")
         position = self._position
         if position >= self._end:
             raise StopIteration
+        self._busy = True
         try:
             # There is none to take at first, after an error, or in a fork.
             batch = self._running and self._running.pipeline.take(position)
             while not batch:
                 self._running = self._feeder._start(self._seed, position)
                 batch = self._running.pipeline.take(position)
+            self._position = position + 1
+            if position + 1 == self._end:
+                self.close()
         except BaseException as error:
-            if self._running and self._running.pipeline.busy:
-                raise  # the epoch is another thread's, and is unharmed
             self._running = None
             if isinstance(error, MemoryError) and not str(error).startswith("a chunk"):
                 raise self._feeder._too_large(error) from None
             raise
-        self._position = position + 1
-        if position + 1 == self._end:
-            self.close()
+        finally:
+            self._busy = False
         return tuple(map(self._convert, batch)) if self._convert else batch
 
     def close(self) -> None:
@@ -211,7 +215,7 @@ class Epoch:
             self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_running": None, "_convert": None}
+        return vars(self) | {"_running": None, "_convert": None, "_busy": False}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

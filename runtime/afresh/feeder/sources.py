@@ -54,6 +54,8 @@ def accept(value: Any, name: str) -> Any:
         return value.resolve_conj().resolve_neg()
     if isinstance(value, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
         raise TypeError(f"{name} is a masked array, and batches have no mask: use .filled()")
+    if isinstance(value, tuple) and any(getattr(item, "ndim", 0) for item in value):
+        raise TypeError(f"{name} is a tuple of arrays: give them as separate arguments")
     try:
         array = value if isinstance(value, np.ndarray) else np.asarray(value)
     except (TypeError, ValueError) as error:
