@@ -30,6 +30,8 @@ class IPKernelApp(BaseIPythonApplication, InteractiveShellApp):
         self.shell.configurables.append(self)  # type: ignore[arg-type]
         self.shell.init_environment()
         self.shell.register_magics(AfreshMagics)
+        for name in "c", "cuda":
+            self.shell.magics_manager.register_lazy(name, "afresh.native.magics")
 
     def run_startup(self) -> None:
         """The user's own set-up. It may crash or start CUDA, so it runs in a context."""

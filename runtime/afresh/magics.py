@@ -24,6 +24,7 @@ class AfreshMagics(Magics):
     )
     @argument("--dry-run", action="store_true", help="say what would happen, and do nothing")
     @argument("--force", action="store_true", help="go on even if some variable cannot be loaded")
+    @argument("--check", action="store_true", help="then prove each GPU healthy, on cuDNN")
     @argument("--quiet", action="store_true", help="print no report")
     @line_magic
     def reset_gpu(self, line: str) -> None:
@@ -37,7 +38,9 @@ class AfreshMagics(Magics):
         if options.dry_run:
             display(reset.dry_run(self.shell, keep).bundle(), raw=True)
         else:
-            reset.reset(self.shell, keep, force=options.force, quiet=options.quiet)
+            reset.reset(
+                self.shell, keep, force=options.force, quiet=options.quiet, check=options.check
+            )
 
     @magic_arguments()
     @argument("--clear", action="store_true", help="forget the earlier %%%%on_reset cells first")

@@ -56,6 +56,7 @@ class Handover:
     progress: Progress | None = None
     gpus: devices.Reading = field(default_factory=devices.Reading)
     old_pid: int = field(default_factory=os.getpid)
+    check: bool = False
     event: str = ""  # how a released name's error refers to all this
 
 
@@ -156,7 +157,9 @@ def describe_process(process: Json) -> str:
     return f"process {process['pid']} ({process['command']})"
 
 
-def reset(shell: ZMQInteractiveShell, keep: frozenset[str], *, force: bool, quiet: bool) -> None:
+def reset(
+    shell: ZMQInteractiveShell, keep: frozenset[str], *, force: bool, quiet: bool, check: bool
+) -> None:
     """Raises, or never returns: the cell goes on in the successor."""
     cell, kernel, started = shell.cell, shell.kernel, time.monotonic()
     if cell is None or not cell.at_reset() or overview.processes()["context_pid"] != os.getpid():
@@ -181,6 +184,7 @@ def reset(shell: ZMQInteractiveShell, keep: frozenset[str], *, force: bool, quie
                 payload=shell.payload_manager.read_payload(),
                 started=started,
                 progress=progress,
+                check=check,
                 gpus=devices.reading(),
             )
             handover.report.notes = review.notes

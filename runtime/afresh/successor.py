@@ -142,9 +142,15 @@ async def _resume(shell: ZMQInteractiveShell, handover: Handover, title: str, fr
             _show(shell, handover, report)
         kernel.begin()
         try:
-            recovery.run_set_up(shell)
+            if handover.check:  # first, since set-up may take the GPU
+                from afresh.native import health
+
+                health.report(quiet=bool(handover.progress and handover.progress.quiet))
         finally:
-            kernel.announce_ready()
+            try:
+                recovery.run_set_up(shell)
+            finally:
+                kernel.announce_ready()
         return await kernel.resume_cell()
 
     await kernel.execute(carry_on)

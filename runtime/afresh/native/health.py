@@ -28,7 +28,7 @@ def _check_each_device() -> list[tuple[bool, str]]:
     return verdicts
 
 
-def check() -> str:
+def report(*, quiet: bool) -> None:
     """Tries each visible GPU in a throwaway context, which has ended by the time this returns."""
     try:
         verdicts = isolated(_check_each_device)()
@@ -37,4 +37,5 @@ def check() -> str:
     text = "\n".join(line for _, line in verdicts)
     if not verdicts or not all(passed for passed, _ in verdicts):
         raise CheckFailed(text or "CUDA sees no GPU")
-    return text
+    if not quiet:
+        print(text)
