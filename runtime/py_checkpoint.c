@@ -12,8 +12,6 @@
 #include <stdint.h>
 #include <unistd.h>
 
-int add_checkpoint(PyObject *module); // NOLINT(readability-redundant-declaration)
-
 enum { LOCK_TIMEOUT_MS = 10000 };
 enum step { LOCK, CHECKPOINT, RESTORE, UNLOCK, STEP_COUNT };
 

@@ -77,7 +77,7 @@ class Freed:
     def describe(self) -> str:
         """One sentence for a reset's report."""
         if not self.releases:
-            return _describe_absence(self.after)
+            return describe_absence(self.after)
         freed = [f"{format_size(r.freed)} on {r.device.label}" for r in self.releases if r.freed]
         doubts = [self._doubt(r) for r in self.releases if r.overdue or r.unsure]
         opening = "Freed " + " and ".join(freed) if freed else "No GPU memory was freed"
@@ -142,7 +142,7 @@ def await_release_after_crash() -> None:
 def describe_held(reading: Reading, pids: Collection[int]) -> str:
     """One sentence on what ending `pids` would free."""
     if not reading.devices:
-        return _describe_absence(reading)
+        return describe_absence(reading)
     amounts = []
     for device in reading.devices:
         share = _Share(device, reading.holders, pids)
@@ -200,7 +200,7 @@ def _beyond_noise(size: int) -> int:
     return size if size > _NOISE else 0
 
 
-def _describe_absence(reading: Reading) -> str:
+def describe_absence(reading: Reading) -> str:
     if reading.why is None:
         return "GPU memory is unknown (the driver did not answer)."
     return f"No GPU found ({reading.why})."

@@ -6,12 +6,18 @@ from IPython.core.magic_arguments import argument, magic_arguments, parse_argstr
 from IPython.display import display
 
 from afresh import reset
+from afresh.gpu import choice
+from afresh.gpu import magics as gpu_magics
 from afresh.shell import ZMQInteractiveShell
 
 
 @magics_class
 class AfreshMagics(Magics):
     shell: ZMQInteractiveShell
+
+    def __init__(self, shell: ZMQInteractiveShell) -> None:
+        super().__init__(shell)
+        gpu_magics.load_ipython_extension(shell)
 
     @magic_arguments()
     @argument(
@@ -21,6 +27,14 @@ class AfreshMagics(Magics):
         default=[],
         metavar="NAME",
         help="variables to put back on their device, such as a model and its optimizer",
+    )
+    @argument(
+        "--device",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="N",
+        help="the cards that the next context sees, numbered as in %%%%gpu",
     )
     @argument("--dry-run", action="store_true", help="say what would happen, and do nothing")
     @argument("--force", action="store_true", help="go on even if some variable cannot be loaded")
@@ -35,12 +49,11 @@ class AfreshMagics(Magics):
             error = NameError(f"name {name!r} is not defined", name=name)
             self.shell.variables.explain(error)
             raise reset.ResetError(f"nothing was reset, because --keep's {error}")
-        if options.dry_run:
-            display(reset.dry_run(self.shell, keep).bundle(), raw=True)
-        else:
-            reset.reset(
-                self.shell, keep, force=options.force, quiet=options.quiet, check=options.check
-            )
+        with choice.visible(options.device):
+            if options.dry_run:
+                display(reset.dry_run(self.shell, keep).bundle(), raw=True)
+            else:
+                reset.reset(self.shell, keep, force=options.force, quiet=options.quiet, check=options.check)
 
     @magic_arguments()
     @argument("--clear", action="store_true", help="forget the earlier %%%%on_reset cells first")

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 
-from afresh import _native, channel, devices, shell, snapshots
+from afresh import _native, channel, shell, snapshots
 from afresh.channel import Json
 
 
@@ -15,15 +15,20 @@ def processes() -> Json:
 
 
 def status() -> Json:
-    """The kernel's processes, the devices, and whether a fork could take over from this context."""
+    """The kernel's processes, whether a fork could take over, and all that %gpu shows."""
+    from afresh.gpu import facts  # not needed at start-up
+
     running = shell.current()
     obstacle = snapshots.obstacle()
     report = running.last_report
-    return processes() | {
-        "clean": obstacle is None,
-        "why_not_clean": obstacle,
-        "host_taken_after": snapshots.host.moment,
-        "released": dict(running.variables.released),
-        "last_reset": dataclasses.asdict(report) if report else None,
-        "devices": [dataclasses.asdict(device) for device in devices.reading().devices],
-    }
+    return (
+        processes()
+        | {
+            "clean": obstacle is None,
+            "why_not_clean": obstacle,
+            "host_taken_after": snapshots.host.moment,
+            "released": dict(running.variables.released),
+            "last_reset": dataclasses.asdict(report) if report else None,
+        }
+        | facts.gather(running)
+    )

@@ -1,4 +1,4 @@
-"""Byte counts as people read them."""
+"""Byte counts and ages as people read them."""
 
 
 def format_size(n: int) -> str:
@@ -11,3 +11,15 @@ def format_size(n: int) -> str:
             return f"{value:.1f} {unit}"
         value /= 1024
     return f"{value:.1f} TiB"
+
+
+def format_known(n: int | None) -> str:
+    return "unknown" if n is None else format_size(n)
+
+
+def format_age(seconds: float) -> str:
+    """For example "45 s", "12 min" or "3 days"."""
+    for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.0f} {unit}"
+    return f"{seconds:.0f} s" if seconds >= 10 else f"{seconds:.2g} s"

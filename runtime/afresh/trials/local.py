@@ -59,6 +59,8 @@ class LocalRunner:
         self.running: dict[int, _Running] = {}
         self.reading = devices.reading()
         self.gpus = _visible_gpus(self.reading) if plan.jobs > 1 else []
+        if plan.hide_gpus:
+            self.gpus = [""]
 
     def start(self, slot: int, number: int, changes: dict[str, Any]) -> None:
         gpu = self.gpus[slot % len(self.gpus)] if self.gpus else None
@@ -160,7 +162,8 @@ def _make_template(stack: contextlib.ExitStack, plan: Plan) -> LocalRunner:
 
 @contextlib.contextmanager
 def local_runner(plan: Plan) -> Iterator[LocalRunner]:
-    _warn_of_held_memory()
+    if not plan.hide_gpus:
+        _warn_of_held_memory()
     with contextlib.ExitStack() as stack:
         try:
             with _carrying:

@@ -18,6 +18,7 @@ class Plan:
     retries: int = 0
     timeout: float | None = None
     shrink: str | None = None
+    hide_gpus: bool = False
 
 
 class Runner(Protocol):

@@ -1,0 +1,41 @@
+"""%reset_gpu --device: which cards the next context sees."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+
+from afresh import devices
+from afresh.reset import ResetError
+
+_VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
+
+
+def _validate(words: Sequence[str]) -> list[str]:
+    reading = devices.reading()
+    if not reading.devices:
+        raise ResetError(f"nothing was reset. {devices.describe_absence(reading)}")
+    known = {str(device.index): device.label for device in reading.devices}
+    chosen = " ".join(words).replace(",", " ").split()
+    for word in chosen or [""]:
+        if word not in known:
+            listed = ", ".join(known.values())
+            raise ResetError(f"nothing was reset: there is no GPU {word!r}. There is {listed}.")
+    return list(dict.fromkeys(chosen))
+
+
+@contextlib.contextmanager
+def visible(words: Sequence[str]) -> Iterator[None]:
+    """Goes around a reset. One that succeeds never returns, and carries the environment along."""
+    before = {name: os.environ.get(name) for name in _VARIABLES}
+    if words:
+        # By default CUDA counts the fastest card first, and %gpu's numbers would be other cards'.
+        os.environ.update(zip(_VARIABLES, (",".join(_validate(words)), "PCI_BUS_ID"), strict=True))
+    try:
+        yield
+    finally:
+        # A snapshot taken inside wakes through here too, and then gets its environment by a carry.
+        for name, value in before.items() if words else ():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value

@@ -1,0 +1,122 @@
+"""%%cpu: a cell runs in a fresh context that sees no GPU, and its variables come back."""
+
+import ast
+import traceback
+from dataclasses import dataclass, field
+from typing import Any
+
+from afresh import shell as shells
+from afresh.gpu import bundle, fingerprints, inventory, mentions, parking
+from afresh.gpu.aside import call_without_gpu
+from afresh.gpu.bundle import Bundle
+from afresh.shell import ZMQInteractiveShell
+from afresh.trials.records import TrialTraceback
+
+_RESULT, _ERROR = "the cell's result", "the cell's error"  # no variable can have these names
+
+
+@dataclass
+class _Job:
+    source: str
+    filename: str
+    models: Bundle  # the carry would release these
+    wants_parked: bool
+
+
+@dataclass
+class _Answer:
+    changed: Bundle
+    deleted: list[str]
+    summary: str = ""  # of the error, if there was one
+    traceback: str = ""
+    remarks: list[str] = field(default_factory=list)
+
+
+def _execute(shell: ZMQInteractiveShell, job: _Job) -> Any:
+    tree, namespace = ast.parse(job.source, job.filename), shell.user_ns
+    last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
+    try:
+        with shell.builtin_trap:
+            exec(shell.compile(tree, job.filename, "exec"), namespace)
+            if not isinstance(last, ast.Expr):
+                return None
+            value = eval(shell.compile(ast.Expression(last.value), job.filename, "eval"), namespace)
+            return None if shell.displayhook.semicolon_at_end_of_expression(job.source) else value
+    finally:
+        shell.events.trigger("post_execute")  # shows matplotlib's figures
+
+
+def _run_aside(job: _Job) -> _Answer:
+    shell = shells.current()
+    models = job.models.unpack(shell)[0]  # its problems only say that there is no GPU
+    if job.wants_parked:
+        models |= parking.parked_models(shell).unpack(shell)[0]
+    shell.user_ns.update(models)
+    before = inventory.variables(shell)
+    before.pop(parking.VARIABLE, None)
+    prints = fingerprints.take(shell, before)
+
+    outcome: dict[str, Any] = {}
+    summary = trace = ""
+    try:
+        outcome[_RESULT] = _execute(shell, job)
+    except BaseException as error:
+        shell.variables.explain(error)
+        frames = error.__traceback__
+        while frames and frames.tb_frame.f_globals is globals():
+            frames = frames.tb_next
+        outcome[_ERROR], summary = error, f"{type(error).__name__}: {error}"
+        trace = "".join(traceback.format_exception(type(error), error, frames))
+
+    after = inventory.variables(shell)
+    after.pop(parking.VARIABLE, None)
+    same = {name: value for name, value in after.items() if before.get(name, after) is value}
+    remarks = []
+    for name, now in fingerprints.take(shell, same).items():
+        # Predicting is enough to change a model's attributes, and must not move it off the GPU.
+        if name in models and now.contents == prints[name].contents:
+            continue
+        if now != prints[name]:
+            del same[name]
+    changed = {name: value for name, value in after.items() if name not in same}
+    if job.wants_parked:  # the live context has nothing under these names to refer to
+        same = {n: v for n, v in same.items() if n not in parking.parked_models(shell).names}
+    packed, failures = bundle.pack(shell, changed | outcome, same, to_live_context=True)
+    if _RESULT in failures:
+        shell.display_pub.publish(*shell.display_formatter.format(outcome[_RESULT]))
+    for name, why in failures.items():
+        if name not in outcome:
+            remarks.append(f"{name} did not come back from %%cpu: {why}.")
+    return _Answer(packed, [name for name in before if name not in after], summary, trace, remarks)
+
+
+def run(shell: ZMQInteractiveShell, cell: str) -> Any:
+    source = shell.transform_cell(cell)
+    filename = shell.compile.cache(source, shell.kernel.count, raw_code=cell)
+    tree = ast.parse(source, filename)
+    shell.compile(tree, filename, "exec")  # a stray `return` or `await` fails here and now
+
+    used, variables = mentions.find(shell, tree), inventory.variables(shell)
+    inspector = inventory.Inspector(shell, exact=True)
+    models = {
+        name: value
+        for name, value in variables.items()
+        if used.may_use(name) and inspector.inspect(name, value).needs_keep
+    }
+    others = parking.host_variables(shell, variables)
+    packed, failures = bundle.pack(shell, models, others)
+    for name, why in failures.items():
+        shell.kernel.warn(f"%%cpu cannot use {name}: {why}.")
+    wants_parked = any(map(used.may_use, parking.parked_names(shell)))
+
+    answer = call_without_gpu(_run_aside, _Job(source, filename, packed, wants_parked))
+    values, problems = answer.changed.unpack(shell)
+    result, error = values.pop(_RESULT, None), values.pop(_ERROR, None)
+    shell.user_ns.update(values)
+    for name in answer.deleted:
+        shell.user_ns.pop(name, None)
+    for remark in answer.remarks + problems:
+        shell.kernel.warn(remark)
+    if answer.summary:
+        raise (error or RuntimeError(answer.summary)) from TrialTraceback(f"\n{answer.traceback}")
+    return result

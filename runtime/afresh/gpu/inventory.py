@@ -1,0 +1,203 @@
+"""What each variable holds, on devices and in host memory.
+
+It follows the collector's references and asks the adapters about arrays and models. Unlike a carry
+it pickles nothing, so it runs none of the user's code and reads no device memory.
+"""
+
+import gc
+import itertools
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, NoReturn
+
+from afresh import adapters
+from afresh.adapters import Adapter, Reduced
+from afresh.carry.names import user_file
+from afresh.carry.scopes import Notebook, fixtures
+from afresh.shell import ZMQInteractiveShell
+
+FRAMEWORKS = {
+    "torch": "PyTorch",
+    "tensorflow": "TensorFlow",
+    "jax": "JAX",
+    "cupy": "CuPy",
+    "xgboost": "XGBoost",
+    "keras": "Keras",
+}
+_SAMPLE = 500  # items looked at in a larger container, when sizes are all that matters
+_SAMPLED_OBJECTS = 200_000  # and objects in all, for one variable
+_ATOMS = frozenset({int, float, str, bytes, bool, complex, type(None)})
+
+
+class _Answered(Exception):
+    """The adapter has said all that is needed, and must not go on to read the object."""
+
+
+@dataclass
+class Holding:
+    name: str
+    kind: str = ""
+    device_bytes: int = 0
+    host_bytes: int = 0
+    needs_keep: bool = False  # it comes through a reset as it is only with --keep
+    is_model: bool = False
+    globals_used: set[str] = field(default_factory=set)  # by the user's functions within it
+    packages: set[str] = field(default_factory=set)  # of the objects within it
+
+
+def _names_in(code: CodeType) -> set[str]:
+    inner = (_names_in(constant) for constant in code.co_consts if type(constant) is CodeType)
+    return set(code.co_names).union(*inner)
+
+
+def _package(name: object) -> str:
+    return name.partition(".")[0] if isinstance(name, str) else ""
+
+
+def _is_users(module: object) -> bool:
+    return module == "__main__" or bool(user_file(sys.modules.get(str(module))))
+
+
+class Inspector:
+    """To the adapters, a carry. Variables that share an object each count it."""
+
+    def __init__(self, shell: ZMQInteractiveShell, *, exact: bool) -> None:
+        self.exact = exact
+        self.fixtures = {id(fixture): fixture for fixture in fixtures(shell)}
+        self.adapters = [
+            adapter
+            for adapter in adapters.active()
+            if adapter.module in (*FRAMEWORKS, "numpy") or adapter in adapters.registered
+        ]
+        self.by_class: dict[type, list[Adapter]] = {}
+
+    def inspect(self, name: str, value: object) -> Holding:
+        self.holding = holding = Holding(name, type(value).__name__)
+        self.spans: dict[int, int] = {}
+        seen, waiting = dict(self.fixtures), [(value, 1.0)]
+        while waiting and (self.exact or len(seen) < _SAMPLED_OBJECTS):
+            obj, self.weight = waiting.pop()
+            if id(obj) not in seen:
+                seen[id(obj)] = obj
+                parts, share = self._parts(obj)
+                waiting += zip(parts, itertools.repeat(self.weight / share))
+        return holding
+
+    def _count(self, size: int) -> None:
+        self.holding.host_bytes += round(size * self.weight)
+
+    def _parts(self, obj: Any) -> tuple[Iterable[Any], float]:
+        """What the object refers to, or an even sample of that, and the fraction that this is."""
+        cls = type(obj)
+        if issubclass(cls, ModuleType | type | FunctionType | CodeType):
+            return self._code_parts(obj), 1
+        if cls is dict and "__builtins__" in obj:  # a module's globals, reached through a frame
+            return (), 1
+        if cls in _ATOMS or cls in (list, tuple, dict, set, frozenset, bytearray):
+            self._count(sys.getsizeof(obj))
+            parts = gc.get_referents(obj)
+            if cls is dict and len(parts) == len(obj):  # it leaves out keys that are all strings
+                parts += obj
+        else:
+            self._count(cls.__basicsize__)
+            parts = [cls, *gc.get_referents(obj), *self._ask_adapters(obj)]
+        if len(parts) <= _SAMPLE:
+            return parts, 1
+        if self.exact:
+            return [part for part in parts if type(part) not in _ATOMS], 1
+        sample = parts[:: len(parts) // _SAMPLE | 1]  # an odd step meets both keys and values
+        return sample, len(sample) / len(parts)
+
+    def _code_parts(self, obj: Any) -> Iterable[Any]:
+        cls = type(obj)
+        if issubclass(cls, ModuleType):
+            name = ModuleType.__getattribute__(obj, "__dict__").get("__name__")
+            self.holding.packages.add(_package(name))
+        elif cls is not CodeType:
+            module = getattr(obj, "__module__", None)
+            self.holding.packages.add(_package(module))
+            if cls is FunctionType:
+                if module == "__main__":
+                    self.holding.globals_used |= _names_in(obj.__code__)
+                wrapped = vars(obj).get("__wrapped__")
+                is_users = _is_users(module)
+                return (obj.__closure__, obj.__defaults__, wrapped) if is_users else (wrapped,)
+            if _is_users(module):
+                return (*obj.__bases__, *vars(obj).values())
+        return ()
+
+    def _ask_adapters(self, obj: Any) -> Iterable[Any]:
+        cls = type(obj)
+        if cls not in self.by_class:
+            self.by_class[cls] = [adapter for adapter in self.adapters if adapter.handles(cls)]
+        self.was_asked_to_keep = False
+        for adapter in self.by_class[cls]:
+            try:
+                if (reduced := adapter.reduce(obj, self)) is not None:
+                    return reduced[1:3]
+            except _Answered:
+                is_leaf = adapter.module == "torch" and getattr(obj, "is_leaf", False)
+                return (obj.grad,) if is_leaf else ()
+            except Exception:  # after a sticky error, say; the rest can still be counted
+                break
+        return ()
+
+    def release(self, what: str) -> NoReturn:
+        self.holding.is_model |= self.was_asked_to_keep
+        raise _Answered
+
+    def move(self, size: int, *, on_device: bool, to: str) -> None:
+        if on_device:
+            self.holding.device_bytes += round(size * self.weight)
+        elif size:
+            self._count(size)
+        else:
+            return  # only a remark, on the way to `memory`
+        raise _Answered
+
+    def keeps(self, obj: object) -> bool:
+        self.holding.needs_keep = self.was_asked_to_keep = True
+        return False
+
+    def load_last(self) -> None:
+        pass
+
+    def memory(
+        self, owner: object, address: int, size: int, *recipe: Any, borrowed: bool = False
+    ) -> Reduced:
+        counted = self.spans.get(address, 0)
+        self._count(max(0, size - counted))
+        self.spans[address] = max(size, counted)
+        return tuple, ()
+
+    def lender(self, address: int, size: int) -> None:
+        return None
+
+
+def variables(shell: ZMQInteractiveShell) -> dict[str, Any]:
+    """The user's own, without IPython's."""
+    scope = Notebook(shell)
+    return {name: value for name, value in scope.read().items() if scope.label(name)}
+
+
+def _last_error() -> object:
+    return getattr(sys, "last_value", None), getattr(sys, "last_traceback", None)
+
+
+def take(shell: ZMQInteractiveShell) -> list[Holding]:
+    """Largest first. `Out` and the last traceback are listed if they pin device memory."""
+    inspector, named = Inspector(shell, exact=False), variables(shell)
+    found = [
+        inspector.inspect(name, value)
+        for name, value in named.items()
+        if not issubclass(type(value), ModuleType)
+    ]
+    inspector.fixtures |= {id(value): value for value in named.values()}
+    unnamed = {f"Out[{n}]": value for n, value in shell.history_manager.output_hist.items()}
+    for name, value in (*unnamed.items(), ("(the last traceback)", _last_error())):
+        if (holding := inspector.inspect(name, value)).device_bytes:
+            holding.kind = holding.kind if name in unnamed else "frames"
+            found.append(holding)
+    return sorted(found, key=lambda holding: (-holding.device_bytes, -holding.host_bytes))

@@ -1,0 +1,63 @@
+"""Which variables a cell may use, directly or through the notebook's functions and classes.
+
+This is a guess, so callers make sure that a wrong one loses nothing.
+"""
+
+import ast
+import re
+from dataclasses import dataclass
+
+from afresh.gpu.inventory import FRAMEWORKS, Holding, Inspector
+from afresh.shell import ZMQInteractiveShell
+
+_ANY_NAME = frozenset({"globals", "locals", "vars", "eval", "exec"})
+_MAGIC_CALLS = ("run_line_magic", "run_cell_magic")
+
+
+@dataclass
+class Mentions:
+    names: set[str]
+    holdings: list[Holding]  # of those that are bound
+
+    def may_use(self, name: str) -> bool:
+        return name in self.names or not _ANY_NAME.isdisjoint(self.names)
+
+    @property
+    def frameworks(self) -> list[str]:
+        packages = self.names.union(*(holding.packages for holding in self.holdings))
+        return [package for package in FRAMEWORKS if package in packages]
+
+
+def magic_of(node: ast.AST) -> str | None:
+    """The name of the magic that a statement is; "!" for a shell command."""
+    match node:
+        case ast.Expr(ast.Call(ast.Attribute(ast.Call(ast.Name("get_ipython")), method), [a, *_])):
+            if method in _MAGIC_CALLS and isinstance(a, ast.Constant):
+                return str(a.value)
+            return "!" if method == "system" else None
+    return None
+
+
+def _names_in(tree: ast.AST) -> set[str]:
+    names: set[str] = set()
+    for node in ast.walk(tree):
+        match node:
+            case ast.Name(name, ast.Load() | ast.Del()) | ast.AugAssign(ast.Name(name)):
+                names.add(name)
+            case ast.alias(name) | ast.ImportFrom(str(name)):
+                names.add(name.partition(".")[0])
+            case ast.Call(ast.Attribute(attr=method), arguments) if method in _MAGIC_CALLS:
+                for argument in arguments:
+                    names.update(re.findall(r"[^\W\d]\w*", str(getattr(argument, "value", ""))))
+    return names
+
+
+def find(shell: ZMQInteractiveShell, tree: ast.AST, *, exact: bool = False) -> Mentions:
+    inspector, found = Inspector(shell, exact=exact), Mentions(set(), [])
+    waiting = _names_in(tree)
+    while waiting:
+        found.names.add(name := waiting.pop())
+        if name in shell.user_ns:
+            found.holdings.append(inspector.inspect(name, shell.user_ns[name]))
+            waiting |= found.holdings[-1].globals_used - found.names
+    return found

@@ -1,0 +1,81 @@
+"""What to say about a cell that succeeded, but made poor use of the GPU."""
+
+import ast
+import os
+import sys
+from collections.abc import Iterator
+
+from afresh import devices
+from afresh.gpu import history, mentions, pools
+from afresh.gpu.advice import Hint
+from afresh.gpu.holders import measure
+from afresh.gpu.inventory import FRAMEWORKS
+from afresh.shell import ZMQInteractiveShell
+from afresh.sizes import format_age, format_size
+
+IDLE_LOAD = 10  # percent
+TRAINING_WORDS = frozenset(
+    {"fit", "train", "backward", "train_step", "train_on_batch", "apply_gradients", "apply_updates"}
+)
+
+
+def on_sharing() -> Iterator[Hint]:
+    if pools.reservers():
+        for device, shares in measure(devices.reading()):
+            if reserved := pools.reservation(device, shares):
+                text = f"More than one framework is loaded, and {reserved.describe()}"
+                yield Hint("reserved", text)
+
+
+def _why_on_cpu(packages: list[str]) -> str:
+    if os.environ.get("CUDA_VISIBLE_DEVICES", "0").strip() in ("", "-1"):
+        return "CUDA_VISIBLE_DEVICES hides every card; %reset_gpu --device 0 shows the first."
+    if "torch" in packages and "torch" in sys.modules:
+        if sys.modules["torch"].version.cuda is None:
+            return "This build of PyTorch has no CUDA support."
+        return 'Move the model and each batch to the GPU with .to("cuda").'
+    if packages == ["xgboost"]:
+        return 'XGBoost needs device="cuda", and a build with GPU support.'
+    return "Check that the framework was installed with CUDA support, and read its first warnings."
+
+
+def _frameworks_trained(shell: ZMQInteractiveShell, source: str) -> list[str]:
+    tree = ast.parse(shell.transform_cell(source))
+    used = mentions.find(shell, tree)
+    words = used.names | {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
+    if not TRAINING_WORDS & words or any(mentions.magic_of(node) == "cpu" for node in tree.body):
+        return []
+    return used.frameworks
+
+
+def on_long_cell(
+    shell: ZMQInteractiveShell, source: str, began: float, seconds: float
+) -> Iterator[Hint]:
+    record = history.read(began)
+    if not record.samples or any(mark.kind == history.CONTEXT_BEGAN for mark in record.marks):
+        measured = []  # the memory that the cell used may have gone with a reset
+    else:
+        measured = measure(devices.reading())
+    loads = {index: history.mean_load(samples) for index, samples in record.samples.items()}
+    ours = [(device, shares) for device, shares in measured if shares.ours != 0]
+    span = f"over this cell's {format_age(seconds)}"
+    our_loads = [loads.get(device.index) for device, _ in ours]
+    if ours and all(load is not None and load < IDLE_LOAD for load in our_loads):
+        device, shares = max(ours, key=lambda pair: pair[1].ours or pair[0].used or 0)
+        held = f"{format_size(shares.ours)} of " if shares.ours else "memory on "
+        yield Hint(
+            "idle",
+            f"This notebook holds {held}{device.label}, but its load averaged "
+            f"{loads[device.index]:.0f}% {span}.\nIf that was a fit, the GPU is waiting for its "
+            "input, or the model is on the CPU. Prefetch the data, or use larger batches.",
+        )
+    elif measured and not ours and (packages := _frameworks_trained(shell, source)):
+        device = measured[0][0]
+        load = loads.get(device.index)
+        was = "is unknown" if load is None else f"averaged {load:.0f}%"
+        yield Hint(
+            "cpu",
+            f"{' and '.join(FRAMEWORKS[name] for name in packages)} ran on the CPU: this notebook "
+            f"holds no GPU memory, and the load on {device.label} {was} {span}.\n"
+            + _why_on_cpu(packages),
+        )

@@ -1,0 +1,136 @@
+"""%%cpu and %park_gpu, on the stand-in driver and on real frameworks' CPU builds."""
+
+import pytest
+from client import wait_until
+from gpu_notebook import GIB, Card, rich, used
+
+METHODS = {"checkpoint": {"STANDIN_CHECKPOINT": "1"}, "reset": {}}
+
+
+@pytest.fixture
+def card(tmp_path):
+    return Card(tmp_path)
+
+
+def test_a_cpu_cell_sees_no_gpu_and_hands_back_what_it_changed(card):
+    with card.notebook() as kernel:
+        kernel.run("""
+import numpy as np
+model, data, same, log, gone = Model(2, [1, 2]), np.zeros(4), np.ones(3), [], 1
+view, both = data[1:], {"log": log}
+def predict():
+    return sum(model.weights.values), model.weights.on_device
+ids = id(model), id(same)""")
+        before = kernel.status()
+        result = kernel.run("""%%cpu
+print(repr(os.environ["CUDA_VISIBLE_DEVICES"]))
+data += 5
+log.append(predict())
+pair, stream = (same, model), (n for n in "ab")
+del gone
+class New: pass
+made = New()
+len(log)""")
+        assert (result.stdout, result.text) == ("''\n", "1")
+        assert "stream did not come back" in result.stderr
+        assert kernel.value("(log, view.tolist(), 'gone' in dir())") == (
+            [(3, False)],
+            [5] * 3,
+            False,
+        )
+        kernel.run("""
+assert both["log"] is log and np.shares_memory(data, view) and isinstance(made, New)
+assert ids == (id(model), id(same)) == (id(pair[1]), id(pair[0])) and model.weights.on_device
+assert "CUDA_VISIBLE_DEVICES" not in os.environ""")
+        assert kernel.status()["context_pid"] == before["context_pid"] and used(kernel) == 2 * GIB
+
+        failed = kernel.execute("%%cpu\npartial = 7\n{}['key']")
+        assert failed.ename == "KeyError" and "{}['key']" in failed.traceback
+        assert kernel.execute("%%cpu\nlog.clear(); os._exit(4)").ename == "ContextDied"
+        assert kernel.execute("%%cpu\nreturn").ename == "SyntaxError"
+        assert kernel.value("(partial, len(log))") == (7, 1)
+        drawn = kernel.run("%%cpu\nimport matplotlib.pyplot as plt\nplt.plot(data);")
+        assert rich(drawn, "image/png") and not drawn.of_type("execute_result")
+
+
+def test_real_models_go_to_a_cpu_cell_and_come_back_from_it_and_from_parking(kernel):
+    kernel.run("""
+import numpy as np, xgboost, keras
+X = np.random.default_rng(0).random((64, 4), "float32")
+y = X.sum(1)
+trees = xgboost.XGBRegressor(n_estimators=3).fit(X, y)
+net = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
+net.compile("adam", "mse")
+net.fit(X, y, verbose=0)
+optimizer, first = net.optimizer, net""")
+    kernel.run("%%cpu\nby_trees, by_net = trees.predict(X), net.predict(X, verbose=0)")
+    kernel.run("assert (by_trees == trees.predict(X)).all() and net is first")
+    kernel.run("assert np.allclose(by_net, net(X))\ndel first")
+    kernel.run("%%cpu\nnet.fit(X, y, verbose=0)\nby_net = net.predict(X, verbose=0)")
+    check = "assert np.allclose(by_net, net(X)) and optimizer is net.optimizer"
+    kernel.run(check)
+    assert "Parked by a reset" in kernel.run("%park_gpu --reset").text
+    assert sorted(kernel.status()["parked"]["names"]) == ["net", "optimizer"]
+    kernel.run(check)
+    kernel.run("net.fit(X, y, verbose=0)\nassert int(optimizer.iterations) == 6")
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_parking_frees_the_card_and_a_failed_return_loses_nothing(card, method):
+    with card.notebook(**METHODS[method]) as kernel:
+        assert "not using the GPU" in kernel.run("%park_gpu").text
+        kernel.run("log = [1]\nmodel = Model(6, log)\nboth = [model]\nget = lambda: model")
+        assert "last line" in kernel.execute("%park_gpu\nmodel").evalue
+        said = kernel.run("%park_gpu").text
+        assert method in said.partition("(")[0] and "Freed 6.0 GiB" in said
+        assert f"Parked by {method}" in kernel.run("%gpu").text
+        assert "already" in kernel.run("%park_gpu").text
+        with card.script(12):
+            assert kernel.run("log.append(2); log").text == "[1, 2]"
+            failed = kernel.execute("ran = True\nget()")
+            assert failed.ename == "ParkError" and "nothing is lost" in failed.traceback
+            assert used(kernel) == 12 * GIB
+        kernel.run("assert get().weights.values is log and 'ran' not in dir()")
+        kernel.run("assert both[0] is model and type(model) is Model")
+        assert used(kernel) == 6 * GIB and kernel.status()["parked"] is None
+        assert kernel.status()["generation"] == (method == "reset")
+
+
+def test_parked_models_outlast_resets_and_crashes_and_serve_cpu_cells(card):
+    with card.notebook() as kernel:
+        kernel.run("model, other = Model(2, [7]), Model(1)")
+        kernel.run("%park_gpu")
+        kernel.reset()
+        assert kernel.execute("os._exit(1)").ename == "ContextDied"
+        assert kernel.run("%%cpu\nmodel.weights.values").text == "[7]"
+        kernel.run("other = 5")
+        assert used(kernel) == 0
+        kernel.run("assert (model.weights.values, other) == ([7], 5)")
+
+
+def test_a_model_that_could_not_return_is_not_parked(card):
+    with card.notebook() as kernel:
+        kernel.run("class Bad:\n  def __reduce__(self): return int, ('x',)")
+        for part in "(n for n in 'ab')", "Bad()":
+            kernel.run(f"model = Model(1, {part})")
+            assert "nothing was parked" in kernel.execute("%park_gpu").evalue
+            kernel.run("assert model.weights.on_device")
+        assert kernel.status()["generation"] == 0
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_an_idle_notebook_parks_only_if_asked(card, method):
+    def card_is_free():
+        return not (onlooker.value("afresh.devices.reading().devices[0].used"))
+
+    with card.notebook(**METHODS[method]) as kernel, card.notebook() as onlooker:
+        kernel.run("model = Model(3, [1])")
+        assert kernel.status()["idle_minutes"] is None and not card_is_free()
+        for wrong in "-1", "nan", "soon":
+            assert kernel.execute(f"%park_gpu --idle {wrong}").ename == "UsageError"
+        count = kernel.run("%park_gpu --idle 0.005").reply["execution_count"]
+        for turn in 1, 2:
+            wait_until(card_is_free)
+            result = kernel.run("assert model.weights.on_device")
+            assert "while the notebook was idle: Parked by" in result.stderr
+            assert result.reply["execution_count"] == count + turn
