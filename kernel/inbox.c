@@ -1,6 +1,7 @@
 #include "kernel/inbox.h"
 
 #include "kernel/kernel.h"
+#include "kernel/process.h"
 
 #include <signal.h>
 #include <sys/socket.h>
@@ -120,6 +121,14 @@ static void append_pid(struct buffer *out, const char *name, const struct worker
         buffer_printf(out, "\"%s\":null,", name);
 }
 
+static void append_host_memory(struct buffer *out, const struct letter *letter)
+{
+    struct headroom room = pressure_measure(&letter->kernel->pressure);
+    int64_t resident = read_number("\nVmRSS:", "/proc/%d/status", letter->sender->pid) * 1024;
+    buffer_printf(out, "\"host_memory\":{\"total\":%lld,\"available\":%lld,\"context\":%lld},",
+                  (long long)room.total, (long long)room.available, (long long)resident);
+}
+
 static void on_status(const struct letter *letter)
 {
     struct workers *workers = &letter->kernel->workers;
@@ -129,6 +138,7 @@ static void on_status(const struct letter *letter)
     append_pid(&status, "host_pid", workers_find(workers, ROLE_HOST));
     append_pid(&status, "lifeboat_pid", workers_find(workers, ROLE_LIFEBOAT));
     append_pid(&status, "context_pid", letter->sender);
+    append_host_memory(&status, letter);
     buffer_printf(&status, "\"generation\":%d,\"children\":[%s]}",
                   letter->kernel->supervisor.generation, buffer_bytes(&family).data);
     channel_answer(take_descriptor(letter), 0, buffer_bytes(&status));

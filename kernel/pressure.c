@@ -24,11 +24,6 @@ static const struct cgroup_files {
      "\ninactive_file "},
 };
 
-struct headroom {
-    int64_t available;
-    int64_t reserve; /* memory is short below this */
-};
-
 static int64_t count_oom_kills(const struct pressure *pressure)
 {
     int64_t count = pressure->files ? read_number("\noom_kill ", "%s/%s", pressure->cgroup.data,
@@ -75,12 +70,12 @@ static void consider(struct headroom *tightest, int64_t total, int64_t available
 {
     int64_t reserve = total / 6 < RESERVE_LIMIT ? total / 6 : RESERVE_LIMIT;
     if (available - reserve < tightest->available - tightest->reserve)
-        *tightest = (struct headroom){available, reserve};
+        *tightest = (struct headroom){total, available, reserve};
 }
 
-static struct headroom measure(const struct pressure *pressure)
+struct headroom pressure_measure(const struct pressure *pressure)
 {
-    struct headroom tightest = {INT64_MAX, 0};
+    struct headroom tightest = {.available = INT64_MAX};
     int64_t machine = read_number("MemTotal:", "/proc/meminfo") * 1024;
     if (machine > 0)
         consider(&tightest, machine, read_number("MemAvailable:", "/proc/meminfo") * 1024);
@@ -98,11 +93,6 @@ static struct headroom measure(const struct pressure *pressure)
         consider(&tightest, limit, limit - read_number("", "%s/%s", group, files->usage) + cache);
     }
     return tightest;
-}
-
-int64_t pressure_available(const struct pressure *pressure)
-{
-    return measure(pressure).available;
 }
 
 static int64_t memory_of(const struct worker *worker, const char *label)
@@ -157,7 +147,7 @@ instant pressure_advance(struct kernel *kernel)
     if (!is_due(pressure->check_at))
         return pressure->check_at;
     note_oom_kills(pressure);
-    struct headroom room = measure(pressure);
+    struct headroom room = pressure_measure(pressure);
 
     /* Weighing walks page tables, so it is repeated only when things have got worse. */
     if (room.available < room.reserve && !copy_is_dying(&kernel->workers) &&

@@ -20,11 +20,16 @@ struct pressure {
     instant oom_killed_at;
 };
 
+struct headroom {
+    int64_t total, available; /* bytes */
+    int64_t reserve;          /* memory is short below this */
+};
+
 void pressure_open(struct pressure *pressure);
 /* True if the OOM killer has just struck, in the kernel's cgroup where that can be told. */
 bool pressure_saw_oom_kill(struct pressure *pressure);
-/* Bytes that the machine, and every cgroup above the kernel, can still give. */
-int64_t pressure_available(const struct pressure *pressure);
+/* That of the machine, or of whichever cgroup above the kernel has the least to spare. */
+struct headroom pressure_measure(const struct pressure *pressure);
 /* Returns when it next needs a turn. */
 instant pressure_advance(struct kernel *kernel);
 

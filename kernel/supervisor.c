@@ -113,7 +113,7 @@ static void send_job(struct kernel *kernel, const struct worker *worker, enum fr
     struct buffer facts = {0};
     buffer_printf(&facts, "{\"count\":%lld,\"failed_starts\":%d,\"available\":%lld,\"cause\":",
                   (long long)kernel->shell.execution_count, supervisor->failed_starts,
-                  (long long)pressure_available(&kernel->pressure));
+                  (long long)pressure_measure(&kernel->pressure).available);
     json_quote(&facts, buffer_bytes(&supervisor->crash.cause));
     buffer_append(&facts, "}", 1);
 

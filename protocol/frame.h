@@ -36,7 +36,7 @@
     X(REPLY)     /* parts: metadata, content. Number: 1 to abort the cells that are waiting */     \
     X(COMM_DONE) /* a comm message has been handled */                                             \
     X(OFFER)     /* parts: an execute_request of my own, to run only if the kernel is idle */      \
-    X(STATUS)    /* call. Answer: JSON with the processes' ids and the generation */               \
+    X(STATUS)    /* call. Answer: JSON with the processes' ids, memory and generation */           \
     X(DEVICES)   /* handed on to the device monitor, which answers it if it is a call */           \
     X(REVIVE)    /* fork the parked worker numbered, or the host for 0, and LINK it to me */       \
     X(END)       /* call: end the worker numbered and its family. Answer: how it ended */          \

@@ -5,9 +5,13 @@ import stat
 import subprocess
 
 import pytest
+
 from native_support import c_cell, error_of, own_cache, shared_kernel
 
-TYPES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 complex64 complex128"
+TYPES = (
+    "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 "
+    "float16 float32 float64 complex64 complex128"
+)
 
 
 @pytest.fixture(scope="module")
@@ -17,7 +21,9 @@ def notebook(tmp_path_factory):
 
 
 def test_arrays_are_lent_without_a_copy_and_the_context_stays_clean(notebook):
-    notebook.run("X = np.arange(24.).reshape(2, 3, 4); V = X[::-1, :, ::2]; k = np.int32(3); r = 0.5")
+    notebook.run(
+        "X = np.arange(24.).reshape(2, 3, 4); V = X[::-1, :, ::2]; k = np.int32(3); r = 0.5"
+    )
     body = """
         afresh_array v = afresh_get("V", AFRESH_FLOAT64, AFRESH_WRITE | AFRESH_STRIDED);
         int64_t *facts = afresh_new("facts", AFRESH_INT64, 2, (int64_t[]){2, v.ndim}).data;
@@ -64,7 +70,8 @@ class Lender:
     def __dlpack_device__(self): return 1, 0
 A = {value}""")
     body = """afresh_array a = afresh_get("A", AFRESH_UINT8, AFRESH_READ);
-        afresh_set_int("size", a.size); afresh_set_int("first", a.size ? *(uint8_t *)a.data : -1);"""
+        afresh_set_int("size", a.size);
+        afresh_set_int("first", a.size ? *(uint8_t *)a.data : -1);"""
     notebook.run(c_cell(body))
     assert notebook.value("size, first") == expected
     notebook.run("del A")
@@ -122,7 +129,9 @@ def test_compile_and_link_errors_point_at_the_cells_lines(notebook):
 
 
 def test_each_run_has_its_own_statics_and_names(notebook):
-    cell = c_cell('printf("%d %d", ++runs, step());', before="int runs; int step(void) { return 9; }")
+    cell = c_cell(
+        'printf("%d %d", ++runs, step());', before="int runs; int step(void) { return 9; }"
+    )
     assert [notebook.run(cell).stdout for _ in range(2)] == ["1 9", "1 9"]
     assert "cell.so" not in notebook.value("open('/proc/self/maps').read()")
 
@@ -131,13 +140,18 @@ def test_flags_headers_and_libraries(notebook):
     folder = notebook.folder
     (folder / "my lib").mkdir()
     (folder / "seven.c").write_text("int seven(void) { return 7; }")
-    subprocess.run(["cc", "-shared", "-fPIC", "seven.c", "-o", "my lib/libseven.so"], cwd=folder, check=True)
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "seven.c", "-o", "my lib/libseven.so"], cwd=folder, check=True
+    )
     notebook.run("scale = 2")
     flags = "-DSCALE={scale} -L'my lib' -lseven other.c  # a comment"
     before = '#include "my header.h"\nint seven(void); extern int other;'
     cell = c_cell('printf("%d", SCALE * seven() + OFFSET + other);', flags, before)
     for offset, other in (100, 1000), (200, 1000), (200, 2000):
-        for name, text in ("my header.h", f"#define OFFSET {offset}"), ("other.c", f"int other = {other};"):
+        for name, text in (
+            ("my header.h", f"#define OFFSET {offset}"),
+            ("other.c", f"int other = {other};"),
+        ):
             if not (folder / name).exists() or (folder / name).read_text() != text:
                 (folder / name).write_text(text)
         assert notebook.run(cell).stdout == str(14 + offset + other)
@@ -178,7 +192,9 @@ def test_clang_serves_too(notebook):
         notebook.run("del os.environ['CC']")
 
 
-@pytest.mark.parametrize("loop", ["for (;;);", "for (;;) sleep(1000);", "for (;;) afresh_set_int(\"i\", 1);"])
+@pytest.mark.parametrize(
+    "loop", ["for (;;);", "for (;;) sleep(1000);", 'for (;;) afresh_set_int("i", 1);']
+)
 def test_an_interrupt_stops_an_endless_loop(notebook, loop):
     pid = notebook.value("os.getpid()")
     request = notebook.send(c_cell(f'puts("started"); {loop}', before="#include <unistd.h>"))
@@ -189,7 +205,10 @@ def test_an_interrupt_stops_an_endless_loop(notebook, loop):
 
 
 def test_a_cell_with_threads_stops_itself(notebook):
-    body = 'puts("started");\n#pragma omp parallel num_threads(2)\nwhile (!afresh_interrupted());\nputs("stopped");'
+    body = """puts("started");
+        #pragma omp parallel num_threads(2)
+        while (!afresh_interrupted());
+        puts("stopped");"""
     for _ in range(2):
         request = notebook.send(c_cell(body, "-fopenmp"))
         notebook.wait_for_output(request, "started")

@@ -1,13 +1,13 @@
-"""%%cuda, compiled by the real NVRTC and launched on the stand-in driver, which runs no GPU code."""
+"""%%cuda, compiled by the real NVRTC and launched on the stand-in, which runs no GPU code."""
 
 import importlib.util
 import subprocess
 
 import pytest
-from client import ROOT
-from native_support import STANDIN, c_cell, error_of, on_standin, shared_kernel
 
+from client import ROOT
 from gpu.native_cells import SAXPY
+from native_support import STANDIN, c_cell, error_of, on_standin, shared_kernel
 
 KERNELS = """%%cuda -DUNUSED=1
 #include <cuda_fp16.h>
@@ -55,13 +55,15 @@ class OnGpu:
         self.call("cuEventRecord", event, self.stream)
         self.call("cuStreamWaitEvent", c_void_p(stream), event, 0)
         capsule = self.array.__dlpack__(max_version=max_version)
-        get = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, ctypes.c_char_p)(("PyCapsule_GetPointer", ctypes.pythonapi))
+        signature = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, ctypes.c_char_p)
+        get = signature(("PyCapsule_GetPointer", ctypes.pythonapi))
         c_void_p.from_address(get(capsule, b"dltensor_versioned") + 32).value = self.address.value
         return capsule
 
     def tolist(self):
         out = np.empty_like(self.array)
-        self.call("cuMemcpyDtoHAsync_v2", c_void_p(out.ctypes.data), self.address, c_size_t(out.nbytes), self.stream)
+        data, size = c_void_p(out.ctypes.data), c_size_t(out.nbytes)
+        self.call("cuMemcpyDtoHAsync_v2", data, self.address, size, self.stream)
         return out.tolist()
 
 def ones(dtype="float32", count=4):
@@ -83,7 +85,17 @@ void standin_scale(void **arguments) {
 @pytest.fixture(scope="module")
 def notebook(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cuda")
-    command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", "scale.so", f"-L{STANDIN}", "-l:libcuda.so.1"]
+    command = [
+        "cc",
+        "-shared",
+        "-fPIC",
+        "-xc",
+        "-",
+        "-o",
+        "scale.so",
+        f"-L{STANDIN}",
+        "-l:libcuda.so.1",
+    ]
     subprocess.run(command, input=SCALE_ON_THE_HOST, text=True, cwd=folder, check=True)
     with shared_kernel(folder, **on_standin(folder), STANDIN_DEVICES="2") as kernel:
         kernel.run(FRAMEWORK)
@@ -125,8 +137,14 @@ def test_overloads_vectors_and_null(notebook):
     ("call", "error"),
     [
         ("scale(1, ones(), ones())", "takes 4 arguments, not 3"),
-        ("scale(1, ones('float64'), ones(), 1)", "argument 2 of scale (float const*) must hold float32, not float64"),
-        ("scale(1, np.ones(4, 'f4'), ones(), 1)", "argument 2 of scale is in host memory, and must be on GPU 0"),
+        (
+            "scale(1, ones('float64'), ones(), 1)",
+            "argument 2 of scale (float const*) must hold float32, not float64",
+        ),
+        (
+            "scale(1, np.ones(4, 'f4'), ones(), 1)",
+            "argument 2 of scale is in host memory, and must be on GPU 0",
+        ),
         ("scale(1, ones(), OnGpu(np.ones(4, 'f4'), 1), 1)", "is on GPU 1, and must be on GPU 0"),
         ("scale(1, 4096, ones(), 1)", "must be an array on a GPU, not int"),
         ("scale(1, OnGpu(np.ones((2, 2), 'f4').T), ones(), 1)", "is not contiguous"),
@@ -161,7 +179,9 @@ def test_launch_shapes_are_checked(notebook, shape, error):
 def test_compile_errors_point_at_the_cells_lines(notebook):
     result = notebook.execute("%%cuda\n__global__ void broken()\n{\n    nope;\n}")
     assert f"Cell In[{result.reply['execution_count']}], line 4: error" in result.traceback
-    assert "--no-such-option" in error_of(notebook, SAXPY.replace("cuda", "cuda --no-such-option", 1))
+    assert "--no-such-option" in error_of(
+        notebook, SAXPY.replace("cuda", "cuda --no-such-option", 1)
+    )
     assert "no __global__ function" in error_of(notebook, "%%cuda\n__device__ int x;")
 
 
@@ -205,12 +225,13 @@ assert views[0].address == tensor.data_ptr()""")
 def test_our_dlpack_declarations_match_the_header_that_pytorch_ships(tmp_path):
     (package,) = importlib.util.find_spec("torch").submodule_search_locations
     facts = [
-        *"kDLCPU kDLCUDA kDLCUDAHost kDLCUDAManaged kDLInt kDLUInt kDLFloat kDLBfloat".split(),
-        *"kDLComplex kDLBool DLPACK_MAJOR_VERSION DLPACK_FLAG_BITMASK_READ_ONLY".split(),
-        "DLPACK_FLAG_BITMASK_IS_COPIED",
+        *("kDLCPU", "kDLCUDA", "kDLCUDAHost", "kDLCUDAManaged"),
+        *("kDLInt", "kDLUInt", "kDLFloat", "kDLBfloat", "kDLComplex", "kDLBool"),
+        *("DLPACK_MAJOR_VERSION", "DLPACK_FLAG_BITMASK_READ_ONLY", "DLPACK_FLAG_BITMASK_IS_COPIED"),
     ]
     for struct, fields in {
-        "DLTensor": "data device.device_type device.device_id ndim dtype.code dtype.bits dtype.lanes shape strides byte_offset",
+        "DLTensor": "data device.device_type device.device_id ndim "
+        "dtype.code dtype.bits dtype.lanes shape strides byte_offset",
         "struct DLManagedTensor": "dl_tensor manager_ctx deleter",
         "struct DLManagedTensorVersioned": "version.minor manager_ctx deleter flags dl_tensor",
     }.items():
@@ -219,6 +240,12 @@ def test_our_dlpack_declarations_match_the_header_that_pytorch_ships(tmp_path):
     outputs = []
     for header in ROOT / "runtime/device/dlpack.h", f"{package}/include/ATen/dlpack.h":
         includes = [f"-include{name}" for name in ("stdio.h", "stddef.h", header)]
-        subprocess.run(["cc", *includes, "-xc", "-"], input=f"int main(void) {{{main}}}", text=True, cwd=tmp_path, check=True)
+        subprocess.run(
+            ["cc", *includes, "-xc", "-"],
+            input=f"int main(void) {{{main}}}",
+            text=True,
+            cwd=tmp_path,
+            check=True,
+        )
         outputs.append(subprocess.check_output(tmp_path / "a.out"))
     assert outputs[0] == outputs[1]

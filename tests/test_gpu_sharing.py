@@ -1,6 +1,7 @@
 """%%cpu and %park_gpu, on the stand-in driver and on real frameworks' CPU builds."""
 
 import pytest
+
 from client import wait_until
 from gpu_notebook import GIB, Card, rich, used
 

@@ -5,6 +5,7 @@ from xml.etree import ElementTree
 
 import psutil
 import pytest
+
 from client import wait_until
 from gpu_notebook import ALLOCATE, GIB, Card, rich, used
 

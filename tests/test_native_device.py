@@ -7,12 +7,12 @@ import subprocess
 import sys
 
 import pytest
-from client import ROOT
-from native_support import STANDIN, c_cell, error_of, on_standin, own_cache, shared_kernel
 
 from afresh.native import toolkit
+from client import ROOT
 from gpu import native_cells
 from gpu.driver import Gpu
+from native_support import STANDIN, c_cell, error_of, on_standin, own_cache, shared_kernel
 
 MIB = 1 << 20
 ROUND_TRIP = """
@@ -59,8 +59,12 @@ assert cuda.cuInit(0) == 0
 for device in range(2):
     assert cuda.cuDevicePrimaryCtxRetain(ctypes.byref(contexts[device]), device) == 0
 assert cuda.cuCtxPushCurrent_v2(contexts[0]) == 0""")
-    body = 'CUcontext c; afresh_stream(); cuCtxGetCurrent(&c); afresh_set_int("seen", (int64_t)c); afresh_fail("stop");'
-    assert error_of(kernel, c_cell(body, "--gpu 1 -lcuda", "#include <cuda.h>")) == "RuntimeError: stop"
+    body = """CUcontext c; afresh_stream(); cuCtxGetCurrent(&c);
+        afresh_set_int("seen", (int64_t)c); afresh_fail("stop");"""
+    assert (
+        error_of(kernel, c_cell(body, "--gpu 1 -lcuda", "#include <cuda.h>"))
+        == "RuntimeError: stop"
+    )
     kernel.run("cuda.cuCtxGetCurrent(ctypes.byref(contexts[2]))")
     assert kernel.value("seen == contexts[1].value and contexts[2].value == contexts[0].value")
 
@@ -76,13 +80,33 @@ def notebook(tmp_path_factory):
     ("failing", "body", "error"),
     [
         ("cuInit:100", "afresh_stream();", "could not start CUDA: no CUDA-capable device"),
-        ("cuDevicePrimaryCtxRetain:2", "afresh_stream();", "MemoryError: could not make a CUDA context"),
+        (
+            "cuDevicePrimaryCtxRetain:2",
+            "afresh_stream();",
+            "MemoryError: could not make a CUDA context",
+        ),
         ("cuStreamCreate:1", "afresh_stream();", "could not make a stream: invalid argument"),
         ("cudnnCreate:1", "afresh_cudnn();", "could not start cuDNN: CUDNN_STATUS_NOT_INITIALIZED"),
-        ("cuMemcpyDtoH:12345", ROUND_TRIP, "could not copy from the GPU: unknown error (CUDA error, 12345)"),
-        ("", "afresh_gpu_alloc(1ULL << 35);", "MemoryError: GPU 0 is out of memory: 32768.0 MiB were"),
-        ("", "void *p = afresh_gpu_alloc(0); afresh_gpu_free(p); afresh_gpu_free(p);", "not a live result"),
-        ("", 'afresh_get("host", AFRESH_ANY, AFRESH_GPU);', "host is in host memory, and must be on GPU 0"),
+        (
+            "cuMemcpyDtoH:12345",
+            ROUND_TRIP,
+            "could not copy from the GPU: unknown error (CUDA error, 12345)",
+        ),
+        (
+            "",
+            "afresh_gpu_alloc(1ULL << 35);",
+            "MemoryError: GPU 0 is out of memory: 32768.0 MiB were",
+        ),
+        (
+            "",
+            "void *p = afresh_gpu_alloc(0); afresh_gpu_free(p); afresh_gpu_free(p);",
+            "not a live result",
+        ),
+        (
+            "",
+            'afresh_get("host", AFRESH_ANY, AFRESH_GPU);',
+            "host is in host memory, and must be on GPU 0",
+        ),
     ],
 )
 def test_a_failure_names_its_cause_and_leaks_nothing(notebook, failing, body, error):
@@ -95,9 +119,13 @@ def test_a_failure_names_its_cause_and_leaks_nothing(notebook, failing, body, er
 
 
 def test_a_sticky_error_is_reported_and_a_reset_cures_it(notebook):
-    fault = c_cell("afresh_stream(); standin_fail_assertion();", "-lcuda", "void standin_fail_assertion(void);")
+    fault = c_cell(
+        "afresh_stream(); standin_fail_assertion();", "-lcuda", "void standin_fail_assertion(void);"
+    )
     for cell in fault, c_cell(ROUND_TRIP):
-        assert "(CUDA_ERROR_ASSERT, 710). CUDA will not work again until %reset_gpu" in error_of(notebook, cell)
+        assert "(CUDA_ERROR_ASSERT, 710). CUDA will not work again until %reset_gpu" in error_of(
+            notebook, cell
+        )
     notebook.reset()
     assert notebook.run(c_cell(ROUND_TRIP)).stdout == "3"
 
@@ -117,7 +145,10 @@ def test_check_proves_each_device_and_holds_nothing(start, gpu):
     kernel.run(c_cell("afresh_cudnn();"))
     result = kernel.run("%reset_gpu --check\nprint('next')")
     assert gpu.used() == 0
-    assert result.stdout == "cuda:0 (Stand-in) is healthy: a convolution on cuDNN 9.0 matched the CPU's.\nnext\n"
+    assert (
+        result.stdout
+        == "cuda:0 (Stand-in) is healthy: a convolution on cuDNN 9.0 matched the CPU's.\nnext\n"
+    )
     assert kernel.status()["clean"]
     kernel.run("%env STANDIN_DEVICES=2")
     assert "cuda:1 (Stand-in) is healthy" in kernel.run("%reset_gpu --check").stdout
@@ -154,7 +185,9 @@ def test_a_frameworks_cudnn_is_the_one_that_is_used(start):
 
 def test_a_framework_imported_later_still_gets_its_own_cudnn(start):
     kernel = start(AFRESH_CUDNN="")
-    kernel.run(c_cell('afresh_set_int("ours", cudnnGetVersion());', "-lcudnn", "#include <cudnn.h>"))
+    kernel.run(
+        c_cell('afresh_set_int("ours", cudnnGetVersion());', "-lcudnn", "#include <cudnn.h>")
+    )
     major, minor, patch, _ = map(int, importlib.metadata.version("nvidia-cudnn-cu13").split("."))
     assert kernel.value("ours") == major * 10000 + minor * 100 + patch
 
@@ -173,8 +206,18 @@ def test_a_missing_library_is_named():
 
 
 def test_a_build_without_cudas_headers_says_so(tmp_path):
-    make = ["make", "-s", "-j2", f"BUILD={tmp_path}", f"PACKAGE={tmp_path}", "FIND_CUDA=true", "CFLAGS=-O0"]
-    subprocess.run([*make, f"PYTHON={sys.executable}", f"{tmp_path}/_native.abi3.so"], cwd=ROOT, check=True)
+    make = [
+        "make",
+        "-s",
+        "-j2",
+        f"BUILD={tmp_path}",
+        f"PACKAGE={tmp_path}",
+        "FIND_CUDA=true",
+        "CFLAGS=-O0",
+    ]
+    subprocess.run(
+        [*make, f"PYTHON={sys.executable}", f"{tmp_path}/_native.abi3.so"], cwd=ROOT, check=True
+    )
     command = [sys.executable, "-c", "import _native; _native.open_device(0)"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert "afresh was built without CUDA's headers" in done.stderr

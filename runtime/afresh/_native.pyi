@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 _Frame = tuple[int, int, list[bytes], int]  # type, number, parts, descriptor or -1
+_Triple = tuple[int, int, int]
 
 CHANNEL: int
 CRASH_LOG: int
@@ -129,3 +130,38 @@ class Pipeline:
     def take(self, batch: int, /) -> tuple[Any, ...] | None:
         """Batches are taken in order. None in a fork."""
     def stop(self) -> None: ...
+
+# Devices. A failure is a RuntimeError, or a MemoryError.
+def count_devices() -> int: ...
+def open_device(ordinal: int, /) -> tuple[str, int, int, int]:
+    """Its name, its architecture, afresh's stream on it, and the bytes that afresh holds there."""
+
+def load_cudnn(path: bytes, /) -> int:
+    """Returns its version."""
+
+def check_device(ordinal: int, /) -> None:
+    """Call load_cudnn first."""
+
+def load_nvrtc(path: bytes, /) -> tuple[tuple[int, int], bytes]:
+    """Its version, and the architectures that it knows as C ints."""
+
+def compile_cuda(source: str, name: str, options: tuple[str, ...], /) -> tuple[bytes | None, str]:
+    """The image, unless the source has errors, and the log. Call load_nvrtc first."""
+
+def demangle(symbol: str, /) -> str: ...
+def launch_kernel(
+    ordinal: int,
+    image: bytes,
+    symbol: str,
+    grid: _Triple,
+    block: _Triple,
+    shared: int,
+    values: bytes,
+    /,
+) -> None:
+    """Returns when the kernel has finished. Each value takes 8 bytes."""
+
+def read_dlpack(capsule: object, /) -> tuple[int, _Triple, bytes, bytes | None, bool]:
+    """The address; the type's code, bits and lanes; shape and strides as int64; if writable."""
+
+def run_cell(path: bytes, has_threads: bool, ordinal: int, notebook: object, /) -> int: ...

@@ -12,7 +12,7 @@ import inspect
 import itertools
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from types import CodeType, GeneratorType, TracebackType
 from typing import TYPE_CHECKING, Any
@@ -188,7 +188,7 @@ class Stepper:
             wrapper: ast.stmt = ast.While(_ask_stepper("turn()", node), [node, done], [])
         elif isinstance(getattr(node, "ctx", None), ast.Store):
             assert isinstance(node, ast.expr)
-            wrapper = ast.Assign([node], _ask_stepper("item", node))  # type: ignore[call-overload]
+            wrapper = ast.Assign([node], _ask_stepper("item", node))
         else:
             assert isinstance(node, ast.expr)
             return self.compile(ast.Expression(node), "eval")
@@ -334,7 +334,7 @@ def _is_plain(iterator: object) -> bool:
     return all(_is_plain(part) for part in held if isinstance(part, Iterator))
 
 
-def _iterate(iterable: Any) -> Iterator[Any]:
+def _iterate(iterable: Iterable[Any]) -> Iterator[Any]:
     for adapter in adapters.active():
         if (iterator := adapter.iterate(iterable)) is not None:
             return iterator

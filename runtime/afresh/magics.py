@@ -53,7 +53,9 @@ class AfreshMagics(Magics):
             if options.dry_run:
                 display(reset.dry_run(self.shell, keep).bundle(), raw=True)
             else:
-                reset.reset(self.shell, keep, force=options.force, quiet=options.quiet, check=options.check)
+                reset.reset(
+                    self.shell, keep, force=options.force, quiet=options.quiet, check=options.check
+                )
 
     @magic_arguments()
     @argument("--clear", action="store_true", help="forget the earlier %%%%on_reset cells first")

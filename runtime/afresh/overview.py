@@ -14,6 +14,11 @@ def processes() -> Json:
     return found
 
 
+def children() -> list[int]:
+    """The processes that would end with this context."""
+    return [child["pid"] for child in processes()["children"]]
+
+
 def status() -> Json:
     """The kernel's processes, whether a fork could take over, and all that %gpu shows."""
     from afresh.gpu import facts  # not needed at start-up

@@ -98,7 +98,6 @@ def _comm_info(target: str | None) -> Json:
 
 def _history(shell: "ZMQInteractiveShell", content: Json | None) -> Json:
     history = shell.history_manager
-    assert history is not None
     access, count = field(content, "hist_access_type", str), field(content, "n", int, None)
     form = {name: field(content, name, bool, False) for name in ("raw", "output")}
     if access == "tail":

@@ -12,9 +12,10 @@ from afresh.carry import session, superseded
 from afresh.carry.attempts import carried
 from afresh.carry.sender import Orders
 from afresh.loop import loop
+from afresh.messages import parse_request
 from afresh.precautions import Budget, Logbook
 from afresh.report import Report
-from afresh.requests import Kernel, parse_request
+from afresh.requests import Kernel
 from afresh.reset import RESET, Crash, Handover, hand_over
 from afresh.shell import ZMQInteractiveShell
 

@@ -11,11 +11,9 @@ from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult
 from afresh import _native, channel, comms, parents, prompts, queries, snapshots, streams
 from afresh.channel import Json
 from afresh.loop import loop
-from afresh.messages import describe_error, field, parse_request
+from afresh.messages import describe_error, field
 from afresh.shell import ZMQInteractiveShell
 from afresh.snapshots import Woken
-
-__all__ = ["Kernel", "parse_request"]
 
 
 def _leave(error: BaseException | None) -> NoReturn:
@@ -125,9 +123,8 @@ class Kernel:
         streams.flush()
         channel.send(_native.FRAME_COMM_DONE)
         if overtaking:
-            channel.call(
-                _native.FRAME_SYNC
-            )  # else the cell's next output could pass for the comm's
+            # Else the cell's next output could pass for the comm's.
+            channel.call(_native.FRAME_SYNC)
             self.request = cell
 
     async def _run_cell(self) -> ExecutionResult:

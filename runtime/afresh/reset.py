@@ -104,9 +104,9 @@ class _Review:
                 name = next(name for _, name in root.keys if name in self.orders.keep)
                 raise CarryError(f"{name} cannot be kept: {fate.released}")
         for key in held_by(self.cell):
-            fate = sender.fate_of((EXTRAS, key))
-            if fate and (fate.released or fate.stale):
-                self._replace(key[1], fate.released or "")
+            held = sender.fate_of((EXTRAS, key))
+            if held and (held.released or held.stale):
+                self._replace(key[1], held.released or "")
                 self.orders.extras.update(held_by(self.cell))
                 self.orders.dropped.pop((EXTRAS, key), None)
                 self.orders.host_is_current = False
@@ -158,7 +158,12 @@ def describe_process(process: Json) -> str:
 
 
 def reset(
-    shell: ZMQInteractiveShell, keep: frozenset[str], *, force: bool, quiet: bool, check: bool
+    shell: ZMQInteractiveShell,
+    keep: frozenset[str],
+    *,
+    force: bool,
+    quiet: bool,
+    check: bool = False,
 ) -> None:
     """Raises, or never returns: the cell goes on in the successor."""
     cell, kernel, started = shell.cell, shell.kernel, time.monotonic()

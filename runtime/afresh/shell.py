@@ -54,6 +54,12 @@ class ZMQInteractiveShell(InteractiveShell):
     display_pub_class = Type(Publisher)
     exiter = Instance(ZMQExitAutocall)
     kernel: "Kernel"
+    # IPython declares these as optional, but a shell that has started has them all.
+    alias_manager: Any
+    compile: Any
+    display_formatter: Any
+    extension_manager: Any
+    history_manager: Any
     payload_manager: Any
 
     def __init__(self, **options: Any) -> None:

@@ -5,7 +5,9 @@ import os
 import time
 from typing import NoReturn
 
-from afresh import _native, channel, devices, recovery, snapshots
+from IPython.core.interactiveshell import ExecutionResult
+
+from afresh import _native, channel, devices, overview, recovery, snapshots
 from afresh.app import IPKernelApp
 from afresh.carry import session
 from afresh.carry.link import Link, greet
@@ -64,8 +66,7 @@ async def serve(app: IPKernelApp, link: Link) -> None:
 def _event(shell: ZMQInteractiveShell, handover: Handover) -> str:
     if handover.crash:
         return f"the recovery from a crash in cell {handover.crash.count}"
-    status = channel.call(_native.FRAME_STATUS)
-    generation = json.loads(status.parts[0])["generation"] if status else 0
+    generation = overview.processes()["generation"]
     return f"reset {generation + 1} (%reset_gpu in cell {shell.kernel.count})"
 
 
@@ -78,9 +79,9 @@ def _prepare(
         handover.report.release(handover.cell.used_up.pop(), "its items were drawn for the loop")
     for name, reason in handover.report.released.items():
         shell.variables.release(name, event, reason)
-    for scope, name in receiver.names_still_to_load():  # true of this snapshot, should it be needed
+    for scope, late in receiver.names_still_to_load():  # true of this snapshot, should it be needed
         if scope == NOTEBOOK:
-            shell.variables.release(str(name), "a crash", "it could not be kept in the host")
+            shell.variables.release(str(late), "a crash", "it could not be kept in the host")
     shell.variables.note(shell.user_ns, None)
     shell.kernel.request = handover.request
     _resume_cell_at(shell, handover, receiver)
@@ -136,7 +137,7 @@ async def _resume(shell: ZMQInteractiveShell, handover: Handover, title: str, fr
     for payload in handover.payload:
         shell.payload_manager.write_payload(payload)
 
-    async def carry_on() -> object:
+    async def carry_on() -> ExecutionResult:
         with loop.interrupts(allowed=False):
             report.headline = f"{title} took {time.monotonic() - handover.started:.2f} s. {freed}"
             _show(shell, handover, report)

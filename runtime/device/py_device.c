@@ -1,4 +1,4 @@
-/* Devices, NVRTC, launches and DLPack for Python. afresh/native/calls.pyi documents them. */
+/* Devices, NVRTC, launches and DLPack for Python. afresh/_native.pyi documents them. */
 #include "runtime/device/py_device.h"
 
 #include "runtime/device/compiler.h"

@@ -13,9 +13,12 @@ import threading
 import traceback
 from contextlib import contextmanager
 
+import feeder
 import loops
+import native_cells
 import psutil
 import questions
+import sharing
 from driver import GIB, NOISE, Gpu
 from jupyter_client.manager import run_kernel
 
@@ -38,6 +41,12 @@ class Notebook:
         reply = self.execute(code, stop_on_error=False, output_hook=lambda message: None)
         assert reply["status"] == "error", f"{code} did not fail"
         return f"{reply['ename']}: {reply['evalue']}"
+
+    def shown(self, code):
+        """The plain text of all that a cell displays, whether or not it fails."""
+        messages = []
+        self.execute(code, stop_on_error=False, output_hook=messages.append)
+        return "\n".join(m["content"].get("data", {}).get("text/plain", "") for m in messages)
 
     def value(self, expression):
         result = self.execute("", user_expressions={"it": expression})["user_expressions"]["it"]
@@ -266,6 +275,9 @@ CHECKS = [
     lifeboat_holds_no_memory,
     is_cpu_backward_clean,
     *loops.CHECKS,
+    *native_cells.CHECKS,
+    *feeder.CHECKS,
+    *sharing.CHECKS,
 ]
 
 

@@ -27,7 +27,8 @@ class Level(nn.Module):
         super().__init__()
         self.down = block(before, width)
         deeper = Level(width, 2 * width, levels - 1) if levels > 1 else block(width, 2 * width)
-        self.below = nn.Sequential(nn.MaxPool2d(2), deeper, nn.ConvTranspose2d(2 * width, width, 2, 2))
+        wider = nn.ConvTranspose2d(2 * width, width, 2, 2)
+        self.below = nn.Sequential(nn.MaxPool2d(2), deeper, wider)
         self.up = block(2 * width, width)
 
     def forward(self, x):

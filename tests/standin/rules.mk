@@ -5,7 +5,8 @@ STANDIN := $(BUILD)/standin
 .PHONY: standin
 standin: $(STANDIN)/libcuda.so.1 $(STANDIN)/libnvidia-ml.so.1 $(STANDIN)/libcudnn.so.9
 
-$(STANDIN)/libcuda.so.1: tests/standin/cuda.c tests/standin/streams.c tests/standin/modules.c
+$(STANDIN)/libcuda.so.1: tests/standin/cuda.c tests/standin/streams.c tests/standin/modules.c \
+	tests/standin/checkpoint.c
 $(STANDIN)/libcudnn.so.9: tests/standin/cudnn.c $(STANDIN)/libcuda.so.1
 $(STANDIN)/libnvidia-ml.so.1: tests/standin/nvidia-ml.c runtime/monitor/nvml_api.h
 

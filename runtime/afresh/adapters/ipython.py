@@ -1,4 +1,4 @@
-"""IPython: the threads behind %%bash and asyncio.to_thread, and %autoreload's mode."""
+"""IPython: the threads behind %%bash and asyncio.to_thread."""
 
 import asyncio
 import threading
@@ -8,19 +8,10 @@ from afresh import shell
 from afresh.adapters import Adapter
 from afresh.loop import loop
 
-_RELOADER_SETTINGS = (
-    *("enabled", "check_all", "autoload_obj", "hide_errors"),
-    *("modules", "skip_modules", "modules_mtimes", "failed"),
-)
-
-
-def _magics(name: str) -> Any:
-    return shell.current().magics_manager.registry.get(name)
-
 
 def _stop_script_loop() -> list[threading.Thread]:
     """%%script starts another loop the next time that it finds none."""
-    scripts = _magics("ScriptMagics")
+    scripts: Any = shell.current().magics_manager.registry.get("ScriptMagics")
     own_loop = getattr(scripts, "event_loop", None)
     if own_loop is None or asyncio.all_tasks(own_loop):
         return []
@@ -43,13 +34,6 @@ class IPython(Adapter):
 
     def stop_threads(self) -> list[threading.Thread]:
         return [*_stop_script_loop(), *loop.stop_idle_threads()]
-
-    def save_settings(self) -> Any:
-        reloader = getattr(_magics("AutoreloadMagics"), "_reloader", None)
-        return reloader and {name: getattr(reloader, name) for name in _RELOADER_SETTINGS}
-
-    def restore_settings(self, settings: Any) -> None:
-        vars(_magics("AutoreloadMagics")._reloader).update(settings)
 
 
 ADAPTER = IPython()

@@ -15,7 +15,7 @@ Array = np.ndarray[Any, Any]
 
 
 def _address(array: Array) -> int:
-    return int(np.ndarray.__array_interface__.__get__(array)["data"][0])  # type: ignore[attr-defined]
+    return int(np.ndarray.__array_interface__.__get__(array)["data"][0])
 
 
 def _extent(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> tuple[int, int]:
@@ -137,13 +137,13 @@ def _reduce_top(array: Array, carry: Carry) -> Reduced:
     cls, base, layout = type(array), array.base, _layout(array)
     if isinstance(array, np.memmap) and isinstance(base, mmap.mmap):
         return _reduce_memmap(array, carry)
-    exporter = base.obj if isinstance(base, memoryview) else base
+    exporter: Any = base.obj if isinstance(base, memoryview) else base
     # A copy of memory that is shared with a file or a process would quietly stop being shared.
     is_shared = type(exporter) is mmap.mmap and any(
         access in repr(exporter) for access in ("ACCESS_DEFAULT", "ACCESS_WRITE")
     )
     if (is_shared or type(exporter) in (bytes, bytearray, arrays.array)) and array.size:
-        start = _address(np.frombuffer(exporter, np.uint8))  # type: ignore[arg-type]
+        start = _address(np.frombuffer(exporter, np.uint8))
         return _view, (cls, exporter, _address(array) - start, layout)
     below, size = _extent(array.shape, array.strides, array.itemsize)
     address = _address(array) - below
@@ -206,7 +206,7 @@ class NumPy(Adapter):
         return (*reduced, attributes, None, None, _set_attributes) if attributes else reduced
 
     def save_settings(self) -> Any:
-        printing = np.get_printoptions()
+        printing: Any = np.get_printoptions()
         printing.pop("override_repr", None)
         # NumPy imports its random module on first use, and seeds it then.
         state = np.random.get_state(legacy=False) if "numpy.random" in sys.modules else None

@@ -7,7 +7,10 @@ from typing import Any
 from afresh.carry.names import user_file
 from afresh.shell import ZMQInteractiveShell
 
-_SETTINGS = ("enabled", "check_all", "autoload_obj", "modules", "skip_modules", "failed")
+_SETTINGS = (
+    *("enabled", "check_all", "autoload_obj", "hide_errors"),
+    *("modules", "skip_modules", "failed"),
+)
 
 
 def _reloader(shell: ZMQInteractiveShell) -> Any:

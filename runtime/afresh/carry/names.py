@@ -20,7 +20,7 @@ def globals_of(module: object) -> dict[str, Any]:
     """Without waking a lazy module. sys.modules may also hold things that are not modules."""
     if not issubclass(type(module), ModuleType):
         return {}
-    found: dict[str, Any] = ModuleType.__getattribute__(module, "__dict__")  # type: ignore[arg-type]
+    found: dict[str, Any] = ModuleType.__getattribute__(module, "__dict__")
     return found
 
 

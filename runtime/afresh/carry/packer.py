@@ -150,7 +150,7 @@ class Packer(Walker):
             self._require_module(name)
             is_hand_made = not globals_of(obj).get("__spec__") and "." not in name
             if is_hand_made and name not in theirs.modules and sys.modules.get(name) is obj:
-                return code.reduce_registered_module(obj)
+                return code.reduce_registered_module(sys.modules[name])
         elif issubclass(cls, type) or cls is FunctionType:
             is_users = self.names.is_users(obj)
             if not is_users and is_importable(obj):

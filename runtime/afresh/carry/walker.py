@@ -97,7 +97,7 @@ class Walker(cloudpickle.Pickler):  # type: ignore[misc]
     def forget(self) -> None:
         """Lets go of every object now. A pickler is part of a cycle, so it would be freed late."""
         self.clear_memo()
-        vars(self).clear()
+        self.__dict__.clear()
 
     def release(self, what: str) -> NoReturn:
         raise Released(what)

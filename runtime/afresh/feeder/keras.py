@@ -47,7 +47,8 @@ class KerasFeed(DataAdapter):  # type: ignore[misc]
         import jax.numpy as jnp
         from keras.src.trainers.data_adapters.data_adapter_utils import super_batch_iterator
 
-        return iter(super_batch_iterator(batches, super_batch, stack_fn=jnp.stack))
+        stacked: Iterator[Any] = super_batch_iterator(batches, super_batch, stack_fn=jnp.stack)
+        return iter(stacked)
 
     @property
     def num_batches(self) -> int:

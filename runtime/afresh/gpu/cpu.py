@@ -7,9 +7,9 @@ from typing import Any
 
 from afresh import shell as shells
 from afresh.gpu import bundle, fingerprints, inventory, mentions, parking
-from afresh.gpu.aside import call_without_gpu
 from afresh.gpu.bundle import Bundle
 from afresh.shell import ZMQInteractiveShell
+from afresh.trials.calls import call_aside
 from afresh.trials.records import TrialTraceback
 
 _RESULT, _ERROR = "the cell's result", "the cell's error"  # no variable can have these names
@@ -109,7 +109,8 @@ def run(shell: ZMQInteractiveShell, cell: str) -> Any:
         shell.kernel.warn(f"%%cpu cannot use {name}: {why}.")
     wants_parked = any(map(used.may_use, parking.parked_names(shell)))
 
-    answer = call_without_gpu(_run_aside, _Job(source, filename, packed, wants_parked))
+    job = _Job(source, filename, packed, wants_parked)
+    answer = call_aside(_run_aside, job, hide_gpus=True)
     values, problems = answer.changed.unpack(shell)
     result, error = values.pop(_RESULT, None), values.pop(_ERROR, None)
     shell.user_ns.update(values)

@@ -33,7 +33,6 @@ def gather(shell: ZMQInteractiveShell) -> Json:
             }
             for h in inventory.take(shell)
         ],
-        "host_memory": asdict(holders.host_memory()),
         "parked": parking.describe(shell),
         "idle_minutes": state.idle_minutes,
     }

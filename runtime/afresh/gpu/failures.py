@@ -112,3 +112,8 @@ def recognise(error: BaseException | None) -> Failure | None:
             )
         error = error.__cause__
     return None
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    failure = recognise(error)
+    return failure is not None and failure.cause in (Cause.GPU_MEMORY, Cause.HOST_MEMORY)

@@ -97,7 +97,7 @@ def shares_of(device: Device, reading: Reading, children: Collection[int]) -> Sh
 
 
 def measure(reading: Reading) -> list[tuple[Device, Shares]]:
-    children = [child["pid"] for child in overview.processes()["children"]]
+    children = overview.children()
     return [(device, shares_of(device, reading, children)) for device in reading.devices]
 
 
@@ -114,22 +114,6 @@ class HostMemory:
         )
 
 
-def _table(path: Path) -> dict[str, int]:
-    rows = map(str.split, path.read_text().splitlines())
-    return {row[0].rstrip(":"): int(row[1]) for row in rows}
-
-
 def host_memory() -> HostMemory:
     """Within the tightest cgroup limit, if there is one."""
-    info = _table(Path("/proc/meminfo"))
-    resident = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-    memory = HostMemory(info["MemTotal"] << 10, info["MemAvailable"] << 10, resident)
-    group = Path(Path("/proc/self/cgroup").read_text().rpartition("0::/")[2].strip())
-    for level in (group, *group.parents):
-        folder = "/sys/fs/cgroup" / level
-        with suppress(OSError, ValueError, KeyError):  # no limit at this level
-            limit = int((folder / "memory.max").read_text())
-            used = int((folder / "memory.current").read_text())
-            free = limit - used + _table(folder / "memory.stat")["inactive_file"]
-            memory.total, memory.available = min(memory.total, limit), min(memory.available, free)
-    return memory
+    return HostMemory(**overview.processes()["host_memory"])

@@ -23,7 +23,10 @@ if TYPE_CHECKING:
 
 _GPU_PACKAGES = frozenset({"torch", "tensorflow", "jax", "cupy", "xgboost"})
 _STARTS_A_FRAMEWORK_S = 0.2  # a quicker cell cannot have reserved a card
-_HINT_STYLE = "border-left:3px solid #e8923a;padding:0.3em 0.7em;white-space:pre-wrap"
+_HINT_LOOK = (
+    'class="tex2jax_ignore mathjax_ignore" '
+    'style="border-left:3px solid #e8923a;padding:0.3em 0.7em;white-space:pre-wrap"'
+)
 
 
 @magics_class
@@ -132,7 +135,7 @@ class _Hooks:
         if seconds >= self.magics.long_cell_seconds:
             from afresh.gpu import notes
 
-            source = result.info.raw_cell or ""
+            source = (result.info and result.info.raw_cell) or ""
             yield from notes.on_long_cell(self.shell, source, state.cell_began, seconds)
 
 
@@ -143,7 +146,7 @@ def _show(hint: "Hint") -> None:
     text = f"afresh: {hint.text}"
     if len(state.hints_shown) == 1:
         text += "\n(Each hint shows once. `%config GpuMagics.hints = False` turns them off.)"
-    rich = f'<div class="tex2jax_ignore mathjax_ignore" style="{_HINT_STYLE}">{html.escape(text)}</div>'
+    rich = f"<div {_HINT_LOOK}>{html.escape(text)}</div>"
     content = {"data": {"text/plain": text, "text/html": rich}, "metadata": {}, "transient": {}}
     channel.publish("display_data", content)
 

@@ -20,10 +20,10 @@ from afresh import shell as shells
 from afresh.channel import Json
 from afresh.flow import Cell, Step
 from afresh.gpu import bundle, inventory, mentions
-from afresh.gpu.aside import call_without_gpu
 from afresh.gpu.bundle import Bundle
 from afresh.gpu.state import PARKED_VARIABLE as VARIABLE
 from afresh.shell import ZMQInteractiveShell
+from afresh.trials.calls import call_aside
 
 __all__ = ["VARIABLE", "ParkError", "park"]
 
@@ -79,9 +79,8 @@ def _try_checkpoint(shell: ZMQInteractiveShell) -> str | None:
     """Returns why it did not work."""
     global _checkpoint
     before = devices.reading()
-    children = [child["pid"] for child in overview.processes()["children"]]
     listed = {p.pid for device in before.devices for p in device.processes or ()}
-    if not listed.isdisjoint(children):
+    if not listed.isdisjoint(overview.children()):
         return "a child process holds GPU memory too"
     if why := _native.checkpoint_device():
         return why
@@ -163,7 +162,7 @@ def _put_back(shell: ZMQInteractiveShell, values: dict[str, Any]) -> None:
 
 def _prove_return(force: bool) -> None:
     try:
-        call_without_gpu(_rehearse, None)
+        call_aside(_rehearse, None, hide_gpus=True)
     except Exception as error:
         if not force:
             raise ParkError(
@@ -200,8 +199,7 @@ def park(shell: ZMQInteractiveShell, *, by_reset: bool, force: bool) -> None:
 
 
 def holds_gpu(reading: devices.Reading) -> bool:
-    family = [os.getpid(), *(child["pid"] for child in overview.processes()["children"])]
-    return not reading.holders.isdisjoint(family)
+    return not reading.holders.isdisjoint([os.getpid(), *overview.children()])
 
 
 def _bring_back(shell: ZMQInteractiveShell, *, anywhere: bool = False) -> None:
@@ -221,13 +219,13 @@ def _bring_back(shell: ZMQInteractiveShell, *, anywhere: bool = False) -> None:
     _put_back(shell, values)
 
 
-class _Gate:
+class _Gate(ast.NodeTransformer):
     """An AST transformer, because that is IPython's only way to stop a cell before it runs."""
 
     def __init__(self, shell: ZMQInteractiveShell) -> None:
         self.shell = shell
 
-    def visit(self, tree: ast.Module) -> ast.Module:
+    def visit_Module(self, tree: ast.Module) -> ast.Module:
         magics = [mentions.magic_of(statement) for statement in tree.body]
         if all(magic in _HARMLESS_MAGICS for magic in magics):
             return tree

@@ -27,13 +27,13 @@ class _Timeline:
     def of(cls, history: History) -> "_Timeline":
         now = time.monotonic()
         edges = [mark for mark in history.marks if mark.kind in (CELL_BEGAN, CELL_ENDED)]
-        ends = [mark.time for mark in edges[1:]] + [now]
+        spans = zip(edges, [mark.time for mark in edges[1:]] + [now], strict=False)
         return cls(
             min(samples[0].time for samples in history.samples.values()),
             now,
-            [(m.time, to, m.cell) for m, to in zip(edges, ends, strict=False) if m.kind == CELL_BEGAN],
+            [(mark.time, end, mark.cell) for mark, end in spans if mark.kind == CELL_BEGAN],
             [mark.time for mark in history.marks if mark.kind == CONTEXT_BEGAN],
-        )  # fmt: skip
+        )
 
     def fraction(self, moment: float) -> float:
         return min(1.0, max(0.0, (moment - self.start) / (self.end - self.start)))

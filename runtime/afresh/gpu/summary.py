@@ -33,7 +33,7 @@ def _device_rows(device: Json) -> list[Row]:
     shares = device["shares"]
     holders = [Holder(**fields) for fields in shares["holders"]]
     kinds = {"context": (), "children": ("child",), "others": ("other", "unknown")}
-    rows = []
+    rows: list[Row] = []
     for key, title in _OWNERS.items():
         why = "the driver does not list this context under its pid here, as in a container"
         rows.append((title, format_known(shares[key]), why * (shares[key] is None and not rows)))

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from afresh.native import calls
+from afresh import _native
 
 _DLPACK_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
 _DLPACK_BOOL = (6, 8, 1)
@@ -56,7 +56,7 @@ def _view_dlpack(value: Any, stream: int | None) -> View:
         capsule = value.__dlpack__(stream=stream, max_version=(1, 0))
     except TypeError:  # a producer from before DLPack 1
         capsule = value.__dlpack__(stream=stream)
-    address, dtype, packed_shape, packed_strides, writable = calls.read_dlpack(capsule)
+    address, dtype, packed_shape, packed_strides, writable = _native.read_dlpack(capsule)
     code, bits, lanes = dtype
     if code in _DLPACK_KINDS and lanes == 1:
         name = f"{_DLPACK_KINDS[code]}{bits}"
@@ -96,7 +96,7 @@ def view(value: Any, label: str, gpu: int | None) -> View:
         )
         raise ValueError(f"{label} is {found}, and must be {wanted}")
     if gpu is not None:
-        return _view_dlpack(value, calls.open_device(gpu)[2])
+        return _view_dlpack(value, _native.open_device(gpu)[2])
     # NumPy's own interface also covers read-only arrays in its older versions.
     if is_array(value) and not hasattr(type(value), "__array_interface__"):
         return _view_dlpack(value, None)

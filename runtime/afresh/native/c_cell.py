@@ -6,7 +6,8 @@ import struct
 import sys
 from typing import Any
 
-from afresh.native import arrays, builds, calls, toolkit
+from afresh import _native
+from afresh.native import arrays, builds, toolkit
 
 # In the order of afresh_type.
 _TYPES = (
@@ -82,7 +83,7 @@ class Notebook:
 
     def load_cudnn(self) -> None:
         if not self.cudnn_is_loaded:
-            calls.load_cudnn(toolkit.require_library("cudnn"))
+            _native.load_cudnn(toolkit.require_library("cudnn"))
             self.cudnn_is_loaded = True
 
 
@@ -94,7 +95,7 @@ def run(cell: str, flags: list[str], gpu: int, variables: dict[str, Any], label:
         sys.stdout.flush()
         sys.stderr.flush()
         try:
-            status = calls.run_cell(bytes(build.file), build.has_threads, gpu, notebook)
+            status = _native.run_cell(bytes(build.file), build.has_threads, gpu, notebook)
         finally:
             notebook.lent.clear()  # a traceback would keep them
     if status != 0:

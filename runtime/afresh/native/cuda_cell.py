@@ -8,7 +8,8 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from afresh.native import calls, parameters, toolkit
+from afresh import _native
+from afresh.native import parameters, toolkit
 from afresh.native.diagnostics import CompileError, as_file, relabel
 
 # The GPU is not known until the first launch. This one has most features.
@@ -43,7 +44,7 @@ class Entry:
 def _load() -> tuple[list[int], tuple[str, ...]]:
     """NVRTC's architectures, and the options that it needs."""
     path = toolkit.require_library("nvrtc")
-    version, architectures = calls.load_nvrtc(path)
+    version, architectures = _native.load_nvrtc(path)
     # Older packages of NVRTC do not look beside themselves for this.
     with contextlib.suppress(OSError):
         name = "libnvrtc-builtins.so.{}.{}".format(*version)
@@ -53,7 +54,7 @@ def _load() -> tuple[list[int], tuple[str, ...]]:
 
 
 def _read_symbol(symbol: str) -> Entry:
-    text = calls.demangle(symbol).replace("(anonymous namespace)", "")
+    text = _native.demangle(symbol).replace("(anonymous namespace)", "")
     declaration, _, rest = text.partition("(")
     while (shorter := re.sub(r"<[^<>]*>", "", declaration)) != declaration:
         declaration = shorter
@@ -79,7 +80,7 @@ class Program:
             *(option for option in self.options if not _ARCHITECTURE_OPTION.fullmatch(option)),
             *(f"-I{path}" for path in (self.directory, *toolkit.include_directories())),
         ]
-        image, log = calls.compile_cuda(as_file(self.source) + appendix, _SOURCE, tuple(options))
+        image, log = _native.compile_cuda(as_file(self.source) + appendix, _SOURCE, tuple(options))
         log = relabel(log, re.escape(_SOURCE), self.label)
         if image is None:
             raise CompileError(log)
@@ -99,7 +100,7 @@ class Program:
         if plain := [symbol for symbol in symbols if not symbol.startswith("_Z")]:
             twins = _TWIN + "".join(_TWIN_OF.format(*pair) for pair in enumerate(plain))
             for symbol in _ENTRY.findall(self._compile(target, twins)[0].decode(errors="replace")):
-                if symbol not in symbols and (twin := _TWIN_NAME.search(calls.demangle(symbol))):
+                if symbol not in symbols and (twin := _TWIN_NAME.search(_native.demangle(symbol))):
                     name = plain[int(twin[1])]
                     entries.append(Entry(name, name, parameters.split(twin[2])))
         return entries, warnings

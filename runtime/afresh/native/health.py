@@ -1,6 +1,7 @@
 """%reset_gpu --check."""
 
-from afresh.native import calls, toolkit
+from afresh import _native
+from afresh.native import toolkit
 from afresh.trials.calls import isolated
 from afresh.trials.records import ContextDied
 
@@ -11,15 +12,15 @@ class CheckFailed(RuntimeError):
 
 
 def _check_each_device() -> list[tuple[bool, str]]:
-    count = calls.count_devices()
-    number = calls.load_cudnn(toolkit.require_library("cudnn"))
+    count = _native.count_devices()
+    number = _native.load_cudnn(toolkit.require_library("cudnn"))
     major, rest = divmod(number, 10000 if number >= 90000 else 1000)
     verdicts = []
     for ordinal in range(count):
         label = f"cuda:{ordinal}"
         try:
-            label += f" ({calls.open_device(ordinal)[0]})"
-            calls.check_device(ordinal)
+            label += f" ({_native.open_device(ordinal)[0]})"
+            _native.check_device(ordinal)
         except (RuntimeError, MemoryError) as error:
             verdicts.append((False, f"{label} failed the check: {error}."))
         else:

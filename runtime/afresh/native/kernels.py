@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from afresh.native import arrays, calls, parameters
+from afresh import _native
+from afresh.native import arrays, parameters
 from afresh.native.cuda_cell import Entry, Program
 from afresh.native.diagnostics import CompileError
 
@@ -83,9 +84,9 @@ class Kernel:
             for at, value in enumerate(values)
         ]
         entry, packed = self._bind(values, views)
-        image = self.program.image(calls.open_device(gpu)[1])
+        image = self.program.image(_native.open_device(gpu)[1])
         # DLPack has no way to make the arrays' own streams wait for ours, so the launch waits.
-        calls.launch_kernel(gpu, image, entry.symbol, blocks, threads, shared, packed)
+        _native.launch_kernel(gpu, image, entry.symbol, blocks, threads, shared, packed)
 
 
 def define(cell: str, options: list[str], label: str) -> dict[str, Kernel]:

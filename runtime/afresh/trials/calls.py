@@ -105,6 +105,17 @@ def refit(
     return records
 
 
+def call_aside(fn: Callable[[Any], R], argument: Any, *, hide_gpus: bool = False) -> R:
+    """One call in a fresh context, beside the live one."""
+    plan, record = Plan(fn, [argument], hide_gpus=hide_gpus), Record(None)
+    with local_runner(plan) as runner:
+        Sweep(plan, runner, [record]).run()
+    if record.error is not None:
+        raise record.error
+    value: R = record.value
+    return value
+
+
 def _call(fn: Callable[..., R], arguments: tuple[tuple[Any, ...], dict[str, Any]]) -> R:
     return fn(*arguments[0], **arguments[1])
 
@@ -115,12 +126,6 @@ def isolated(fn: Callable[P, R]) -> Callable[P, R]:
 
     @functools.wraps(fn)
     def call_in_fresh_context(*arguments: P.args, **keywords: P.kwargs) -> R:
-        plan, record = Plan(functools.partial(_call, fn), [(arguments, keywords)]), Record(None)
-        with local_runner(plan) as runner:
-            Sweep(plan, runner, [record]).run()
-        if record.error is not None:
-            raise record.error
-        value: R = record.value
-        return value
+        return call_aside(functools.partial(_call, fn), (arguments, keywords))
 
     return call_in_fresh_context

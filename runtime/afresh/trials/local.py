@@ -126,8 +126,7 @@ class LocalRunner:
 
 def _warn_of_held_memory() -> None:
     if _native.cuda_is_initialised():
-        family = [os.getpid(), *(child["pid"] for child in overview.processes()["children"])]
-        held = devices.describe_held(devices.reading(), family)
+        held = devices.describe_held(devices.reading(), [os.getpid(), *overview.children()])
         print(
             f"afresh: this notebook is using the GPU, and trials cannot have its share. {held} "
             "Run %reset_gpu first to give it to them.",

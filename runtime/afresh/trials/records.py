@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from afresh.trials.parcel import Parcel
+from afresh.carry.parcel import Parcel
 from afresh.trials.trial import Outcome
 
 

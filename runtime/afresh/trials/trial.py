@@ -10,16 +10,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from afresh import adapters
+from afresh.carry.parcel import Parcel
 from afresh.carry.walker import Released
-from afresh.trials.parcel import Parcel
+from afresh.gpu.failures import is_out_of_memory
 
 TIMEOUT_GRACE_S = 2.0  # a trial ends itself at its timeout, to leave a traceback; then it is killed
-
-# Each framework has its own exception class, and most failed library calls are plain RuntimeErrors.
-_OUT_OF_MEMORY = re.compile(
-    r"out.?of.?memory|MemoryError|resource.?exhausted|ALLOC_FAILED|bad_alloc|can't allocate memory",
-    re.IGNORECASE,
-)
 
 
 @dataclass
@@ -51,7 +46,7 @@ def _failure(error: BaseException, shared_classes: list[type]) -> Outcome:
     outcome = Outcome(
         summary=summary,
         traceback="".join(traceback.format_exception(type(error), error, frames)),
-        out_of_memory=isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY.search(summary)),
+        out_of_memory=is_out_of_memory(error),
     )
     try:
         outcome.parcel = Parcel.pack(error, shared_classes)

@@ -1,0 +1,106 @@
+"""A value as plain host data, to be rebuilt later or in a process that is already running.
+
+It is converted by the same rules as in a reset, with two differences: models are kept, and device
+arrays of any size move to host memory.
+"""
+
+import ctypes
+import io
+import pickle
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from afresh import adapters
+from afresh.carry.names import Names
+from afresh.carry.packer import Fate, Holdings, Packer, Terms, at_hand
+from afresh.carry.survey import Survey
+from afresh.carry.walker import deep_recursion
+
+_unpacking = threading.RLock()  # at_hand is one for the whole process
+
+
+class _Packer(Packer):
+    def __init__(self, survey: Survey, keep_arrays: bool) -> None:
+        self.keep_arrays = keep_arrays
+        self.places: set[int] = set()
+        super().__init__(Terms(survey, Holdings()))
+
+    @property
+    def persistent_id(self) -> Callable[[object], object]:
+        return self._place_outside
+
+    def _place_outside(self, obj: object) -> int | None:
+        if (place := self.terms.survey.ledger.reference(obj)) is not None:
+            self.places.add(place)
+        return place
+
+    def keeps(self, obj: object) -> bool:
+        is_array = hasattr(type(obj), "__dlpack__") and not hasattr(type(obj), "assign")
+        kept = self.keep_arrays or not is_array
+        self.fate.last |= kept
+        return kept
+
+    def move(self, size: int, *, on_device: bool, to: str) -> None:
+        """Of any size."""
+
+
+class _Unpacker(pickle.Unpickler):
+    def __init__(self, parcel: "Parcel", resolve: Callable[[Any], Any]) -> None:
+        super().__init__(io.BytesIO(parcel.stream), buffers=map(bytearray, parcel.buffers))
+        self.references, self.resolve = parcel.references, resolve
+
+    def persistent_load(self, place: int) -> Any:
+        return self.resolve(self.references[place])
+
+
+@dataclass(repr=False)
+class Parcel:
+    stream: bytes
+    buffers: list[bytes]
+    regions: list[tuple[tuple[Any, ...], bytes]]
+    references: dict[int, Any]  # by their places among the objects that were left outside
+    starts_a_framework: bool
+
+    @classmethod
+    def pack(cls, value: object, outside: list[Any], *, keep_arrays: bool = False) -> "Parcel":
+        """Objects in `outside` are referred to, not copied. Call `address_to` before unpacking."""
+        survey, fate = Survey(Names(set()), outside), Fate()
+        packer = _Packer(survey, keep_arrays)
+        try:
+            with deep_recursion():
+                survey.visit(value)  # finds the arrays that views share
+                packer.pack(value, fate)
+            return cls(
+                b"".join(packer.pieces),
+                [bytes(buffer.raw()) for buffer in packer.buffers],
+                [
+                    (r.recipe, bytes((ctypes.c_char * r.size).from_address(r.address)))
+                    for r in packer.regions
+                ],
+                dict.fromkeys(packer.places),
+                fate.last,
+            )
+        finally:
+            survey.forget()
+            packer.forget()
+
+    def address_to(self, outside: Sequence[Any]) -> None:
+        """Says what stands for each of the objects that were left outside, in the same order."""
+        self.references = {place: outside[place] for place in self.references}
+
+    def unpack(self, resolve: Callable[[Any], Any] = lambda same: same) -> tuple[Any, list[str]]:
+        """Returns the value, and any problems in putting it on a device. It can be done again."""
+        regions = [recipe[0](*recipe[1:]) for recipe, _ in self.regions]
+        for (_, address), (_, data) in zip(regions, self.regions, strict=True):
+            ctypes.memmove(address, data, len(data))
+        with _unpacking:
+            before, at_hand.regions = at_hand.regions, regions
+            try:
+                value = _Unpacker(self, resolve).load()
+            finally:
+                at_hand.regions = before
+                active = adapters.active() if self.starts_a_framework else []
+                problems = [problem for adapter in active for problem in adapter.finish()]
+        return value, problems
