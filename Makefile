@@ -3,6 +3,8 @@
 #   make demo     run examples/unet_refit.ipynb     make lint     linters and the type checker
 #   make test     lint, C tests, Python tests       make format   apply the formatters
 #   make bench    the benchmarks                    make fuzz     FUZZ_SECONDS on each parser
+#   make wheel    a wheel and a source package      make soak     1,000 resets among kills
+#   make test-wheel, make test-pythons              on a bare Debian; on other Pythons
 #   make gpu-bundle, make gpu-check                 checks for a machine that has a GPU
 #
 # Each target installs what it needs: Debian packages, then Python packages into .venv.
@@ -54,7 +56,7 @@ $(BUILD)/cuda-flags: always | $(BUILD)/has-build-packages
 
 $(KERNEL): $(call objects,$(KERNEL_SOURCES))
 	@mkdir -p $(@D)
-	$(COMPILE) $(LDFLAGS) $^ -o $@ -lzmq -lsodium -lcjson
+	$(COMPILE) $(LDFLAGS) $^ -o $@ -lzmq -lsodium -lcjson $(LDLIBS)
 
 $(MONITOR): $(call objects,$(MONITOR_SOURCES))
 	@mkdir -p $(@D)
@@ -74,8 +76,8 @@ clean:
 
 # Set-up.
 
-$(BUILD)/has-build-packages $(BUILD)/has-demo-packages $(BUILD)/has-test-packages: \
-		$(BUILD)/has-%-packages: runtime/system_packages.sh
+$(foreach use,build demo test wheel,$(BUILD)/has-$(use)-packages): \
+		$(BUILD)/has-%-packages: runtime/packaging/system_packages.sh
 	@CC="$(CC)" CPPFLAGS='$(CPPFLAGS)' PYTHON="$(PYTHON)" sh $< $*
 	@mkdir -p $(@D) && touch $@
 
@@ -91,7 +93,7 @@ $(VENV)/has-demo $(VENV)/has-test: $(VENV)/has-%: pyproject.toml kernel.json \
 RUN := PATH="$(abspath $(VENV))/bin:$$PATH"
 C_FILES := $(wildcard $(addsuffix /*.[ch],protocol kernel runtime runtime/* tests/*))
 
-.PHONY: demo test bench lint format
+.PHONY: demo test bench wheel lint format
 demo: $(VENV)/has-demo
 	@$(MAKE) --no-print-directory all
 	$(RUN) python examples/run_notebook.py examples/unet_refit.ipynb $(BUILD)/demo
@@ -100,9 +102,14 @@ test: $(VENV)/has-test
 	@$(MAKE) --no-print-directory all standin lint test-c
 	$(RUN) python -m pytest tests
 
+BENCHMARKS ?= $(basename $(notdir $(wildcard tests/bench/*.py)))
 bench: $(VENV)/has-test
-	@$(MAKE) --no-print-directory all
-	for benchmark in tests/bench/*.py; do $(RUN) python $$benchmark || exit; done
+	@$(MAKE) --no-print-directory all standin
+	for name in $(BENCHMARKS); do PYTHONPATH=tests $(RUN) python tests/bench/$$name.py || exit; done
+
+wheel: | $(BUILD)/has-wheel-packages
+	rm -f dist/afresh_kernel-*
+	PYTHON="$(PYTHON)" sh runtime/packaging/wheel.sh "$(abspath $(BUILD))/wheel" dist
 
 lint: $(VENV)/has-test
 	clang-format --dry-run --Werror $(C_FILES)

@@ -147,7 +147,7 @@ class Kernel:
 
     def value(self, expression):
         """Evaluates to a Python literal, without counting as a cell or taking a snapshot."""
-        expressions = {"value": f"__import__('IPython').display.Pretty(repr({expression}))"}
+        expressions = {"value": f"__import__('IPython').display.Pretty(repr(({expression})))"}
         result = self.run("", silent=True, user_expressions=expressions)
         found = result.reply["user_expressions"]["value"]
         assert found["status"] == "ok", f"{found['ename']}: {found['evalue']}"

@@ -11,6 +11,7 @@ from afresh.app import IPKernelApp
 from afresh.carry import session, superseded
 from afresh.carry.attempts import carried
 from afresh.carry.sender import Orders
+from afresh.gpu import history
 from afresh.loop import loop
 from afresh.messages import parse_request
 from afresh.precautions import Budget, Logbook
@@ -121,6 +122,7 @@ def conclude(app: IPKernelApp, crash: Crash, report: Report | None) -> None:
     kernel.request = crash.request or {}
     shell.payload_manager.clear_payload()
     devices.await_release_after_crash()
+    history.mark(history.CONTEXT_BEGAN, kernel.count)
     if crash.failed_starts:
         shell.has_run_startup = True
     else:

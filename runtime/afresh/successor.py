@@ -13,6 +13,7 @@ from afresh.carry import session
 from afresh.carry.link import Link, greet
 from afresh.carry.receiver import Receiver
 from afresh.carry.scopes import NOTEBOOK
+from afresh.gpu import history
 from afresh.loop import loop
 from afresh.report import Report
 from afresh.reset import RESET, Handover, describe_process, held_by
@@ -132,6 +133,7 @@ def _show(shell: ZMQInteractiveShell, handover: Handover, report: Report) -> Non
 
 async def _resume(shell: ZMQInteractiveShell, handover: Handover, title: str, freed: str) -> None:
     kernel, report = shell.kernel, handover.report
+    history.mark(history.CONTEXT_BEGAN, kernel.count)
     kernel.started = handover.request_started
     shell.payload_manager.clear_payload()
     for payload in handover.payload:

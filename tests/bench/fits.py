@@ -1,12 +1,9 @@
 """Fifty Keras fits with %reset_gpu between them, beside ipykernel with clear_session()."""
 
 import statistics
-import sys
-import tempfile
-from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[1]))
-from client import Kernel, ipykernel_spec
+from client import ipykernel_spec
+from measure import running
 
 SET_UP = """
 import time, keras, numpy as np, psutil
@@ -29,14 +26,10 @@ for _ in range(50):
 
 
 def report(name, spec, between):
-    with tempfile.TemporaryDirectory() as folder:
-        kernel = Kernel(folder, spec=spec)
-        try:
-            kernel.run(SET_UP)
-            kernel.run(LOOP.format(between=between) + "    print(end='.')")
-            times, memory = zip(*kernel.value("log"), strict=True)
-        finally:
-            kernel.stop()
+    with running(spec) as kernel:
+        kernel.run(SET_UP)
+        kernel.run(LOOP.format(between=between) + "    print(end='.')")
+        times, memory = zip(*kernel.value("log"), strict=True)
     print(f"{name}, medians of fits 2-11 and 41-50:")  # the first also imports parts of TensorFlow
     for what, series, unit in (("time per fit", times, "s"), ("resident memory", memory, "MiB")):
         early, late = statistics.median(series[1:11]), statistics.median(series[-10:])

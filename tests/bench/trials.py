@@ -1,10 +1,7 @@
 """What one empty trial costs with TensorFlow imported and 2 GiB resident, beside its peers."""
 
-import sys
 import tempfile
-from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[1]))
 import offline
 from client import Kernel
 

@@ -20,6 +20,7 @@ class _Job:
     source: str
     filename: str
     models: Bundle  # the carry would release these
+    groups: list[set[str]]
     wants_parked: bool
 
 
@@ -78,6 +79,9 @@ def _run_aside(job: _Job) -> _Answer:
             continue
         if now != prints[name]:
             del same[name]
+    for group in job.groups:
+        if not group.issubset(same):
+            same = {name: value for name, value in same.items() if name not in group}
     changed = {name: value for name, value in after.items() if name not in same}
     if job.wants_parked:  # the live context has nothing under these names to refer to
         same = {n: v for n, v in same.items() if n not in parking.parked_models(shell).names}
@@ -90,6 +94,20 @@ def _run_aside(job: _Job) -> _Answer:
     return _Answer(packed, [name for name in before if name not in after], summary, trace, remarks)
 
 
+def _model_groups(shell: ZMQInteractiveShell, variables: dict[str, Any]) -> list[set[str]]:
+    """Names that share weights travel together, or an optimizer would step a model that is gone."""
+    inspector = inventory.Inspector(shell, exact=True)
+    groups: list[tuple[set[str], set[int]]] = []
+    for name, value in variables.items():
+        if keepables := inspector.inspect(name, value).keepables:
+            names = {name}
+            for group in [group for group in groups if not keepables.isdisjoint(group[1])]:
+                groups.remove(group)
+                names, keepables = names | group[0], keepables | group[1]
+            groups.append((names, keepables))
+    return [names for names, _ in groups]
+
+
 def run(shell: ZMQInteractiveShell, cell: str) -> Any:
     source = shell.transform_cell(cell)
     filename = shell.compile.cache(source, shell.kernel.count, raw_code=cell)
@@ -97,19 +115,17 @@ def run(shell: ZMQInteractiveShell, cell: str) -> Any:
     shell.compile(tree, filename, "exec")  # a stray `return` or `await` fails here and now
 
     used, variables = mentions.find(shell, tree), inventory.variables(shell)
-    inspector = inventory.Inspector(shell, exact=True)
-    models = {
-        name: value
-        for name, value in variables.items()
-        if used.may_use(name) and inspector.inspect(name, value).needs_keep
-    }
-    others = parking.host_variables(shell, variables)
+    groups = _model_groups(shell, variables)
+    on_device = {name for group in groups for name in group}
+    others = {name: value for name, value in variables.items() if name not in on_device}
+    groups = [group for group in groups if any(map(used.may_use, group))]
+    models = {name: variables[name] for group in groups for name in sorted(group)}
     packed, failures = bundle.pack(shell, models, others)
     for name, why in failures.items():
         shell.kernel.warn(f"%%cpu cannot use {name}: {why}.")
     wants_parked = any(map(used.may_use, parking.parked_names(shell)))
 
-    job = _Job(source, filename, packed, wants_parked)
+    job = _Job(source, filename, packed, groups, wants_parked)
     answer = call_aside(_run_aside, job, hide_gpus=True)
     values, problems = answer.changed.unpack(shell)
     result, error = values.pop(_RESULT, None), values.pop(_ERROR, None)

@@ -41,10 +41,14 @@ class Holding:
     kind: str = ""
     device_bytes: int = 0
     host_bytes: int = 0
-    needs_keep: bool = False  # it comes through a reset as it is only with --keep
     is_model: bool = False
+    keepables: set[int] = field(default_factory=set)  # ids of what only --keep brings through
     globals_used: set[str] = field(default_factory=set)  # by the user's functions within it
     packages: set[str] = field(default_factory=set)  # of the objects within it
+
+    @property
+    def needs_keep(self) -> bool:
+        return bool(self.keepables)
 
 
 def _names_in(code: CodeType) -> set[str]:
@@ -158,7 +162,8 @@ class Inspector:
         raise _Answered
 
     def keeps(self, obj: object) -> bool:
-        self.holding.needs_keep = self.was_asked_to_keep = True
+        self.holding.keepables.add(id(obj))
+        self.was_asked_to_keep = True
         return False
 
     def load_last(self) -> None:

@@ -70,11 +70,6 @@ def describe(shell: ZMQInteractiveShell) -> Json | None:
     return {"method": "reset", "names": names} if (names := parked_names(shell)) else None
 
 
-def host_variables(shell: ZMQInteractiveShell, variables: dict[str, Any]) -> dict[str, Any]:
-    inspector = inventory.Inspector(shell, exact=True)
-    return {n: v for n, v in variables.items() if not inspector.inspect(n, v).needs_keep}
-
-
 def _try_checkpoint(shell: ZMQInteractiveShell) -> str | None:
     """Returns why it did not work."""
     global _checkpoint
@@ -116,8 +111,8 @@ def _rehearse(_: None) -> None:
 
 
 def _bundle_up(shell: ZMQInteractiveShell, force: bool) -> Bundle:
-    variables = inventory.variables(shell)
-    others = host_variables(shell, variables)
+    variables, inspector = inventory.variables(shell), inventory.Inspector(shell, exact=True)
+    others = {n: v for n, v in variables.items() if not inspector.inspect(n, v).needs_keep}
     models = {name: value for name, value in variables.items() if name not in others}
     packed, failures = bundle.pack(shell, models, others)
     for name, why in failures.items() if not force else ():

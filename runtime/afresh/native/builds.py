@@ -127,7 +127,8 @@ def _compile(
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
     log = done.stderr.decode(errors="replace")
     if done.returncode != 0 or not file.exists():
-        return log or f"the compiler built nothing, and its status was {done.returncode}", None
+        silent = done.returncode == 0 or not log
+        return log + f"The compiler built nothing (status {done.returncode})." * silent, None
     return log, _files_in(os.fsdecode(done.stdout)) - {str(source)} | {before[0]}
 
 

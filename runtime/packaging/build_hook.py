@@ -23,6 +23,8 @@ class MakeHook(BuildHookInterface):
         platform = sysconfig.get_platform().replace("-", "_")
         build_data.update(pure_python=False, tag=f"cp310-abi3-{platform}")
         build_data["force_include"][str(package)] = "afresh"
+        if licenses := os.environ.get("AFRESH_LICENSES"):  # of what wheel.sh links in
+            build_data["extra_metadata"][licenses] = "licenses"
 
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
         self.scratch.cleanup()

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Makes sure that the machine has what `build`, `demo` or `test` needs; each includes the one before.
+# Makes sure that the machine has what `build`, `demo`, `test` or `wheel` needs.
 # It looks for the things themselves, not for packages, so a machine that has them some other way
 # passes. As root it installs what is missing, unless AFRESH_APT=no; otherwise it says what to type.
 set -eu
@@ -39,6 +39,14 @@ if [ "$1" = test ]; then
     done
     need chromium-driver command -v chromedriver
     need libclang-rt-dev has_clang_runtime
+fi
+if [ "$1" = wheel ]; then
+    need autoconf command -v autoreconf
+    need libtool command -v libtoolize
+    need lsb-release command -v lsb_release
+    for tool in automake debootstrap; do
+        need $tool command -v $tool
+    done
 fi
 
 if [ -z "$missing" ]; then

@@ -1,0 +1,92 @@
+"""Launch, round trip and printing, beside ipykernel and xeus-python. Turns are interleaved."""
+
+import queue
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+
+from jupyter_client import KernelManager
+from jupyter_client.kernelspec import KernelSpec
+
+import client
+from measure import ratio, running, seconds, spread
+
+SPECS = {
+    "afresh": client.afresh_spec(),
+    "ipykernel": client.ipykernel_spec(),
+    "xeus-python": client.ipykernel_spec()
+    | {"argv": [sys.executable, "-m", "xpython_launcher", "-f", "{connection_file}"]},
+}
+LINES = 100_000
+PRINTED = "".join(f"{n}\n" for n in range(LINES))
+
+
+def launch(spec, folder):
+    """To the reply. Not through wait_for_ready, which adds pauses of its own."""
+    manager = KernelManager()
+    manager._kernel_spec = KernelSpec(**spec)
+    started = time.perf_counter()
+    manager.start_kernel(cwd=folder)
+    connection = manager.client()
+    try:
+        connection.context.reconnect_ivl = 2  # ms; the default of 100 would round the times up
+        connection.start_channels(hb=False)
+        reply = connection.execute("", user_expressions={"it": "1+1"}, reply=True, timeout=60)
+        assert reply["content"]["user_expressions"]["it"]["data"]["text/plain"] == "2"
+        return time.perf_counter() - started
+    finally:
+        connection.stop_channels()
+        manager.shutdown_kernel(now=True)
+
+
+def add(kernel):
+    assert kernel.run("1+1").text == "2"
+
+
+def print_lines(kernel):
+    """None if the kernel lost lines, or fell silent."""
+    started = time.perf_counter()
+    try:
+        printed = kernel.run(f"for n in range({LINES}): print(n)").stdout
+    except queue.Empty:
+        return None
+    return time.perf_counter() - started if printed == PRINTED else None
+
+
+def report(title, goal, times):
+    print(f"{title} (goal: at most {goal}x ipykernel)")
+    for name, runs in times.items():
+        if None in runs:
+            print(f"  {name:12} lost lines, or was silent for {client.TIMEOUT} s")
+        else:
+            print(f"  {name:12} {spread(runs)}, {ratio(runs, times['ipykernel']):.2f}x", flush=True)
+
+
+def main():
+    launches = {name: [] for name in SPECS}
+    with tempfile.TemporaryDirectory() as folder:
+        for _ in range(15):
+            for name, spec in SPECS.items():
+                launches[name].append(launch(spec, folder))
+    report("Launch to first result", 0.6, launches)
+
+    with ExitStack() as stack:
+        kernels = {name: stack.enter_context(running(spec)) for name, spec in SPECS.items()}
+        trips = {name: [] for name in SPECS}
+        for _ in range(10):
+            for name, kernel in kernels.items():
+                trips[name] += [seconds(add, kernel) for _ in range(50)]
+        report("Round trip of 1+1, back to back", 0.45, trips)
+
+        client.TIMEOUT = 20
+        prints = {name: [] for name in SPECS}
+        for _ in range(5):
+            for name, kernel in kernels.items():
+                if None not in prints[name]:
+                    prints[name].append(print_lines(kernel))
+        report(f"{LINES:,} printed lines", 0.25, prints)
+
+
+if __name__ == "__main__":
+    main()
