@@ -8,7 +8,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { FRAMES_PER_TURN = 64 };
+enum {
+    FRAMES_PER_TURN = 64,
+    EXIT_GRACE_MS = 500, /* jupyter console does not read the reply of a kernel that has gone */
+};
 
 /* One frame, and who sent it. */
 struct letter {
@@ -99,6 +102,8 @@ static void on_reply(const struct letter *letter)
 {
     const struct frame *frame = letter->frame;
     shell_on_reply(letter->kernel, frame->parts[0], frame->parts[1], frame->number != 0);
+    /* An interrupt can end a new context's set-up before it has said that it is ready. */
+    supervisor_on_ready(letter->kernel, letter->sender);
 }
 
 static void on_comm_done(const struct letter *letter)
@@ -177,6 +182,7 @@ static void on_take_over(const struct letter *letter)
 
 static void on_exit_wanted(const struct letter *letter)
 {
+    letter->kernel->supervisor.stay_until = now() + EXIT_GRACE_MS;
     supervisor_stop(letter->kernel);
 }
 

@@ -354,13 +354,16 @@ instant supervisor_advance(struct kernel *kernel)
     struct supervisor *supervisor = &kernel->supervisor;
     if (is_due(supervisor->deadline))
         on_deadline(kernel);
+    if (is_due(supervisor->stay_until))
+        supervisor->stay_until = NEVER;
     if (workers_sweep(&kernel->workers)) {
         if (supervisor->phase == PHASE_SWAPPING)
             finish_take_over(supervisor);
         else if (supervisor->phase == PHASE_BURYING && supervisor->deadline == NEVER)
             start_context(kernel);
-        else if (supervisor->phase == PHASE_CLEARING)
+        else if (supervisor->phase == PHASE_CLEARING && supervisor->stay_until == NEVER)
             supervisor->phase = PHASE_STOPPED;
     }
-    return earlier(supervisor->deadline, kernel->workers.sweep_deadline);
+    return earlier(earlier(supervisor->deadline, supervisor->stay_until),
+                   kernel->workers.sweep_deadline);
 }

@@ -28,7 +28,8 @@ enum phase {
 struct supervisor {
     char *const *interpreter; /* the command that starts a host */
     enum phase phase;
-    instant deadline; /* of the rescue, a hung context's last words, a pause, or atexit */
+    instant deadline;   /* of the rescue, a hung context's last words, a pause, or atexit */
+    instant stay_until; /* the kernel does not exit before this */
     int generation;
     struct crash crash;
     struct buffer family; /* the processes that a reset is ending */

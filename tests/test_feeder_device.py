@@ -157,13 +157,15 @@ def test_a_device_that_does_not_exist(shared):
     ],
 )
 def test_a_failed_call_raises_and_the_epoch_can_go_on(shared, function):
-    shared.run("epoch = iter(afresh.feed(ids, chunk=64))\nbefore = free_memory()")
+    shared.run("feeder = afresh.feed(ids, chunk=64)\nepoch = iter(feeder)")
+    shared.run("__import__('gc').collect()\nbefore = free_memory()")
     shared.run(f"os.environ['STANDIN_FAIL'] = '{function}:700'")
     result = shared.execute("next(epoch)")
     shared.run("del os.environ['STANDIN_FAIL']")
     assert result.ename == "RuntimeError" and "ILLEGAL_ADDRESS" in result.evalue
-    assert shared.value("free_memory() == before")
+    assert shared.value("free_memory() - before") == 0
     shared.run("assert sorted(joined(epoch)[0]) == list(ids)")
+    shared.run("feeder.close()")  # the traceback keeps it until the next error
 
 
 def test_a_reset_cures_a_fault_in_mid_epoch(own):

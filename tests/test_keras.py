@@ -113,6 +113,7 @@ layer, optimizer, models, weight = model.layers[0], model.optimizer, [model], mo
         None,
     )
     assert notebook.execute("model").ename == "NameError"
+    notebook.make_unclean()  # or PyTorch's CPU model is in the host, and a crash loses nothing
     notebook.run("model = small(); history = model.fit(X, y, verbose=0, callbacks=[stop])")
     losses = notebook.value("history.history")
     crash(notebook)

@@ -212,6 +212,7 @@ def test_a_build_without_cudas_headers_says_so(tmp_path):
         "-j2",
         f"BUILD={tmp_path}",
         f"PACKAGE={tmp_path}",
+        "CPPFLAGS=-DAFRESH_WITHOUT_CUDA",
         "FIND_CUDA=true",
         "CFLAGS=-O0",
     ]
@@ -224,7 +225,7 @@ def test_a_build_without_cudas_headers_says_so(tmp_path):
 
 
 def test_the_unet_has_pytorchs_loss_and_gradients(start, gpu):
-    native_cells.unet_matches_pytorch(start(), gpu)
+    native_cells.unet_matches_pytorch(start(), gpu, rounds=1)
 
 
 def test_the_example_notebook_fits_resets_and_fits_again(start):

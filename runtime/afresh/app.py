@@ -6,6 +6,7 @@ from traitlets import Unicode
 
 from afresh import impersonate
 from afresh.magics import AfreshMagics
+from afresh.native.magics import NativeMagics
 from afresh.shell import ZMQInteractiveShell
 
 
@@ -29,9 +30,7 @@ class IPKernelApp(BaseIPythonApplication, InteractiveShellApp):
         self.shell = ZMQInteractiveShell.instance(parent=self, profile_dir=self.profile_dir)
         self.shell.configurables.append(self)  # type: ignore[arg-type]
         self.shell.init_environment()
-        self.shell.register_magics(AfreshMagics)
-        for name in "c", "cuda":
-            self.shell.magics_manager.register_lazy(name, "afresh.native.magics")
+        self.shell.register_magics(AfreshMagics, NativeMagics)
 
     def run_startup(self) -> None:
         """The user's own set-up. It may crash or start CUDA, so it runs in a context."""

@@ -143,8 +143,8 @@ async def _resume(shell: ZMQInteractiveShell, handover: Handover, title: str, fr
         with loop.interrupts(allowed=False):
             report.headline = f"{title} took {time.monotonic() - handover.started:.2f} s. {freed}"
             _show(shell, handover, report)
-        kernel.begin()
         try:
+            kernel.begin()
             if handover.check:  # first, since set-up may take the GPU
                 from afresh.native import health
 

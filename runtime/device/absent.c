@@ -2,7 +2,7 @@
  */
 #include "runtime/device/device.h"
 
-#if !__has_include(<cuda.h>)
+#if !HAS_CUDA_HEADERS
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
 static bool refuse(void)

@@ -1,6 +1,6 @@
 #include "runtime/device/device.h"
 
-#if __has_include(<cuda.h>)
+#if HAS_CUDA_HEADERS
 #include "runtime/device/driver.h"
 
 #include <errno.h>

@@ -11,6 +11,12 @@
 
 #include "runtime/device/failure.h"
 
+#if __has_include(<cuda.h>) && !defined(AFRESH_WITHOUT_CUDA)
+#define HAS_CUDA_HEADERS 1
+#else
+#define HAS_CUDA_HEADERS 0
+#endif
+
 #include <stddef.h>
 
 enum { DEVICE_LIMIT = 64 };

@@ -1,7 +1,7 @@
-#include "runtime/device/failure.h"
+#include "runtime/device/device.h"
 #include "runtime/device/library.h"
 
-#if __has_include(<cuda.h>)
+#if HAS_CUDA_HEADERS
 #include "runtime/device/driver.h"
 
 struct driver driver;

@@ -195,7 +195,14 @@ bool link_reclaim(struct link *link, struct block *block)
 
 bool link_upload(struct link *link, struct block *from, struct block *to, size_t size)
 {
-    return (!size || device_upload(link->device, to->data, from->data, size, link->stream)) &&
-           event_record(link->device, from->uploaded, link->stream) &&
-           event_record(link->device, to->uploaded, link->stream);
+    if (!device_upload(link->device, to->data, from->data, size, link->stream))
+        return false;
+    if (event_record(link->device, from->uploaded, link->stream) &&
+        event_record(link->device, to->uploaded, link->stream))
+        return true;
+    /* With no event to wait on later, the copy must end before its memory can be freed. */
+    struct failure cause = *last_failure();
+    stream_synchronize(link->device, link->stream);
+    *last_failure() = cause;
+    return false;
 }

@@ -12,7 +12,7 @@ need() {
 }
 
 has_header() {
-    echo "#include <$1>" | $CC $CPPFLAGS -E -
+    echo "#include <$1>" | $CC $CPPFLAGS -E -x c -
 }
 
 has_python_header() {

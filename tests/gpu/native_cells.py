@@ -62,10 +62,11 @@ __global__ void saxpy(float a, const float *x, float *y, int n) {
 }"""
 
 
-def unet_matches_pytorch(notebook, gpu):
+def unet_matches_pytorch(notebook, gpu, rounds=2):
+    """From the second round on, the cell runs on the cuDNN that PyTorch has loaded."""
     baseline = gpu.used()
     notebook.run(UNET_DATA)
-    for _ in range(2):
+    for _ in range(rounds):
         notebook.run(UNET_IN_C)
         assert gpu.used() > baseline
         notebook.run("%reset_gpu --check")

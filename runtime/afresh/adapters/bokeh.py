@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from bokeh.core import templates
 from bokeh.core.has_props import HasProps
 from bokeh.core.property.wrappers import PropertyValueContainer
 from bokeh.io.state import curstate
@@ -30,10 +31,12 @@ class Bokeh(Adapter):
     module = "bokeh.io"
 
     def handles(self, cls: type) -> bool:
-        return issubclass(cls, HasProps | PropertyValueContainer)
+        return issubclass(cls, HasProps | PropertyValueContainer | type(templates.FILE))
 
-    def reduce(self, obj: Any, carry: Carry) -> Reduced:
+    def reduce(self, obj: Any, carry: Carry) -> Reduced | None:
         cls = type(obj)
+        if cls is type(templates.FILE):  # each document holds this Jinja template
+            return (getattr, (templates, "FILE")) if obj is templates.FILE else None
         if isinstance(obj, HasProps):  # its own __new__ would use up an id
             return object.__new__, (cls,), dict(vars(obj)), None, None, replace_state
         owners = [(owner, descriptor.name) for owner, descriptor in obj._owners]

@@ -1,4 +1,4 @@
-"""%%c and %%cuda, as an IPython extension that is loaded when one is first used."""
+"""%%c and %%cuda. What they need is imported at first use, to keep start-up short."""
 
 import re
 import shlex
@@ -6,8 +6,6 @@ import shlex
 from IPython.core.error import UsageError
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.core.magic import Magics, cell_magic, magics_class
-
-from afresh.native import c_cell, kernels
 
 
 def _words(line: str) -> list[str]:
@@ -45,6 +43,8 @@ class NativeMagics(Magics):
 
         `#include <afresh.h>` gives the notebook's arrays, a CUDA stream and a cuDNN handle.
         """
+        from afresh.native import c_cell
+
         flags = _words(line)
         gpu = _take_gpu(flags)
         c_cell.run(cell, flags, gpu, self.shell.user_ns, self._label())
@@ -55,8 +55,6 @@ class NativeMagics(Magics):
 
         Launch one with `name(*arguments, grid=blocks, block=threads)`.
         """
+        from afresh.native import kernels
+
         self.shell.user_ns.update(kernels.define(cell, _words(line), self._label()))
-
-
-def load_ipython_extension(shell: InteractiveShell) -> None:
-    shell.register_magics(NativeMagics)
