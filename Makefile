@@ -100,11 +100,13 @@ demo: $(VENV)/has-demo
 
 test: $(VENV)/has-test
 	@$(MAKE) --no-print-directory all standin lint test-c
+	$(RUN) python -m compileall -q $(PACKAGE)
 	$(RUN) python -m pytest tests
 
 BENCHMARKS ?= $(basename $(notdir $(wildcard tests/bench/*.py)))
 bench: $(VENV)/has-test
 	@$(MAKE) --no-print-directory all standin
+	$(RUN) python -m compileall -q $(PACKAGE) # as pip has done for the peers
 	for name in $(BENCHMARKS); do PYTHONPATH=tests $(RUN) python tests/bench/$$name.py || exit; done
 
 wheel: | $(BUILD)/has-wheel-packages

@@ -7,8 +7,10 @@
 
 /* Each adds its names to the module, and returns -1 with an exception set if it could not. */
 int add_channel(PyObject *module);
+int add_streams(PyObject *module);
 int add_processes(PyObject *module);
 int add_memory(PyObject *module);
+int add_names(PyObject *module);
 int add_ledger(PyObject *module);
 int add_device(PyObject *module);
 int add_cell(PyObject *module);

@@ -1,15 +1,13 @@
-/* Talking to the kernel: frames, calls, and text for the output pipes. */
-#include "runtime/native.h"
+/* Talking to the kernel: frames and calls. */
+#include "runtime/py_channel.h"
 
 #include "protocol/channel.h"
 
 #include <poll.h>
-#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
-/* After a failed system call: true if it should be tried again, else an exception is set. */
-static bool should_retry(void)
+bool should_retry(void)
 {
     if (errno == EINTR)
         return PyErr_CheckSignals() == 0;
@@ -65,7 +63,7 @@ static PyObject *receive_frame(int channel, int timeout_ms)
     }
 }
 
-static PyObject *call_kernel(const struct frame *frame, int timeout_ms)
+PyObject *call_kernel(const struct frame *frame, int timeout_ms)
 {
     int ends[2];
     if (!channel_pair(ends)) {
@@ -138,55 +136,12 @@ static PyObject *py_receive(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(not
     return receive_frame(INHERITED_CHANNEL, -1);
 }
 
-/* Two pipes have no order between them, so the kernel must have read one before the other fills. */
-static bool wait_until_read(int pipe)
-{
-    int unread = 0;
-    if (ioctl(pipe, FIONREAD, &unread) != 0 || unread == 0)
-        return true;
-    PyObject *answer = call_kernel(&(struct frame){.type = FRAME_SYNC}, -1);
-    Py_XDECREF(answer);
-    return answer != NULL;
-}
-
-/* Keeps the GIL: that keeps each thread's text whole, and the reader is another process. */
-static bool write_all(int pipe, const char *data, size_t size)
-{
-    while (size > 0) {
-        ssize_t written = write(pipe, data, size);
-        if (written < 0 && errno == EAGAIN) { /* some child made the shared pipe non-blocking */
-            poll(&(struct pollfd){pipe, POLLOUT, 0}, 1, -1);
-            errno = EINTR;
-        }
-        if (written < 0 && !should_retry())
-            return false;
-        data += written > 0 ? written : 0;
-        size -= written > 0 ? (size_t)written : 0;
-    }
-    return true;
-}
-
-static PyObject *py_write_text(PyObject *Py_UNUSED(module), PyObject *const *arguments,
-                               Py_ssize_t count)
-{
-    if (count != 3 || !PyUnicode_Check(arguments[2]))
-        return PyErr_Format(PyExc_TypeError, "write() argument must be str, not %R",
-                            count == 3 ? (PyObject *)Py_TYPE(arguments[2]) : Py_None);
-    int pipe = (int)PyLong_AsLong(arguments[0]), other_pipe = (int)PyLong_AsLong(arguments[1]);
-    PyObject *encoded = PyUnicode_AsEncodedString(arguments[2], "utf-8", "backslashreplace");
-    bool written = encoded && wait_until_read(other_pipe) &&
-                   write_all(pipe, PyBytes_AsString(encoded), (size_t)PyBytes_Size(encoded));
-    Py_XDECREF(encoded);
-    return written ? PyLong_FromSsize_t(PyUnicode_GetLength(arguments[2])) : NULL;
-}
-
 int add_channel(PyObject *module)
 {
     static PyMethodDef functions[] = {
         {"send", py_send, METH_VARARGS, NULL},
         {"call", py_call, METH_VARARGS, NULL},
         {"receive", py_receive, METH_NOARGS, NULL},
-        {"write_text", (PyCFunction)(void (*)(void))py_write_text, METH_FASTCALL, NULL},
         {0},
     };
     static const char *const names[] = {

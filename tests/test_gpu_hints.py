@@ -178,6 +178,8 @@ def test_a_long_fit_that_left_the_gpu_idle_is_noted_once(notebook, card, held, l
     notebook.run(f"allocate({held})" if held else "")
     notebook.run("%config GpuMagics.long_cell_seconds = 0.2")
     try:
+        notebook.run("__import__('time').sleep(0.3)", silent=True)
+        assert notebook.run(" ").text == ""  # a blank cell has no beginning to be timed from
         text = notebook.run(LONG_FIT).text
         assert note in text if note else text == ""
         assert notebook.run(LONG_FIT).text == ""

@@ -13,7 +13,11 @@ usage: python -m afresh -f CONNECTION_FILE [IPYTHON_OPTION ...]
 Jupyter runs the first form. `install` lets a Jupyter in another environment find this one."""
 
 # The empty entry would let a notebook's neighbour, say random.py, shadow the standard library.
-WORKER = "import sys; sys.path[:] = filter(None, sys.path); import afresh.worker as w; w.main()"
+# Imports make little garbage, so the collector waits until they are done.
+WORKER = (
+    "import gc, sys; gc.disable(); sys.path[:] = filter(None, sys.path); "
+    "import afresh.worker as w; w.main()"
+)
 
 
 def split_arguments(arguments: list[str]) -> tuple[str | None, list[str]]:

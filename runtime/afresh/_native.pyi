@@ -36,7 +36,22 @@ FRAME_RETAKE: int
 def send(kind: int, number: int, parts: tuple[bytes, ...], descriptor: int, /) -> None: ...
 def call(kind: int, number: int, parts: tuple[bytes, ...], timeout_ms: int, /) -> _Frame | None: ...
 def receive() -> _Frame | None: ...
-def write_text(pipe: int, other_pipe: int, text: str, /) -> int: ...
+def open_streams(
+    streams: tuple[object, object],
+    pipes: tuple[int, int],
+    get_parent: Callable[[], object],
+    latest: list[Any],
+    otherwise: Callable[[Any, str], int],
+    /,
+) -> Any:
+    """A `write` method for stdout and stderr.
+
+    It writes to the pipe if this thread calls it while get_parent() is latest[0].
+    """
+
+def write_text(stream: object, text: str, /) -> int: ...
+def rebound(namespace: dict[str, Any], addresses: dict[str, int], /) -> list[str]:
+    """The names whose values are not at `addresses`, which it brings up to date."""
 
 # Processes. `own` lists the runtime's descriptors, which copies let go of.
 def attach() -> None: ...

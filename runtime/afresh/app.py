@@ -1,10 +1,13 @@
 """IPython's configuration, profile, extensions and start-up files."""
 
+import sys
+
 from IPython.core.application import BaseIPythonApplication, base_aliases, base_flags
 from IPython.core.shellapp import InteractiveShellApp, shell_aliases, shell_flags
 from traitlets import Unicode
 
-from afresh import impersonate
+from afresh import impersonate, snapshots
+from afresh.loop import loop
 from afresh.magics import AfreshMagics
 from afresh.native.magics import NativeMagics
 from afresh.shell import ZMQInteractiveShell
@@ -34,6 +37,16 @@ class IPKernelApp(BaseIPythonApplication, InteractiveShellApp):
 
     def run_startup(self) -> None:
         """The user's own set-up. It may crash or start CUDA, so it runs in a context."""
-        self.init_gui_pylab()
-        self.init_extensions()
-        self.init_code()
+        shell = self.shell
+        if shell.has_run_startup:
+            return
+        shell.has_run_startup = True
+        modules, names = set(sys.modules), len(shell.user_ns)
+        with loop.interrupts(allowed=True):
+            self.init_gui_pylab()
+            self.init_extensions()
+            self.init_code()
+        shell.variables.note(shell.user_ns, None)
+        imported = {name.partition(".")[0] for name in sys.modules.keys() - modules}
+        if imported - {"IPython"} or len(shell.user_ns) != names:
+            snapshots.take("start-up", only_if_clean=True)

@@ -5,8 +5,6 @@ from IPython.core.magic import Magics, cell_magic, line_magic, magics_class
 from IPython.core.magic_arguments import argument, magic_arguments, parse_argstring
 from IPython.display import display
 
-from afresh import reset
-from afresh.gpu import choice
 from afresh.gpu import magics as gpu_magics
 from afresh.shell import ZMQInteractiveShell
 
@@ -43,6 +41,9 @@ class AfreshMagics(Magics):
     @line_magic
     def reset_gpu(self, line: str) -> None:
         """Give all GPU memory back by replacing the process that runs cells. Data is kept."""
+        from afresh import reset
+        from afresh.gpu import choice
+
         options = parse_argstring(self.reset_gpu, line.partition("#")[0])
         keep = frozenset(" ".join(options.keep).replace(",", " ").split())
         for name in sorted(keep - self.shell.user_ns.keys()):

@@ -8,30 +8,29 @@ import contextvars
 import threading
 from typing import Any
 
-_latest: dict[str, Any] = {}
+latest_box: list[dict[str, Any]] = [{}]  # a list, so that C can watch it
 _own: contextvars.ContextVar[dict[str, Any] | None] = contextvars.ContextVar("parent", default=None)
 
-pin, unpin = _own.set, _own.reset
+pinned, pin, unpin = _own.get, _own.set, _own.reset
 
 
 def latest() -> dict[str, Any]:
-    return _latest
+    return latest_box[0]
 
 
 def set_latest(request: dict[str, Any]) -> None:
-    global _latest
-    _latest = request
+    latest_box[0] = request
     pin(request)
 
 
 def current() -> dict[str, Any]:
-    return _own.get() or _latest
+    return _own.get() or latest()
 
 
 def explicit_header() -> dict[str, Any] | None:
     """None if the kernel's choice is right. It may move on at any time under another thread."""
     own = _own.get()
-    if not own or (own is _latest and threading.current_thread() is threading.main_thread()):
+    if not own or (own is latest() and threading.current_thread() is threading.main_thread()):
         return None
     header: dict[str, Any] = own.get("header", own)
     return header

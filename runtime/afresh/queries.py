@@ -1,6 +1,6 @@
 """Answers to the requests that run no cell: completion, help, history and the like."""
 
-import platform
+import sys
 from typing import TYPE_CHECKING
 
 from IPython.core import release
@@ -20,11 +20,11 @@ def kernel_info() -> Json:
         "protocol_version": "5.4",
         "implementation": "afresh",
         "implementation_version": afresh.__version__,
-        "banner": f"Python {platform.python_version()}, IPython {release.version}, "
+        "banner": f"Python {sys.version.split()[0]}, IPython {release.version}, "
         f"afresh {afresh.__version__}\n%reset_gpu frees the GPU and keeps your data.\n",
         "language_info": {
             "name": "python",
-            "version": platform.python_version(),
+            "version": sys.version.split()[0],
             "mimetype": "text/x-python",
             "file_extension": ".py",
             "codemirror_mode": {"name": "ipython", "version": 3},

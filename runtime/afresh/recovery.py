@@ -1,9 +1,8 @@
-"""Starting a context, and recovering from the death of the one before."""
+"""Recovering from the death of a context."""
 
 import contextlib
 import json
 import os
-import sys
 from typing import NoReturn
 
 from afresh import _native, channel, devices, last_words, snapshots
@@ -21,11 +20,9 @@ from afresh.reset import RESET, Crash, Handover, hand_over
 from afresh.shell import ZMQInteractiveShell
 
 
-def _read_crash(job: channel.Frame) -> Crash | None:
+def _read_crash(job: channel.Frame) -> Crash:
     facts, trace = json.loads(job.parts[0]), job.parts[1].decode(errors="replace")
     request = parse_request([job.parts[2], b"", b"", job.parts[3]]) if job.parts[2:] else None
-    if not facts["cause"]:
-        return None
     return Crash(
         facts["cause"],
         trace,
@@ -50,23 +47,7 @@ def start(app: IPKernelApp, job: channel.Frame) -> None:
     """In a fork of the host, which is the latest snapshot there is."""
     superseded.never_freed.append(app.shell.cell)
     session.forget_running_cell(app.shell)
-    if crash := _read_crash(job):
-        conclude(app, crash, None)
-    else:
-        _run_startup(app)
-        app.shell.kernel.announce_ready()
-
-
-def _run_startup(app: IPKernelApp) -> None:
-    if app.shell.has_run_startup:
-        return
-    app.shell.has_run_startup = True
-    before = len(sys.modules), len(app.shell.user_ns)
-    with loop.interrupts(allowed=True):
-        app.run_startup()
-    app.shell.variables.note(app.shell.user_ns, None)
-    if (len(sys.modules), len(app.shell.user_ns)) != before:
-        snapshots.take("start-up")
+    conclude(app, _read_crash(job), None)
 
 
 def run_set_up(shell: ZMQInteractiveShell) -> None:
@@ -126,7 +107,7 @@ def conclude(app: IPKernelApp, crash: Crash, report: Report | None) -> None:
     if crash.failed_starts:
         shell.has_run_startup = True
     else:
-        _run_startup(app)
+        app.run_startup()
         try:
             with loop.interrupts(allowed=True):
                 kernel.begin()

@@ -1,6 +1,7 @@
 """Answering the client's requests. Libraries reach this object as `get_ipython().kernel`."""
 
 import datetime
+import importlib
 import os
 import sys
 from collections.abc import Awaitable, Callable
@@ -88,6 +89,9 @@ class Kernel:
         channel.send(_native.FRAME_REPLY, channel.encode(metadata), encoded, number=abort)
 
     def snapshot(self, part_of: str = "", *, only_if_clean: bool = False) -> bool:
+        # The carry is left out of start-up, but no fork should have to import it.
+        if "afresh.successor" not in sys.modules:
+            importlib.import_module("afresh.successor")
         self.shell.variables.note(self.shell.user_ns, self.count)
         self.comm_manager.journal.used.clear()
         moment = f"{part_of} cell {self.count}".strip()

@@ -49,18 +49,19 @@ _elsewhere = _Elsewhere()
 class OutStream(io.TextIOBase):
     encoding = "UTF-8"
 
-    def __init__(self, name: str, pipe: int, other_pipe: int) -> None:
+    def __init__(self, name: str, pipe: int) -> None:
         self.name = name
         self.buffer = open(pipe, "wb", buffering=0, closefd=False)  # noqa: SIM115
         self._pipe = pipe
-        self._other_pipe = other_pipe
         self._partial_line: str | None = None  # None unless it writes whole lines
 
     def write_whole_lines(self) -> None:
         """For a process that prints beside others: print() writes its newline separately."""
         self._partial_line = ""
+        vars(self)["write"] = self.route
 
-    def write(self, text: str) -> int:
+    def route(self, text: str) -> int:
+        """What `write` does with text that is not plainly the running cell's."""
         if self._partial_line is not None:
             self._partial_line += text
             if "\n" in text or "\r" in text:
@@ -68,13 +69,13 @@ class OutStream(io.TextIOBase):
         elif parent := parents.explicit_header():
             _elsewhere.add(parent, self.name, text)
         else:
-            return _native.write_text(self._pipe, self._other_pipe, text)
+            return _native.write_text(self, text)
         return len(text)
 
     def flush(self) -> None:
         if self._partial_line:
             text, self._partial_line = self._partial_line, ""
-            _native.write_text(self._pipe, self._other_pipe, text)
+            _native.write_text(self, text)
         _elsewhere.flush()
 
     def fileno(self) -> int:
@@ -89,8 +90,10 @@ class OutStream(io.TextIOBase):
 
 # They write to duplicates, so code that redirects descriptor 1 into sys.stdout does not loop.
 _pipes = os.dup(1), os.dup(2)
-stdout = OutStream("stdout", *_pipes)
-stderr = OutStream("stderr", *reversed(_pipes))
+stdout, stderr = OutStream("stdout", _pipes[0]), OutStream("stderr", _pipes[1])
+OutStream.write = _native.open_streams(  # type: ignore[method-assign]
+    (stdout, stderr), _pipes, parents.pinned, parents.latest_box, OutStream.route
+)
 
 
 def flush() -> None:

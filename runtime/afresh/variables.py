@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from afresh import _native
+
 
 @dataclass
 class Variables:
@@ -12,13 +14,11 @@ class Variables:
 
     def note(self, namespace: dict[str, Any], cell: int | None) -> None:
         """Credits `cell` with each name that was bound since the last call; None credits none."""
-        items = namespace.copy()  # another thread may be binding names
-        addresses = dict(zip(items, map(id, items.values()), strict=True))
+        names = _native.rebound(namespace, self._addresses)
         if cell is not None:
-            for name, _ in addresses.items() - self._addresses.items():
+            for name in names:
                 self.origins[name] = cell
                 self.released.pop(name, None)
-        self._addresses = addresses
 
     def release(self, name: str, event: str, reason: str) -> None:
         origin = f"It was made in cell {self.origins[name]}. " if name in self.origins else ""

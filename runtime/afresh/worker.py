@@ -4,6 +4,8 @@ import asyncio
 import atexit
 import contextlib
 import faulthandler
+import gc
+import json
 import os
 import signal
 import sys
@@ -14,10 +16,8 @@ from afresh import _native
 
 _native.attach()  # first, so that it sees only the descriptors that the kernel gave
 
-from afresh import adapters, channel, recovery, snapshots, streams, successor  # noqa: E402
+from afresh import adapters, channel, snapshots, streams  # noqa: E402
 from afresh.app import IPKernelApp  # noqa: E402
-from afresh.carry.link import Link  # noqa: E402
-from afresh.carry.writers import flush_all  # noqa: E402
 from afresh.loop import loop  # noqa: E402
 from afresh.messages import parse_request  # noqa: E402
 from afresh.requests import Kernel  # noqa: E402
@@ -45,6 +45,13 @@ class Worker:
 
     async def do_job(self, job: channel.Frame) -> None:
         """Returns only if this process has become the context."""
+        if job.kind == _native.FRAME_START and not json.loads(job.parts[0])["cause"]:
+            self.app.run_startup()
+            self.kernel.announce_ready()
+            return
+        from afresh import recovery, successor
+        from afresh.carry.link import Link
+
         if job.kind == _native.FRAME_RESCUE:
             recovery.rescue(self.kernel, job)
         for adapter in adapters.active():
@@ -79,6 +86,8 @@ class Worker:
 
 
 def shut_down() -> NoReturn:
+    from afresh.carry.writers import flush_all
+
     flush_all()
     atexit._run_exitfuncs()
     flush_all()
@@ -97,6 +106,9 @@ def main() -> NoReturn:
     app.initialize(sys.argv[1:])
     app.init_shell()
     worker = Worker(app)
+    gc.freeze()
+    gc.unfreeze()  # which leaves all that exists so far in the oldest generation
+    gc.enable()
     loop.add_reader(_native.CHANNEL, worker.on_readable)
     loop.cell_task = loop.create_task(worker.live())
     while True:

@@ -44,6 +44,10 @@ def add(kernel):
     assert kernel.run("1+1").text == "2"
 
 
+def page_faults(kernel):
+    return kernel.value("__import__('resource').getrusage(0).ru_minflt")
+
+
 def print_lines(kernel):
     """None if the kernel lost lines, or fell silent."""
     started = time.perf_counter()
@@ -73,11 +77,16 @@ def main():
 
     with ExitStack() as stack:
         kernels = {name: stack.enter_context(running(spec)) for name, spec in SPECS.items()}
-        trips = {name: [] for name in SPECS}
+        unsaved = stack.enter_context(running(env={"AFRESH_SNAPSHOTS": "off"}))
+        contenders = kernels | {"no snapshots": unsaved}
+        trips = {name: [] for name in contenders}
+        faults = page_faults(kernels["afresh"])
         for _ in range(10):
-            for name, kernel in kernels.items():
+            for name, kernel in contenders.items():
                 trips[name] += [seconds(add, kernel) for _ in range(50)]
         report("Round trip of 1+1, back to back", 0.45, trips)
+        faults = (page_faults(kernels["afresh"]) - faults) / len(trips["afresh"])
+        print(f"  each cell copies {faults:.0f} pages from the snapshot before it")
 
         client.TIMEOUT = 20
         prints = {name: [] for name in SPECS}

@@ -7,8 +7,9 @@ import importlib.util
 import linecache
 import os
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from traitlets import TraitError
 
@@ -83,13 +84,19 @@ def import_again(name: str, file: str | None) -> None:
         sys.modules[name] = importlib.util.module_from_spec(spec)
 
 
+def _is_plain(value: object) -> bool:
+    if type(value) in (list, set, tuple):
+        return all(type(item) in SIMPLE for item in cast("Iterable[object]", value))
+    return type(value) in SIMPLE
+
+
 def _options(shell: ZMQInteractiveShell) -> dict[str, dict[str, Any]]:
     """What %config, %precision and their like have set."""
     return {
         type(part).__name__: {
             name: value
             for name, value in part._trait_values.items()
-            if type(value) in SIMPLE and part.trait_metadata(name, "config")
+            if _is_plain(value) and part.trait_metadata(name, "config")
         }
         for part in (*shell.configurables, *shell.display_formatter.formatters.values())
     }
@@ -156,7 +163,7 @@ class Session:
             shell.alias_manager.soft_define_alias(name, command)
         for part in (*shell.configurables, *shell.display_formatter.formatters.values()):
             for name, value in self.options.get(type(part).__name__, {}).items():
-                if part.has_trait(name) and part._trait_values.get(name, value) != value:
+                if part.has_trait(name) and getattr(part, name) != value:
                     with contextlib.suppress(TraitError):
                         setattr(part, name, value)
         shell.InteractiveTB.set_mode(self.traceback_mode)

@@ -1,6 +1,5 @@
 """The GPU magics, and the hooks around each cell. The work is imported only when it is needed."""
 
-import html
 import math
 import sys
 from collections.abc import Iterator
@@ -13,7 +12,7 @@ from IPython.core.magic_arguments import argument, magic_arguments, parse_argstr
 from IPython.display import display
 from traitlets import Bool, Float
 
-from afresh import adapters, channel, devices, overview
+from afresh import adapters, channel
 from afresh.gpu import history, idle
 from afresh.gpu.state import PARKED_VARIABLE, GpuState, state
 from afresh.shell import ZMQInteractiveShell
@@ -41,6 +40,7 @@ class GpuMagics(Magics):
     @line_magic
     def gpu(self, line: str) -> None:
         """Show who holds each GPU's memory, and the largest variables."""
+        from afresh import devices, overview
         from afresh.gpu import plot, summary
 
         wants_plot = parse_argstring(self.gpu, line.partition("#")[0]).plot
@@ -107,7 +107,8 @@ class _Hooks:
             state.cell_began = history.mark(history.CELL_BEGAN, self.shell.kernel.count + 1)
 
     def after_cell(self, result: ExecutionResult | None) -> None:
-        if self.shell.cell is not None or result is None:
+        # IPython announces the end of a blank cell, but not its beginning.
+        if self.shell.cell is not None or not (result and _source(result).strip()):
             return
         seconds = history.mark(history.CELL_ENDED, self.shell.kernel.count) - state.cell_began
         error = result.error_in_exec
@@ -135,11 +136,16 @@ class _Hooks:
         if seconds >= self.magics.long_cell_seconds:
             from afresh.gpu import notes
 
-            source = (result.info and result.info.raw_cell) or ""
-            yield from notes.on_long_cell(self.shell, source, state.cell_began, seconds)
+            yield from notes.on_long_cell(self.shell, _source(result), state.cell_began, seconds)
+
+
+def _source(result: ExecutionResult) -> str:
+    return (result.info and result.info.raw_cell) or ""
 
 
 def _show(hint: "Hint") -> None:
+    import html
+
     if hint.cause in state.hints_shown:
         return
     state.hints_shown.append(hint.cause)

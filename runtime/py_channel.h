@@ -1,0 +1,13 @@
+#ifndef AFRESH_PY_CHANNEL_H
+#define AFRESH_PY_CHANNEL_H
+
+#include "runtime/native.h"
+
+#include "protocol/frame.h"
+
+/* After a failed system call: true if it should be tried again, else an exception is set. */
+bool should_retry(void);
+/* The kernel's answer, None if there was none in time, or NULL with an exception set. */
+PyObject *call_kernel(const struct frame *frame, int timeout_ms);
+
+#endif
