@@ -1,5 +1,11 @@
-/* Finds the names that a cell has bound. */
+/*
+ * Walks over large namespaces. Python would count a reference to each value, and that write would
+ * copy the value's page from the last snapshot; borrowed references write nothing.
+ */
 #include "runtime/native.h"
+
+#include <stdbool.h>
+#include <string.h>
 
 static int forget_deleted(PyObject *namespace, PyObject *addresses)
 {
@@ -14,10 +20,6 @@ static int forget_deleted(PyObject *namespace, PyObject *addresses)
     return status;
 }
 
-/*
- * This runs before every snapshot. In Python it would count a reference to each value, and that
- * write would copy the value's page from the last snapshot.
- */
 static PyObject *py_rebound(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     PyObject *namespace, *addresses, *name, *value;
@@ -42,8 +44,35 @@ static PyObject *py_rebound(PyObject *Py_UNUSED(module), PyObject *arguments)
     return names;
 }
 
+static bool is_installed(PyObject *module, PyObject *file_key)
+{
+    PyObject *file =
+        PyModule_Check(module) ? PyDict_GetItem(PyModule_GetDict(module), file_key) : NULL;
+    if (!file || !PyUnicode_CheckExact(file))
+        return false;
+    const char *path = PyUnicode_AsUTF8AndSize(file, NULL);
+    PyErr_Clear(); /* a path that is not UTF-8 is left for Python to judge */
+    return path && strstr(path, "-packages/");
+}
+
+static PyObject *py_uninstalled_modules(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
+{
+    PyObject *file_key = PyUnicode_InternFromString("__file__"), *name, *value;
+    PyObject *found = file_key ? PyDict_New() : NULL;
+    for (Py_ssize_t at = 0; found && PyDict_Next(PyImport_GetModuleDict(), &at, &name, &value);)
+        if (PyUnicode_CheckExact(name) && !is_installed(value, file_key) &&
+            PyDict_SetItem(found, name, value) < 0)
+            Py_CLEAR(found);
+    Py_XDECREF(file_key);
+    return found;
+}
+
 int add_names(PyObject *module)
 {
-    static PyMethodDef functions[] = {{"rebound", py_rebound, METH_VARARGS, NULL}, {0}};
+    static PyMethodDef functions[] = {
+        {"rebound", py_rebound, METH_VARARGS, NULL},
+        {"uninstalled_modules", py_uninstalled_modules, METH_NOARGS, NULL},
+        {0},
+    };
     return PyModule_AddFunctions(module, functions);
 }

@@ -53,6 +53,9 @@ def write_text(stream: object, text: str, /) -> int: ...
 def rebound(namespace: dict[str, Any], addresses: dict[str, int], /) -> list[str]:
     """The names whose values are not at `addresses`, which it brings up to date."""
 
+def uninstalled_modules() -> dict[str, Any]:
+    """sys.modules, without the modules whose files are in site-packages or dist-packages."""
+
 # Processes. `own` lists the runtime's descriptors, which copies let go of.
 def attach() -> None: ...
 def inspect(own: tuple[int, ...], /) -> tuple[str, tuple[int, ...]]:

@@ -8,6 +8,7 @@ from measure import GIB, memory, ratio, running, seconds, spread
 IMPORTS = "import numpy as np, tensorflow as tf, keras"
 DATA = f"X = np.random.default_rng(0).random({GIB}, dtype='float32')"
 WORK = "loss = float(tf.reduce_mean(X[:1000]))"  # TensorFlow's threads make the context unclean
+LATE = IMPORTS, "tf.constant(1) + 1", DATA
 NEXT = "float(X[-1])"
 
 
@@ -29,12 +30,24 @@ def measure_restarts():
         return [seconds(restart, kernel) for _ in range(3)]
 
 
-def measure_memcpy():
-    """Of 4 GiB: into new memory, as a reset must, and into memory that is already mapped."""
+def measure_first_copy():
+    """Beside memcpy: into new memory, as a reset must copy, and into memory that is mapped."""
+    first, into_new, into_mapped = [], [], []
     source = np.ones(4 * GIB, "uint8")
-    new = [seconds(source.copy) for _ in range(3)]
-    target = source.copy()
-    return new, [seconds(np.copyto, target, source) for _ in range(3)]
+    for _ in range(5):
+        with running() as kernel:
+            for cell in (*LATE, WORK):
+                kernel.run(cell)
+            source.copy()  # a virtual machine is slow to give pages that it has not used lately
+            into_new.append(seconds(source.copy))
+            first.append(seconds(reset, kernel))
+            assert kernel.status()["last_reset"]["copied"] >= source.nbytes
+        target = source.copy()
+        into_mapped.append(seconds(np.copyto, target, source))
+        del target
+    print(f"The first reset with data loaded after TensorFlow starts: {spread(first)}")
+    for title, times in ("new", into_new), ("mapped", into_mapped):
+        print(f"  {ratio(times, first):.2f}x the speed of memcpy to {title} memory, {spread(times)}")
 
 
 def measure_resets(set_up):
@@ -54,21 +67,17 @@ def measure_resets(set_up):
 def main():
     restarts = measure_restarts()
     print(f"Restart ipykernel and run the set-up again: {spread(restarts)}")
-    into_new, into_mapped = measure_memcpy()
-    print(f"memcpy of 4 GiB: {spread(into_new)} into new memory, {spread(into_mapped)} into mapped")
     for title, set_up in (
         ("Data loaded before TensorFlow starts", (IMPORTS, DATA)),
-        ("Data loaded after TensorFlow starts", (IMPORTS, "tf.constant(1) + 1", DATA)),
+        ("Data loaded after TensorFlow starts", LATE),
     ):
         times, copied, held = measure_resets(set_up)
         print(f"{title}:")
         print(f"  reset to next result: {spread(times)}, {ratio(restarts, times):.0f}x faster")
-        print(f"  first reset: {times[0]:.3f} s, {copied[0] / GIB:.3f} GiB copied")
-        if copied[0] > GIB:
-            speeds = ratio(into_new, times[:1]), ratio(into_mapped, times[:1])
-            print("    {:.2f}x memcpy's speed into new memory, {:.2f}x into mapped".format(*speeds))
+        print(f"  copied by the first: {copied[0] / GIB:.3f} GiB")
         print(f"  most copied by a later one: {max(copied[1:]) / 1024:.0f} KiB")
         print(f"  all processes after 10 resets: {held / (4 * GIB):.2f}x the data", flush=True)
+    measure_first_copy()
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 import afresh
+from afresh import _native
 
 SIMPLE = (bool, int, float, str, type(None))
 _class_attributes = vars(type)["__dict__"].__get__  # vars(), past any metaclass
@@ -76,7 +77,7 @@ class Names:
         """`fresh_modules` were imported separately by each process, so their addresses differ."""
         self.user_modules = {
             name: module
-            for name, module in sys.modules.copy().items()
+            for name, module in _native.uninstalled_modules().items()
             if (user_file(module) or _was_filled_by_exec(module))
             and globals_of(module).get("__name__") == name
         }

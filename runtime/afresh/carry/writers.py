@@ -90,7 +90,7 @@ def flush_all() -> None:
         with contextlib.suppress(Exception):
             stream.flush()
     _native.flush_c_files()
-    writing = _native.written_files()
+    writing = [n for n in _native.written_files() if n not in snapshots.own_descriptors]
     files = snapshots.open_files() if writing else {}
     for descriptor in writing:
         for file in sorted(files.get(descriptor, ()), key=_depth):

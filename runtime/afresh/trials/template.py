@@ -44,6 +44,7 @@ def run_trial(link: Link) -> NoReturn:
     number, changes, gpu, timeout = link.receive()
     with socket.socket(fileno=os.dup(link.fileno())) as duplicate:
         (crash_log,) = socket.recv_fds(duplicate, 1, 1)[1]
+    snapshots.own_descriptors.add(crash_log)
     if gpu is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = gpu
     streams.write_whole_lines()
