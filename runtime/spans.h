@@ -38,6 +38,7 @@ void spans_compare(struct spans spans, const char *ours, const char *theirs,
 
 /*
  * One writev or readv of the spans' memory, leaving out the first `done` bytes of the first span.
+ * Large spans are sent by reference, so they must stay as they are until they have been received.
  * An address that is not mapped gives EFAULT, not a crash.
  */
 ssize_t spans_transfer(int socket, bool sending, struct spans spans, size_t done);

@@ -77,6 +77,26 @@ TEST(a_transfer_gathers_scatters_and_resumes)
     close(ends[0]);
 }
 
+TEST(a_large_span_arrives_whole_and_a_closed_socket_raises_no_signal)
+{
+    enum { SIZE = 3 * SPAN_CHUNK + 5 };
+    static char from[SIZE], to[SIZE];
+    for (size_t i = 0; i < SIZE; i++)
+        from[i] = (char)(i % 251);
+    struct span source = {(uintptr_t)from, SIZE}, target = {(uintptr_t)to, SIZE};
+    int ends[2];
+    CHECK(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) == 0);
+    for (size_t done = 0; done < SIZE;) {
+        ssize_t sent = spans_transfer(ends[0], true, one(&source), done);
+        CHECK(sent > 0 && spans_transfer(ends[1], false, one(&target), done) == sent);
+        done += (size_t)sent;
+    }
+    CHECK(memcmp(from, to, SIZE) == 0);
+    close(ends[1]);
+    CHECK(spans_transfer(ends[0], true, one(&source), 0) == -1 && errno == EPIPE);
+    close(ends[0]);
+}
+
 TEST(memory_that_cannot_be_read_is_not_listed_and_not_sent)
 {
     size_t page = (size_t)sysconf(_SC_PAGESIZE);
