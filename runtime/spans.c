@@ -63,8 +63,8 @@ void spans_compare(struct spans spans, const char *ours, const char *theirs,
 }
 
 /*
- * Sends the pages themselves, so that only the receiver copies them. Returns 0 if it cannot, as where
- * a sandbox forbids these calls or the memory is a device's; -1 only for an interrupt.
+ * Sends the pages themselves, so that only the receiver copies them. Returns 0 if it cannot, as
+ * where a sandbox forbids these calls or the memory is a device's; -1 only for an interrupt.
  */
 static ssize_t lend(int socket, const struct iovec *vector)
 {

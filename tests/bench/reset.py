@@ -47,7 +47,9 @@ def measure_first_copy():
         del target
     print(f"The first reset with data loaded after TensorFlow starts: {spread(first)}")
     for title, times in ("new", into_new), ("mapped", into_mapped):
-        print(f"  {ratio(times, first):.2f}x the speed of memcpy to {title} memory, {spread(times)}")
+        print(
+            f"  {ratio(times, first):.2f}x the speed of memcpy to {title} memory, {spread(times)}"
+        )
 
 
 def measure_resets(set_up):
