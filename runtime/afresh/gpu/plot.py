@@ -66,7 +66,7 @@ def _marks(line: _Timeline) -> list[str]:
         x, width = line.x(began), max(1.0, line.x(ended) - line.x(began) - 1)
         place = f'x="{x:.1f}" y="{TOP}" width="{width:.1f}" height="{HEIGHT}"'
         shapes.append(f'<rect {place} fill="#ececec"><title>cell {number}</title></rect>')
-        if x >= free_from or width > LABEL_WIDTH * 2:
+        if (x >= free_from or width > LABEL_WIDTH * 2) and x + LABEL_WIDTH <= WIDTH - RIGHT:
             shapes.append(_text(max(x, free_from), TOP - 5, f"[{number}]"))
             free_from = max(x, free_from) + LABEL_WIDTH
     for x in sorted({round(line.x(moment)) for moment in line.resets}):
