@@ -64,7 +64,7 @@ $(MONITOR): $(call objects,$(MONITOR_SOURCES))
 
 $(NATIVE): $(call objects,$(CHANNEL_SOURCES) $(EXTENSION_SOURCES))
 	@mkdir -p $(@D)
-	$(COMPILE) $(LDFLAGS) -shared $^ -o $@ -ldl
+	$(COMPILE) $(LDFLAGS) -shared $^ -o $@ -ldl -lm
 
 $(SPEC): kernel.json
 	install -D -m 644 $< $@

@@ -111,8 +111,10 @@ static void send_job(struct kernel *kernel, const struct worker *worker, enum fr
 {
     struct supervisor *supervisor = &kernel->supervisor;
     struct buffer facts = {0};
-    buffer_printf(&facts, "{\"count\":%lld,\"failed_starts\":%d,\"available\":%lld,\"cause\":",
+    buffer_printf(&facts, "{\"count\":%lld,\"failed_starts\":%d,\"failed_rescues\":%d,",
                   (long long)kernel->shell.execution_count, supervisor->failed_starts,
+                  supervisor->failed_rescues);
+    buffer_printf(&facts, "\"available\":%lld,\"cause\":",
                   (long long)pressure_measure(&kernel->pressure).available);
     json_quote(&facts, buffer_bytes(&supervisor->crash.cause));
     buffer_append(&facts, "}", 1);

@@ -58,6 +58,8 @@ static PyObject *py_snapshot(PyObject *Py_UNUSED(module), PyObject *arguments)
         return PyErr_SetFromErrno(PyExc_OSError);
     if (result == SNAPSHOT_WOKEN && !clean) {
         watchdog_set(true);
+        /* At-fork handlers complain that their first halves never ran. type() takes it quietly. */
+        PySys_SetObject("unraisablehook", (PyObject *)&PyType_Type);
         PyOS_AfterFork_Child(); /* the interpreter still counts on the threads that are gone */
     }
     return PyBool_FromLong(result == SNAPSHOT_WOKEN);

@@ -225,3 +225,23 @@ def test_a_crash_loses_no_data(notebook, fault):
     assert notebook.value("int(data.sum())") == 499500
     notebook.run(c_cell(write))
     assert notebook.value("int(data[0])") == 99
+
+
+def test_a_rebuilt_library_is_loaded_anew(notebook):
+    for answer in "12":
+        source = f"int answer(void) {{ return {answer}; }}".encode()
+        command = ["cc", "-shared", "-fPIC", "-x", "c", "-", "-o", "libanswer.so"]
+        subprocess.run(command, input=source, cwd=notebook.folder, check=True)
+        cell = c_cell('printf("%d", answer());', "-L. -lanswer", "int answer(void);")
+        assert notebook.run(cell).stdout == answer
+
+
+def test_a_cell_leaves_pythons_arithmetic_alone(notebook):
+    notebook.run("tiny, three = 1e-310, 3.0")
+    notebook.run(c_cell("fesetround(FE_UPWARD);", "-Ofast", "#include <fenv.h>"))
+    assert notebook.value("tiny * 1.0 > 0, 1 / three == 1 / 3") == (True, True)
+
+
+def test_a_language_flag_and_a_void_main(notebook):
+    assert notebook.run(c_cell('puts("hello");', "-x c")).stdout == "hello\n"
+    assert "return type of" in notebook.execute("%%c\nvoid main(void) {}").traceback

@@ -179,3 +179,35 @@ def test_on_reset_runs_now_and_first_in_each_new_context(kernel):
     kernel.run("%%on_reset --clear\npass")
     kernel.reset()
     assert kernel.value("len(pids)") == 3
+
+
+@pytest.mark.parametrize("in_host", [True, False])
+def test_an_option_that_is_assigned_to_the_shells_class(kernel, renew, in_host):
+    assign = "__import__('IPython').InteractiveShell.ast_node_interactivity = {!r}".format
+    if in_host:
+        kernel.run(assign("none"))
+    kernel.make_unclean()
+    kernel.run(assign("all"))
+    renew()
+    assert kernel.run("1\n2").text == "1\n2"
+    kernel.run(assign("last_expr"))
+    assert kernel.run("1\n2").text == "2"
+
+
+def test_common_set_up_of_libraries(kernel, renew):
+    kernel.make_unclean()
+    kernel.run("""
+import logging.handlers, pandas as pd, sklearn
+from tqdm import tqdm
+tqdm.pandas(desc="rows")
+sklearn.set_config(transform_output="pandas")
+log = logging.getLogger("fit")
+log.addHandler(logging.handlers.RotatingFileHandler("fit.log", maxBytes=14, backupCount=1))
+log.warning("first")""")
+    renew()
+    assert kernel.value("sklearn.get_config()['transform_output']") == "pandas"
+    result = kernel.run("pd.Series([1, 2]).progress_apply(str).tolist()")
+    assert result.text == "['1', '2']" and "rows: 100%" in result.stderr
+    kernel.run("log.warning('second'); log.warning('third')")
+    texts = [(kernel.folder / name).read_text() for name in ("fit.log.1", "fit.log")]
+    assert texts == ["first\nsecond\n", "third\n"]

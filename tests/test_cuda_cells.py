@@ -249,3 +249,9 @@ def test_our_dlpack_declarations_match_the_header_that_pytorch_ships(tmp_path):
         )
         outputs.append(subprocess.check_output(tmp_path / "a.out"))
     assert outputs[0] == outputs[1]
+
+
+@pytest.mark.parametrize("option", ["-arch=sm_80", "-arch sm_80", "--gpu-architecture compute_80"])
+def test_an_architecture_can_be_chosen(notebook, option):
+    check = "#if __CUDA_ARCH__ == 800\n__global__ void for_80() {}\n#endif"
+    assert notebook.execute(f"%%cuda {option}\n{check}").ename is None

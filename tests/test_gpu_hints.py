@@ -205,3 +205,9 @@ def test_a_framework_that_reserved_the_card_is_named_with_its_setting(notebook, 
     notebook.run(f"%env {setting}\n%reset_gpu\n{start}\nallocate(14)")
     assert "reserved" not in notebook.run("%gpu").text
     notebook.run(f"del os.environ[{setting.partition('=')[0]!r}]")
+
+
+def test_a_c_cells_lack_of_gpu_memory_is_not_taken_for_the_hosts(notebook, tmp_path):
+    notebook.run(f"%env XDG_CACHE_HOME={tmp_path}")
+    cell = "%%c\n#include <afresh.h>\nint main(void) { afresh_gpu_alloc(20ULL << 30); }"
+    assert "Out of GPU memory, asking for 20.0 GiB" in hint(notebook, cell)

@@ -135,3 +135,30 @@ def test_an_idle_notebook_parks_only_if_asked(card, method):
             result = kernel.run("assert model.weights.on_device")
             assert "while the notebook was idle: Parked by" in result.stderr
             assert result.reply["execution_count"] == count + turn
+
+
+def test_variables_that_share_an_object_still_do_after_a_cpu_cell(kernel):
+    kernel.run("""
+import torch
+net, other = torch.nn.Linear(2, 1), torch.nn.Linear(2, 1)
+optimizer, nets, apart = torch.optim.SGD(net.parameters(), 0.1), [net], torch.ones(2)
+data = {"rows": [1]}
+holder, before = [data["rows"]], id(apart)""")
+    kernel.run("""%%cpu
+net.eval()
+data["count"], second = 1, torch.optim.SGD(other.parameters(), 0.1)
+class Made:
+    def count(self): return data["count"]""")
+    kernel.run("""
+assert optimizer.param_groups[0]["params"][0] is net.weight and nets[0] is net and not net.training
+assert second.param_groups[0]["params"][0] is other.weight
+assert holder[0] is data["rows"] and id(apart) == before and Made().count() == 1""")
+
+
+def test_a_parked_model_still_shares_its_parts_and_returns_for_a_command(card):
+    with card.notebook() as kernel:
+        kernel.run("state = {'losses': []}\nmodel = Model(2, state['losses'])")
+        kernel.run("%park_gpu")
+        assert kernel.run("!echo model").stdout.strip() == "model" and used(kernel) == 0
+        assert kernel.run("!echo {model.weights.gib}").stdout.strip() == "2"
+        assert kernel.value("model.weights.values is state['losses']")

@@ -268,3 +268,65 @@ def test_random_nests_behave_as_if_the_resets_were_not_there(shared):
         result = shared.execute(source)
         assert (shared.value("log"), result.ename, result.evalue) == expected, source
     assert shared.status()["generation"] - first > programs
+
+
+def loop_over(kernel, generator, iterable="items()", body="seen.append(repr(item))"):
+    kernel.make_unclean()
+    loop = f"for item in {iterable}:\n    {UNCLEAN}\n    {body}\n    %reset_gpu --quiet"
+    return kernel.execute(f"seen = []\n{generator}\n{loop}")
+
+
+@pytest.mark.parametrize("count", [2, 9])
+@pytest.mark.parametrize("buffer", ["[0]", "__import__('numpy').zeros(1)"])
+def test_a_generator_that_reuses_its_item_is_refused(shared, buffer, count):
+    generator = f"""
+def items():
+    buffer = {buffer}
+    for buffer[0] in range({count}):
+        yield "batch", buffer"""
+    result = loop_over(shared, generator)
+    assert result.ename == "ResetError" and "yield a copy" in result.evalue
+    assert len(shared.value("seen")) == 1
+
+
+def test_drawing_from_the_users_generator_warns_even_when_quiet(shared):
+    result = loop_over(shared, "def items(): yield from 'abc'", "enumerate(items())")
+    assert result.stderr.count("will not see what later turns change") == 1
+    result = loop_over(shared, "import heapq", "heapq.merge('ac', 'b')")
+    assert (result.stderr, shared.value("seen")) == ("", ["'a'", "'b'", "'c'"])
+
+
+def test_an_error_in_a_drawn_generator_comes_in_its_turn(shared):
+    result = loop_over(shared, "def items(): yield from (1, 2, 3); raise ValueError('bad file')")
+    assert (result.evalue, shared.value("seen")) == ("bad file", ["1", "2", "3"])
+
+
+@pytest.mark.parametrize("view", ["todo.items()", "todo.values()", "reversed(todo.values())"])
+def test_a_loop_over_a_dict_sees_later_assignments(shared, view):
+    set_up = "todo = dict.fromkeys('abc', 0)"
+    body = "seen.append(item); todo.update({key: n + 1 for key, n in todo.items()})"
+    assert loop_over(shared, set_up, view, body).ename is None
+    assert shared.value("seen") == (
+        [("a", 0), ("b", 1), ("c", 2)] if "items" in view else [0, 1, 2]
+    )
+
+
+@pytest.mark.parametrize("first", ["", "figure = plt.figure(7)"])
+def test_a_loop_draws_in_one_figure_which_is_shown_once(kernel, first):
+    kernel.run("import threading, time, matplotlib.pyplot as plt")
+    result = kernel.run(f"""{first}
+for fold in range(3):
+    plt.plot([fold, 1])
+    {UNCLEAN}
+    %reset_gpu --quiet
+print(len(plt.gca().lines), plt.get_fignums(), plt.gcf() is globals().get("figure"))""")
+    assert result.stdout == ("3 [7] True\n" if first else "3 [1] False\n")
+    assert len(result.of_type("display_data")) == 1
+
+
+def test_a_figure_that_was_open_when_the_host_was_taken_does_not_come_back(kernel):
+    kernel.run(
+        f"import threading, time, matplotlib.pyplot as plt; plt.plot([1]); import wave; {UNCLEAN}"
+    )
+    assert not kernel.run("%reset_gpu --quiet").of_type("display_data")
+    assert kernel.value("plt.get_fignums()") == []

@@ -204,6 +204,7 @@ def test_trials_end_with_the_context(kernel):
         ("3, [1]", "TypeError", "fn must be"),
         ("touch, 5", "TypeError", "range(5)"),
         ("touch, {'lr': [1]}", "TypeError", "one item for each trial"),
+        ("touch, __import__('pandas').DataFrame({'lr': [1]})", "TypeError", 'to_dict("records")'),
         ("touch, iter(int, 1)", "ValueError", "100,000"),
         ("touch, [1], jobs=0", "ValueError", "jobs"),
         ("touch, [1], jobs=1.5", "TypeError", "jobs"),
@@ -222,6 +223,20 @@ def test_bad_arguments_fail_before_any_trial(shared, arguments, ename, words):
     assert result.ename == ename
     assert words in result.evalue
     assert not (shared.folder / "ran").exists()
+
+
+def test_a_result_can_hold_functions_and_classes_which_see_the_live_globals(shared):
+    shared.run("""
+scale = 2
+def scaled(n): return scale * n
+def make(n):
+    class Local:
+        def get(self): return scaled(n)
+    return scaled, lambda: scale + n, Local()
+records = afresh.refit(make, [3, 4])
+((function, closure, instance),) = records[:1].values
+scale = 10""")
+    assert shared.value("function(1), closure(), instance.get()") == (10, 13, 30)
 
 
 def test_isolated_returns_or_raises(shared):

@@ -172,6 +172,15 @@ def test_training_on_the_cpu_goes_on(unclean):
     assert not {"model", "optimizer", "schedule"} & set(reset(unclean)["released"])
 
 
+def test_a_new_hook_does_not_replace_a_carried_one(notebook):
+    notebook.make_unclean()
+    hook = "layer.register_forward_hook(lambda *_: seen.append({}));".format
+    notebook.run(f"layer, seen = nn.Linear(1, 1), []\n{hook(1)}")
+    reset(notebook)
+    notebook.run(f"{hook(2)}\nlayer(torch.ones(1));")
+    assert notebook.value("seen") == [1, 2]
+
+
 def test_trials_draw_different_numbers_and_return_models(notebook):
     notebook.run("made = afresh.refit(lambda _: nn.Linear(2, 2), range(2)).values")
     assert notebook.value("made[0].weight.tolist() != made[1].weight.tolist()")

@@ -7,26 +7,24 @@ is compiled and run whole, as IPython would.
 
 import ast
 import enum
-import gc
 import inspect
 import itertools
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from types import CodeType, GeneratorType, TracebackType
 from typing import TYPE_CHECKING, Any
 
 from IPython.core.interactiveshell import ExecutionResult
 
-from afresh import adapters
+from afresh import adapters, drawing
 from afresh.snapshots import Woken
 
 if TYPE_CHECKING:
     from afresh.shell import ZMQInteractiveShell
 
 LONG_STATEMENT_S = 0.25  # worth a snapshot: the next statement may be the one that starts CUDA
-DRAW_LIMIT = 100_000
 
 
 class Jump(enum.Enum):
@@ -89,8 +87,8 @@ class Cell:
     def at_reset(self) -> bool:
         return self.steps[-1].inside == "reset"
 
-    def draw(self, depth: int) -> int | None:
-        """Turns a loop's iterator into a list's. Returns its length, or None if it is too long."""
+    def draw(self, depth: int, fingerprint: Callable[[Any], object]) -> drawing.Draw:
+        """Turns a loop's iterator into a list's."""
         assert self.stepper is not None
         shell, step = self.stepper.shell, self.steps[depth]
         # An adapter's iterator is a progress bar around the real one. Drawing is not progress.
@@ -98,17 +96,20 @@ class Cell:
         holder, attribute = (step.held, "inner") if is_bar else (step, "held")
         namespace, drawn_from = shell.user_ns, getattr(holder, attribute)
         generators = {n: v for n, v in namespace.items() if type(v) is GeneratorType and v.gi_frame}
-        items = list(itertools.islice(drawn_from, DRAW_LIMIT + 1))
-        is_finite = len(items) <= DRAW_LIMIT
-        rest = iter(items) if is_finite else itertools.chain(items, drawn_from)
-        setattr(holder, attribute, rest)
-        namespace.update({name: rest for name, v in namespace.items() if v is drawn_from})
+        target = self.stepper.targets[depth]
+        in_use = [namespace.get(node.id) for node in ast.walk(target) if type(node) is ast.Name]
+        draw = drawing.Draw(drawn_from)
+        try:
+            draw.run(in_use, fingerprint)
+        finally:
+            setattr(holder, attribute, draw.rest)
+            namespace.update({name: draw.rest for name, v in namespace.items() if v is drawn_from})
         for name, generator in generators.items():
             # The host's older state of it must not come back, to give the same items again.
             if generator is not drawn_from and generator.gi_frame is None:
                 del namespace[name]
                 self.used_up.append(name)
-        return len(items) if is_finite else None
+        return draw
 
     async def run(self, shell: "ZMQInteractiveShell", result: ExecutionResult | None) -> bool:
         """Runs from the current position to the end. Returns whether a statement raised."""
@@ -141,6 +142,7 @@ class Stepper:
         self.shell = shell
         self.cell = cell
         self.compiled: dict[ast.AST, CodeType] = {}
+        self.targets: dict[int, ast.expr] = {}  # of the `for` loops that it is in, by depth
         self.item: Any = None  # on its way to a loop's target
         self.outcome: Jump | None = None
         self.entered = False
@@ -260,6 +262,8 @@ class Stepper:
 
     async def loop(self, node: ast.For | ast.While, step: Step, depth: int) -> Jump | None:
         resuming = step.inside == "body"
+        if isinstance(node, ast.For):
+            self.targets[depth] = node.target
         while step.inside != "orelse":
             step.inside = "body" if resuming or await self.advance(node, step) else "orelse"
             resuming = False
@@ -329,9 +333,7 @@ def _is_plain(iterator: object) -> bool:
     cls = type(iterator)
     if cls is GeneratorType or cls.__module__ not in ("builtins", "itertools"):
         return False
-    held = gc.get_referents(iterator)
-    held += [item for part in held if type(part) is tuple for item in part[:100]]
-    return all(_is_plain(part) for part in held if isinstance(part, Iterator))
+    return all(map(_is_plain, drawing.inner_iterators(iterator)))
 
 
 def _iterate(iterable: Iterable[Any]) -> Iterator[Any]:

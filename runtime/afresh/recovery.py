@@ -29,6 +29,7 @@ def _read_crash(job: channel.Frame) -> Crash:
         facts["count"],
         request,
         facts["failed_starts"],
+        facts["failed_rescues"],
         snapshots.latest.moment,
     )
 
@@ -90,6 +91,8 @@ def _explain(shell: ZMQInteractiveShell, crash: Crash, report: Report | None) ->
     if report:
         report.headline = summary
     lines += (report.text() if report else summary).splitlines()
+    if crash.failed_rescues and not report:
+        lines.append("What later cells made is lost: every attempt to rescue it failed.")
     if crash.failed_starts:
         lines.append("It died while setting up, so start-up files and %%on_reset were skipped.")
     return lines

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from IPython.display import DisplayHandle
 
-from afresh import comms
+from afresh import adapters, comms
 from afresh.carry.scopes import EXTRAS, NOTEBOOK
 from afresh.carry.sender import Sender
 from afresh.sizes import format_size
@@ -68,7 +68,7 @@ class Report:
                     report.kept.append(label)
         report.kept.sort()
         report.closed = [f"{comms.list_labels(labels)} ({why})" for why, labels in closed.items()]
-        packages = {name.partition(".")[0] for name in sender.terms.theirs.deferred_modules}
+        packages = set(map(adapters.package_of, sender.terms.theirs.deferred_modules))
         report.imported_last = sorted(packages)
         return report
 

@@ -12,12 +12,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from afresh import devices, overview, snapshots
+from afresh.carry import fingerprints
 from afresh.carry.attempts import CarryError, Replan, carried
 from afresh.carry.scopes import EXTRAS
 from afresh.carry.sender import Orders, Sender
 from afresh.carry.writers import close_writers, flush_all
 from afresh.channel import Json
-from afresh.flow import DRAW_LIMIT, Cell, Step
+from afresh.drawing import DRAW_LIMIT
+from afresh.flow import Cell, Step
 from afresh.loop import loop
 from afresh.report import Progress, Report
 from afresh.shell import ZMQInteractiveShell
@@ -39,6 +41,7 @@ class Crash:
     count: int  # of the last cell that began
     request: Json | None  # the one that was running
     failed_starts: int
+    failed_rescues: int
     restored: str = ""  # the moment that the state is from
 
 
@@ -96,6 +99,7 @@ class _Review:
         self.orders = orders
         self.force = force
         self.notes: list[str] = []
+        self.problems: list[str] = []
         self.replaced: set[int] = set()
 
     def __call__(self, sender: Sender) -> None:
@@ -106,13 +110,13 @@ class _Review:
         for key in held_by(self.cell):
             held = sender.fate_of((EXTRAS, key))
             if held and (held.released or held.stale):
-                self._replace(key[1], held.released or "")
+                self._replace(sender.shell, key[1], held.released or "")
                 self.orders.extras.update(held_by(self.cell))
                 self.orders.dropped.pop((EXTRAS, key), None)
                 self.orders.host_is_current = False
                 raise Replan
 
-    def _replace(self, depth: int, why: str) -> None:
+    def _replace(self, shell: ZMQInteractiveShell, depth: int, why: str) -> None:
         assert self.cell is not None
         step = self.cell.steps[depth]
         if depth in self.replaced:
@@ -123,14 +127,24 @@ class _Review:
         self.replaced.add(depth)
         if isinstance(step.held, BaseException):
             step.held = _bare_copy(step.held)
-        elif (count := self.cell.draw(depth)) is not None:
-            self.notes.append(f"The loop's remaining {count} items were drawn now, to carry them.")
-        else:
+            return
+        draw = self.cell.draw(depth, lambda item: fingerprints.take(shell, {"": item}))
+        if draw.overwrites_items:
+            raise ResetError(
+                "the loop's generator changes an object that it has already yielded, so its items "
+                "cannot be drawn ahead for a new context. Make it yield a copy each time."
+            )
+        if draw.count > DRAW_LIMIT:
             raise ResetError(
                 f"the loop's iterator cannot be pickled and has over {DRAW_LIMIT:,} items left, so "
                 "it cannot go on in a new context. Loop over range() or itertools.count() "
                 "instead, or limit the iterator with itertools.islice()."
             )
+        drawn = f"The loop's remaining {draw.count} items were drawn now, to carry them."
+        if draw.is_users and draw.count:
+            self.problems.append(f"{drawn} Your generator will not see what later turns change.")
+        else:
+            self.notes.append(drawn)
 
 
 def _bare_copy(error: BaseException) -> BaseException:
@@ -193,6 +207,7 @@ def reset(
                 gpus=devices.reading(),
             )
             handover.report.notes = review.notes
+            handover.report.problems += review.problems
             hand_over(sender, handover)
     except CarryError as error:
         advice = "" if force else " Use --force to reset without whatever cannot be carried."

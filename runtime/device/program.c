@@ -7,12 +7,14 @@
 
 #include <dlfcn.h>
 #include <errno.h>
+#include <fenv.h>
 #include <link.h>
 #include <setjmp.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -109,12 +111,13 @@ static int find_code(struct dl_phdr_info *library, size_t size, void *entry)
 }
 
 /* The libraries that came with the program may keep threads or state, so they outlast it. */
-static void keep_libraries(void *program)
+static void keep_libraries(void *handle, const char *except)
 {
     struct link_map *library = NULL;
-    dlinfo(program, RTLD_DI_LINKMAP, &library);
+    dlinfo(handle, RTLD_DI_LINKMAP, &library);
     while (library && (library = library->l_next))
-        dlopen(library->l_name, RTLD_LAZY | RTLD_NOLOAD);
+        if (!strstr(except, library->l_name))
+            dlopen(library->l_name, RTLD_LAZY | RTLD_NOLOAD);
 }
 
 static enum program_ending call(main_function *entry)
@@ -133,24 +136,23 @@ static enum program_ending call(main_function *entry)
     }
 }
 
-enum program_ending program_run(const char *file, bool has_threads, void (*finish)(void),
-                                int *status)
+static enum program_ending load_and_call(struct program program, void (*finish)(void))
 {
-    void *program = dlopen(file, RTLD_NOW | RTLD_LOCAL);
-    if (!program) {
+    void *handle = dlopen(program.file, RTLD_NOW | RTLD_LOCAL);
+    if (!handle) {
         fail("could not load the cell: %s", dlerror());
         return PROGRAM_NOT_LOADED;
     }
-    keep_libraries(program);
-    void *entry = dlsym(program, "main");
+    keep_libraries(handle, program.own_libraries);
+    void *entry = dlsym(handle, "main");
     if (!entry) {
-        dlclose(program);
+        dlclose(handle);
         fail("the cell has no main function");
         return PROGRAM_NOT_LOADED;
     }
     running.code_size = 0;
     running.interrupted = false;
-    if (!has_threads)
+    if (!program.has_threads)
         dl_iterate_phdr(find_code, entry);
     fflush(stdout);
     setvbuf(stdout, NULL, _IOLBF, 0);
@@ -161,9 +163,18 @@ enum program_ending program_run(const char *file, bool has_threads, void (*finis
     sigaction(SIGINT, &running.on_interrupt, NULL);
     disarm();
     finish();
-    if (!has_threads)
-        dlclose(program);
+    if (!program.has_threads)
+        dlclose(handle);
     fflush(stdout);
+    return ending;
+}
+
+enum program_ending program_run(struct program program, void (*finish)(void), int *status)
+{
+    fenv_t arithmetic; /* merely loading what -ffast-math built makes small numbers zero */
+    fegetenv(&arithmetic);
+    enum program_ending ending = load_and_call(program, finish);
+    fesetenv(&arithmetic);
     *status = running.status;
     return ending;
 }

@@ -6,10 +6,14 @@
 
 enum program_ending { PROGRAM_NOT_LOADED, PROGRAM_EXITED, PROGRAM_ABANDONED, PROGRAM_INTERRUPTED };
 
-/* `finish` runs after main, however that ended, while the program is still loaded. A program that
- * `has_threads` is never unloaded nor stopped by an interrupt: its threads may still be in it. */
-enum program_ending program_run(const char *file, bool has_threads, void (*finish)(void),
-                                int *status);
+struct program {
+    const char *file;
+    const char *own_libraries; /* paths, one to a line: these are unloaded with it */
+    bool has_threads;          /* if so it is never unloaded, nor stopped by an interrupt */
+};
+
+/* `finish` runs after main, however that ended, while the program is still loaded. */
+enum program_ending program_run(struct program program, void (*finish)(void), int *status);
 
 /* Whether a program is running, and this is the thread that runs its main. */
 bool program_is_caller(void);

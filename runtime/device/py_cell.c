@@ -202,16 +202,17 @@ void afresh_gpu_free(void *memory)
         afresh_fail("could not free %p: it is not a live result of afresh_gpu_alloc", memory);
 }
 
-void afresh_upload(void *to, const void *from, size_t bytes)
+void afresh_upload(void *device, const void *host, size_t bytes)
 {
     struct CUstream_st *stream = afresh_stream();
-    require(device_upload(gpu(), to, from, bytes, stream) && stream_synchronize(gpu(), stream));
+    require(device_upload(gpu(), device, host, bytes, stream) && stream_synchronize(gpu(), stream));
 }
 
-void afresh_download(void *to, const void *from, size_t bytes)
+void afresh_download(void *host, const void *device, size_t bytes)
 {
     struct CUstream_st *stream = afresh_stream();
-    require(device_download(gpu(), to, from, bytes, stream) && stream_synchronize(gpu(), stream));
+    require(device_download(gpu(), host, device, bytes, stream) &&
+            stream_synchronize(gpu(), stream));
 }
 
 static void finish(void)
@@ -227,16 +228,18 @@ static void finish(void)
 static PyObject *run_cell(PyObject *self, PyObject *arguments)
 {
     (void)self;
-    const char *file;
+    const char *file, *own_libraries;
     int has_threads, ordinal, status = 0;
     PyObject *notebook;
-    if (!PyArg_ParseTuple(arguments, "ypiO", &file, &has_threads, &ordinal, &notebook))
+    if (!PyArg_ParseTuple(arguments, "yypiO", &file, &own_libraries, &has_threads, &ordinal,
+                          &notebook))
         return NULL;
     if (cell.notebook)
         return PyErr_Format(PyExc_RuntimeError, "another C cell is running");
     cell = (struct cell){.notebook = notebook, .ordinal = ordinal};
     cell.python = PyEval_SaveThread();
-    enum program_ending ending = program_run(file, has_threads, finish, &status);
+    struct program program = {file, own_libraries, has_threads};
+    enum program_ending ending = program_run(program, finish, &status);
     PyEval_RestoreThread(cell.python);
     cell.notebook = NULL;
     if (ending == PROGRAM_ABANDONED || PyErr_CheckSignals() < 0)

@@ -2,6 +2,7 @@
 #include "runtime/feed/pipeline.h"
 #include "tests/c/check.h"
 
+#include <assert.h>
 #include <dirent.h>
 #include <pthread.h>
 #include <string.h>
@@ -12,6 +13,7 @@ enum { CASES = 60, SOURCES = 2, MAX_ROWS = 700, MAX_ITEMS = 4000, MAX_HELD = 16 
 static size_t below(size_t limit)
 {
     static uint64_t state = 1;
+    assert(limit > 0);
     state = state * 6364136223846793005U + 1442695040888963407U;
     return (size_t)(state >> 33) % limit;
 }

@@ -202,3 +202,19 @@ def test_with_snapshots_off_a_reset_carries_everything(start_kernel):
         assert kernel.value("int(data[-1])") == (1 << 20) - 1
     assert "as they were after start-up" in crash(kernel).traceback
     assert kernel.execute("data").ename == "NameError"
+
+
+def test_at_fork_handlers_do_not_complain_in_a_rescue(kernel):
+    kernel.run("import os, threading\nlock = threading.RLock()")
+    halves = "before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release"
+    kernel.run(f"os.register_at_fork({halves})")
+    kernel.make_unclean()
+    assert "un-acquired" not in kernel.execute("os._exit(3)").stderr
+
+
+def test_a_rescue_that_fails_says_so(kernel):
+    kernel.run("import os")
+    kernel.make_unclean()
+    kernel.run("later = 1; os.register_at_fork(after_in_child=os.abort)")
+    assert "every attempt to rescue it failed" in kernel.execute("os._exit(3)").traceback
+    assert kernel.execute("later").ename == "NameError"

@@ -4,6 +4,7 @@
  */
 #include "tests/standin/streams.h"
 
+#include <assert.h>
 #include <string.h>
 
 struct work {
@@ -55,6 +56,7 @@ static void reach(void *event)
     struct CUevent_st goal = *(CUevent)event;
     while (goal.stream && goal.stream->done < goal.position) {
         struct work *work = goal.stream->first;
+        assert(work);
         goal.stream->first = work->next;
         work->run(work->data);
         goal.stream->done++;

@@ -91,9 +91,12 @@ class Adapter:
 # By the module that calls for them. Each file imports its library, and is loaded only after it.
 _BUILT_IN = {
     "builtins": "stdlib",
+    "logging": "logging",
     "numpy": "numpy",
     "pandas": "pandas",
     "matplotlib": "matplotlib",
+    "matplotlib.pyplot": "pyplot",
+    "sklearn": "sklearn",
     "tqdm": "tqdm",
     "IPython": "ipython",
     "comm": "comm",
@@ -119,6 +122,12 @@ def register_adapter(adapter: Adapter) -> None:
         raise TypeError(f"expected an instance of afresh.Adapter, not {adapter!r}")
     name = type(adapter).__qualname__
     registered[:] = [adapter, *(a for a in registered if type(a).__qualname__ != name)]
+
+
+def package_of(module: str) -> str:
+    """An adapter counts as part of its library, since importing it imports that."""
+    library = next((m for m, file in _BUILT_IN.items() if module == f"{__name__}.{file}"), module)
+    return library.partition(".")[0]
 
 
 def _is_imported(name: str) -> bool:

@@ -12,6 +12,7 @@ from typing import Any
 import pandas as pd
 from pandas._config import config
 from pandas._libs.internals import BlockPlacement, BlockValuesRefs
+from pandas.core import groupby, window
 from pandas.core.generic import NDFrame
 from pandas.core.internals.blocks import Block
 from pandas.core.internals.managers import SingleBlockManager
@@ -53,6 +54,17 @@ def _options() -> dict[str, Any]:
     return found
 
 
+def _progress_methods() -> list[tuple[type, str, Any]]:
+    """Those that tqdm.pandas() adds."""
+    groups = groupby.GroupBy, groupby.DataFrameGroupBy, groupby.SeriesGroupBy
+    return [
+        (cls, name, method)
+        for cls in (pd.DataFrame, pd.Series, *groups, window.Rolling, window.Expanding)
+        for name, method in vars(cls).items()
+        if name.startswith("progress_")
+    ]
+
+
 class Pandas(Adapter):
     module = "pandas"
 
@@ -74,11 +86,13 @@ class Pandas(Adapter):
         return _index, (rebuild, arguments, obj._references)
 
     def save_settings(self) -> Any:
-        return _options()
+        return _options(), _progress_methods()
 
     def restore_settings(self, settings: Any) -> None:
-        current = _options()
-        for name, value in settings.items():
+        (options, methods), current = settings, _options()
+        for cls, name, method in methods:
+            setattr(cls, name, method)
+        for name, value in options.items():
             if name in current and current[name] != value:
                 with warnings.catch_warnings(), contextlib.suppress(ValueError):
                     warnings.simplefilter("ignore")

@@ -5,7 +5,7 @@ import decimal
 import functools
 import gc
 import io
-import logging
+import itertools
 import os
 import random
 import socket
@@ -22,6 +22,11 @@ from afresh.adapters import Adapter, Carry, Reduced
 FILES = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.FileIO)
 CACHED_FUNCTION = type(functools.lru_cache(id))
 DICT_VIEWS = {type(getattr({}, name)()): name for name in ("keys", "values", "items")}
+DICT_ITERATORS = {
+    type(order(getattr({}, name)())): (name, order)
+    for name in DICT_VIEWS.values()
+    for order in (iter, reversed)
+}
 _USUAL_REDUCERS = (BaseException.__reduce__, OSError.__reduce__)
 PROXIES = (weakref.ProxyType, weakref.CallableProxyType)
 
@@ -49,6 +54,22 @@ def _cached_function(function: Any, parameters: dict[str, Any]) -> Any:
 
 def _dict_view(mapping: dict[Any, Any], name: str) -> Any:
     return getattr(dict, name)(mapping)
+
+
+def _dict_iterator(mapping: dict[Any, Any], name: str, order: Any, size: int, left: int) -> Any:
+    if len(mapping) != size:
+        raise RuntimeError("an iterator is inside the dict that it goes over")
+    iterator = order(_dict_view(mapping, name))
+    next(itertools.islice(iterator, size - left, size - left), None)
+    return iterator
+
+
+def _reduce_dict_iterator(iterator: Any) -> Reduced | None:
+    """Pickle would list the remaining items, and so miss what is assigned to them later."""
+    if not (left := iterator.__length_hint__()):
+        return None
+    mapping = next(held for held in gc.get_referents(iterator) if isinstance(held, dict))
+    return _dict_iterator, (mapping, *DICT_ITERATORS[type(iterator)], len(mapping), left)
 
 
 def _read_only(mapping: Any) -> Any:
@@ -115,47 +136,13 @@ def _live_resource(obj: Any) -> str | None:
     return None
 
 
-def _loggers() -> dict[str, logging.Logger]:
-    named = logging.root.manager.loggerDict.copy().items()
-    return {"": logging.root} | {n: log for n, log in named if isinstance(log, logging.Logger)}
-
-
-def _describe_handler(handler: Any) -> tuple[Any, ...] | None:
-    """The handlers that logging.basicConfig makes, which can be made again from their names."""
-    formatter = handler.formatter if type(handler.formatter) is logging.Formatter else None
-    if type(handler) is logging.FileHandler:
-        return handler.baseFilename, handler.encoding, handler.level, formatter
-    if type(handler) is logging.StreamHandler and handler.stream in (sys.stdout, sys.stderr):
-        return (
-            "stdout" if handler.stream is sys.stdout else "stderr",
-            None,
-            handler.level,
-            formatter,
-        )
-    return None
-
-
-def _restore_handlers(logger: logging.Logger, wanted: list[tuple[Any, ...]]) -> None:
-    existing = {found[0]: h for h in logger.handlers if (found := _describe_handler(h))}
-    for target, encoding, level, formatter in wanted:
-        handler = existing.pop(target, None)
-        if handler is None and os.path.isabs(target):
-            handler = logging.FileHandler(target, "a", encoding, delay=True)
-        handler = handler or logging.StreamHandler(getattr(sys, target))
-        handler.setLevel(level)
-        handler.formatter = formatter or handler.formatter
-        logger.addHandler(handler)
-    for handler in existing.values():
-        logger.removeHandler(handler)
-
-
 class StandardLibrary(Adapter):
     def handles(self, cls: type) -> bool:
         kinds = io.IOBase, socket.socket, subprocess.Popen, threading.Thread, BaseException
         return (
             issubclass(cls, kinds)
             or cls in (CACHED_FUNCTION, weakref.finalize, weakref.ref, functools.cached_property)
-            or cls in (memoryview, MappingProxyType, *DICT_VIEWS, *PROXIES)
+            or cls in (memoryview, MappingProxyType, *DICT_VIEWS, *DICT_ITERATORS, *PROXIES)
             or cls.__module__ == "multiprocessing.connection"
         )
 
@@ -165,6 +152,8 @@ class StandardLibrary(Adapter):
             raise TypeError("cannot pickle a weak proxy")
         if cls in (memoryview, MappingProxyType) or cls in DICT_VIEWS:
             return _reduce_view(obj)
+        if cls in DICT_ITERATORS:
+            return _reduce_dict_iterator(obj)
         if what := _live_resource(obj):
             carry.release(what)
         if isinstance(obj, io.IOBase):
@@ -183,20 +172,9 @@ class StandardLibrary(Adapter):
         return None
 
     def save_settings(self) -> Any:
-        loggers = {
-            name: (
-                log.level,
-                log.propagate,
-                log.disabled,
-                [*filter(None, map(_describe_handler, log.handlers))],
-            )
-            for name, log in _loggers().items()
-        }
         return {
             "random": random.getstate(),
             "warnings": list(warnings.filters),
-            "loggers": loggers,
-            "logging_floor": logging.root.manager.disable,
             "decimal": decimal.getcontext().copy(),
         }
 
@@ -205,11 +183,6 @@ class StandardLibrary(Adapter):
         decimal.setcontext(settings["decimal"])
         warnings.resetwarnings()
         warnings.filters.extend(settings["warnings"])  # type: ignore[attr-defined]
-        for name, (level, propagate, disabled, handlers) in settings["loggers"].items():
-            logger = logging.getLogger(name)
-            logger.level, logger.propagate, logger.disabled = level, propagate, disabled
-            _restore_handlers(logger, handlers)
-        logging.disable(settings["logging_floor"])  # which also clears the cached levels
 
     def reseed(self) -> None:
         random.seed()

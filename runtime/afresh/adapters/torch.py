@@ -282,6 +282,7 @@ class PyTorch(Adapter):
             "random": _state_bytes(torch.default_generator),
             "cuda random": _cuda_seeding(),
             "device": _default_device(),
+            "next hook": torch.utils.hooks.RemovableHandle.next_id,
             "printing": dict(vars(torch._tensor_str.PRINT_OPTS)),
         }
 
@@ -293,6 +294,9 @@ class PyTorch(Adapter):
             torch.cuda._lazy_seed_tracker.__init__()
             torch.cuda._lazy_call(seeding, seed_all=True)
         vars(torch._tensor_str.PRINT_OPTS).update(settings["printing"])
+        # A number that was given out twice would let a new hook replace a carried one.
+        handles = torch.utils.hooks.RemovableHandle
+        handles.next_id = max(handles.next_id, settings["next hook"])
         _apply(settings, _EARLY)
         self._late = settings
 

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator
 
+from afresh import adapters
 from afresh.carry import session
 from afresh.carry.link import Helper
 from afresh.carry.messages import Setback, SetbackError
@@ -41,7 +42,7 @@ class _Setbacks:
             orders.stay_clean = self.unclean < UNCLEAN_ATTEMPTS
             orders.last.update(keys)
             if setback.module:
-                session.late_packages.add(setback.module.partition(".")[0])
+                session.late_packages.add(adapters.package_of(setback.module))
             return
         label = next(filter(None, (sender.scopes[scope].label(name) for scope, name in keys)), None)
         if keys and (self.force or not label):

@@ -25,7 +25,7 @@ class _Packer(Packer):
     def __init__(self, survey: Survey, keep_arrays: bool) -> None:
         self.keep_arrays = keep_arrays
         self.places: set[int] = set()
-        super().__init__(Terms(survey, Holdings()))
+        super().__init__(Terms(survey, Holdings(modules={"__main__"})))
 
     @property
     def persistent_id(self) -> Callable[[object], object]:

@@ -84,7 +84,7 @@ class Receiver:
                 del sys.modules[name]  # as the user did, to import its file afresh
         missing = {name: file for name, file in opening.modules.items() if name not in sys.modules}
         for name, file in missing.items():
-            if name.partition(".")[0] in opening.session.late_packages:
+            if adapters.package_of(name) in opening.session.late_packages:
                 self.deferred[name] = file
             elif name not in sys.modules:
                 self._import_one(name, file)

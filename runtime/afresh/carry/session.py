@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, cast
 
-from traitlets import TraitError
+from traitlets import TraitError, TraitType
 
 from afresh import adapters
 from afresh.adapters import Adapter, Reduced
@@ -90,16 +90,21 @@ def _is_plain(value: object) -> bool:
     return type(value) in SIMPLE
 
 
-def _options(shell: ZMQInteractiveShell) -> dict[str, dict[str, Any]]:
+def _configurables(shell: ZMQInteractiveShell) -> list[Any]:
+    return [*shell.configurables, *shell.display_formatter.formatters.values()]
+
+
+def _option_holder(part: Any, name: str) -> Any:
+    """A class, after the likes of `InteractiveShell.ast_node_interactivity = "all"`."""
+    cls = next(cls for cls in type(part).__mro__ if name in vars(cls))
+    return part if isinstance(vars(cls)[name], TraitType) or name in vars(part) else cls
+
+
+def _options(part: Any) -> dict[str, Any]:
     """What %config, %precision and their like have set."""
-    return {
-        type(part).__name__: {
-            name: value
-            for name, value in part._trait_values.items()
-            if _is_plain(value) and part.trait_metadata(name, "config")
-        }
-        for part in (*shell.configurables, *shell.display_formatter.formatters.values())
-    }
+    names = part.traits(config=True)
+    assigned = [n for n in names if n in part._trait_values or _option_holder(part, n) is not part]
+    return {name: value for name in assigned if _is_plain(value := getattr(part, name))}
 
 
 @dataclass
@@ -137,7 +142,7 @@ class Session:
             shell.compile.flags,
             list(shell.extension_manager.loaded),
             shell.alias_manager.aliases if shell.alias_manager else [],
-            _options(shell),
+            {type(part).__name__: _options(part) for part in _configurables(shell)},
             shell.InteractiveTB.mode,
             [
                 name
@@ -161,11 +166,11 @@ class Session:
                 shell.extension_manager.load_extension(extension)
         for name, command in set(self.aliases) - set(shell.alias_manager.aliases):
             shell.alias_manager.soft_define_alias(name, command)
-        for part in (*shell.configurables, *shell.display_formatter.formatters.values()):
+        for part in _configurables(shell):
             for name, value in self.options.get(type(part).__name__, {}).items():
                 if part.has_trait(name) and getattr(part, name) != value:
                     with contextlib.suppress(TraitError):
-                        setattr(part, name, value)
+                        setattr(_option_holder(part, name), name, value)
         shell.InteractiveTB.set_mode(self.traceback_mode)
         shell.variables, shell.on_reset = self.variables, self.on_reset
         shell.has_run_startup = self.has_run_startup

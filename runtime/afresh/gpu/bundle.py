@@ -7,6 +7,7 @@ would any object.
 from dataclasses import dataclass
 from typing import Any
 
+from afresh.carry import fingerprints
 from afresh.carry.names import Names
 from afresh.carry.parcel import Parcel
 from afresh.carry.scopes import fixtures
@@ -62,6 +63,10 @@ def pack(
         for name, value in others.items()
         if to_live_context or id(value) not in inside
     ]
+    if values and not to_live_context:  # a model's list of losses may be in a dict of theirs too
+        ours = fingerprints.mutable_parts(shell, values, (obj for obj, _ in outside))
+        theirs = fingerprints.mutable_parts(shell, others, values.values())
+        outside += [(part, part) for address, part in theirs.items() if address in ours]
     outside += [(fixture, _Fixture(place)) for place, fixture in enumerate(fixtures(shell))]
 
     def bundle_of(chosen: dict[str, Any]) -> Bundle:

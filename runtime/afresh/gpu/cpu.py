@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from afresh import shell as shells
-from afresh.gpu import bundle, fingerprints, inventory, mentions, parking
+from afresh.carry import fingerprints
+from afresh.gpu import bundle, inventory, mentions, parking
 from afresh.gpu.bundle import Bundle
 from afresh.shell import ZMQInteractiveShell
 from afresh.trials.calls import call_aside
@@ -47,6 +48,38 @@ def _execute(shell: ZMQInteractiveShell, job: _Job) -> Any:
         shell.events.trigger("post_execute")  # shows matplotlib's figures
 
 
+def _unchanged(
+    shell: ZMQInteractiveShell,
+    after: dict[str, Any],
+    before: dict[str, Any],
+    prints: dict[str, fingerprints.Fingerprint],
+    models: set[str],
+    groups: list[set[str]],
+) -> dict[str, Any]:
+    """The variables that need not go back."""
+    same = {name: value for name, value in after.items() if before.get(name, after) is value}
+    latest = fingerprints.take(shell, same)
+    for name, now in latest.items():
+        # Predicting is enough to change a model's attributes, and must not move it off the GPU.
+        if now.contents != prints[name].contents if name in models else now != prints[name]:
+            del same[name]
+    leaving = {name for group in groups if not group.issubset(same) for name in group}
+    while True:
+        same = {name: value for name, value in same.items() if name not in leaving}
+        # The others arrive as new objects, so whatever holds a part of them must go too. But a
+        # model has to stay on its GPU, and what pandas objects share is copied on write.
+        changed = {name: value for name, value in after.items() if name not in same}
+        parts = fingerprints.mutable_parts(shell, changed, same.values()).keys()
+        leaving = {
+            name
+            for name in same.keys() - models
+            if not type(same[name]).__module__.startswith("pandas")
+            and not parts.isdisjoint(latest[name].parts)
+        }
+        if not leaving:
+            return same
+
+
 def _run_aside(job: _Job) -> _Answer:
     shell = shells.current()
     models = job.models.unpack(shell)[0]  # its problems only say that there is no GPU
@@ -71,18 +104,9 @@ def _run_aside(job: _Job) -> _Answer:
 
     after = inventory.variables(shell)
     after.pop(parking.VARIABLE, None)
-    same = {name: value for name, value in after.items() if before.get(name, after) is value}
-    remarks = []
-    for name, now in fingerprints.take(shell, same).items():
-        # Predicting is enough to change a model's attributes, and must not move it off the GPU.
-        if name in models and now.contents == prints[name].contents:
-            continue
-        if now != prints[name]:
-            del same[name]
-    for group in job.groups:
-        if not group.issubset(same):
-            same = {name: value for name, value in same.items() if name not in group}
+    same = _unchanged(shell, after, before, prints, set(models), job.groups)
     changed = {name: value for name, value in after.items() if name not in same}
+    remarks = []
     if job.wants_parked:  # the live context has nothing under these names to refer to
         same = {n: v for n, v in same.items() if n not in parking.parked_models(shell).names}
     packed, failures = bundle.pack(shell, changed | outcome, same, to_live_context=True)

@@ -46,13 +46,13 @@ _GPU = re.compile(
     r"CUDA out of memory|CUDA error: out of memory|CUDA_ERROR_OUT_OF_MEMORY|by allocator GPU"
     r"|cudaErrorMemoryAllocation|CU(BLAS|DNN|SOLVER|SPARSE)_STATUS_\w*ALLOC\w*_FAILED"
     r"|Memory allocation error on worker|Out of memory while trying to allocate"
-    r"|Out of memory allocating [\d,]+ bytes \(allocated so far"
+    r"|Out of memory allocating [\d,]+ bytes \(allocated so far|GPU \d+ is out of memory"
 )
 _EITHER = re.compile(r"OOM when allocating|failed to allocate memory|bad_alloc|Out of memory")
 
 _AMOUNT = re.compile(
     r"(?:[Tt]ried to allocate|trying to allocate|Out of memory allocating|Unable to allocate"
-    r"|Requested (?:memory|size):) (\d[\d,]*(?:\.\d*)?) ?(?:([KMGTPE])i?B)?"
+    r"|Requested (?:memory|size):|is out of memory:) (\d[\d,]*(?:\.\d*)?) ?(?:([KMGTPE])i?B)?"
 )
 _SHAPE = re.compile(r"with shape ?\[([\d,]*)\] and type (\w+)")
 _ITEM_SIZES = {"float": 4, "double": 8, "half": 2, "bool": 1}  # the others end in their bits

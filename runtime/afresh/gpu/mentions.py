@@ -12,6 +12,8 @@ from afresh.shell import ZMQInteractiveShell
 
 _ANY_NAME = frozenset({"globals", "locals", "vars", "eval", "exec"})
 _MAGIC_CALLS = ("run_line_magic", "run_cell_magic")
+_WORD = re.compile(r"[^\W\d]\w*")
+_EXPANDED = re.compile(r"\{.*?\}|\$\w+")
 
 
 @dataclass
@@ -29,12 +31,12 @@ class Mentions:
 
 
 def magic_of(node: ast.AST) -> str | None:
-    """The name of the magic that a statement is; "!" for a shell command."""
+    """The name of the magic that a statement is; "!" for a shell command with no variable."""
     match node:
         case ast.Expr(ast.Call(ast.Attribute(ast.Call(ast.Name("get_ipython")), method), [a, *_])):
             if method in _MAGIC_CALLS and isinstance(a, ast.Constant):
                 return str(a.value)
-            return "!" if method == "system" else None
+            return "!" if method == "system" and not _names_in(node) - {"get_ipython"} else None
     return None
 
 
@@ -48,7 +50,9 @@ def _names_in(tree: ast.AST) -> set[str]:
                 names.add(name.partition(".")[0])
             case ast.Call(ast.Attribute(attr=method), arguments) if method in _MAGIC_CALLS:
                 for argument in arguments:
-                    names.update(re.findall(r"[^\W\d]\w*", str(getattr(argument, "value", ""))))
+                    names.update(_WORD.findall(str(getattr(argument, "value", ""))))
+            case ast.Call(ast.Attribute(attr="system" | "getoutput"), [ast.Constant(str(command))]):
+                names.update(_WORD.findall(" ".join(_EXPANDED.findall(command))))
     return names
 
 

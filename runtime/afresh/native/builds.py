@@ -8,6 +8,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -27,7 +28,7 @@ _SEARCH_PATHS = "CPATH", "C_INCLUDE_PATH", "LIBRARY_PATH"
 _THREAD_SYMBOLS = re.compile(rb"\0(pthread_create|thrd_create|GOMP_\w+|__kmpc_\w+)\0")
 
 _FLAGS = [
-    *("-O2", "-g", "-Wall", "-Werror=implicit-function-declaration", "-pthread"),
+    *("-O2", "-g", "-Wall", "-Werror=implicit-function-declaration", "-Werror=main", "-pthread"),
     *("-shared", "-fPIC", "-fdiagnostics-color=never", "-iquote", ".", f"-I{_INCLUDE}"),
     # As in a program: its own names win, a missing one is an error, and exit ends only the cell.
     "-Wl,-Bsymbolic,-z,defs,--wrap=exit,--disable-new-dtags",
@@ -41,6 +42,7 @@ class Build:
     file: Path
     warnings: str
     has_threads: bool
+    own_libraries: list[Path]
 
 
 def _cache_directory() -> Path:
@@ -93,8 +95,16 @@ def _files_in(listing: str) -> set[str]:
     return {path for path in (*words, *lines) if os.path.isfile(path)}
 
 
-def _reuse(entry: Path, file: Path) -> str | None:
-    """Copies a build to `file` and returns its log, unless any of its inputs has changed."""
+def _own_libraries(inputs: set[str]) -> list[Path]:
+    """Those that the user may rebuild, and that have no threads to stop them being unloaded."""
+    paths = [Path(os.path.abspath(path)) for path in inputs if path.endswith(".so")]
+    near = [path for path in paths if path.is_relative_to(Path.cwd())]
+    near = [path for path in near if not path.is_relative_to(sys.prefix)]
+    return [path for path in near if not _THREAD_SYMBOLS.search(path.read_bytes())]
+
+
+def _reuse(entry: Path, file: Path) -> tuple[str, set[str] | None] | None:
+    """Copies a build to `file` and answers as `_compile` did, unless an input has changed."""
     try:
         header, _, code = entry.read_bytes().partition(b"\n")
         log, inputs, size = json.loads(header)
@@ -104,7 +114,7 @@ def _reuse(entry: Path, file: Path) -> str | None:
     if len(code) != size or any(_stamp(path) != stamp for path, stamp in inputs.items()):
         return None
     file.write_bytes(code)
-    return str(log)
+    return log, set(inputs)
 
 
 def _store(entry: Path, file: Path, log: str, inputs: set[str]) -> None:
@@ -136,7 +146,7 @@ def _compile(
 def built(cell: str, flags: list[str], label: str) -> Iterator[Build]:
     """A copy of the build for one run, so that its static variables start anew."""
     before = [*_compiler(), *_FLAGS]
-    after = [*_resolve(flags), str(_native.__file__), "-lm"]
+    after = [*_resolve(flags), "-x", "none", str(_native.__file__), "-lm"]
     for directory in toolkit.include_directories():
         after += "-isystem", directory
     recipe = cell, before, after, os.getcwd(), [os.environ.get(name) for name in _SEARCH_PATHS]
@@ -144,10 +154,11 @@ def built(cell: str, flags: list[str], label: str) -> Iterator[Build]:
     entry = cache / f"{hashlib.sha256(repr(recipe).encode()).hexdigest()}.build"
     with tempfile.TemporaryDirectory(dir=cache) as scratch:
         file = Path(scratch, "cell.so")
-        if (log := _reuse(entry, file)) is None:
-            log, inputs = _compile(cell, before, after, file)
-            if inputs is None:
-                raise CompileError(relabel(log, _SOURCE_PATTERN, label))
+        reused = _reuse(entry, file)
+        log, inputs = reused or _compile(cell, before, after, file)
+        if inputs is None:
+            raise CompileError(relabel(log, _SOURCE_PATTERN, label))
+        if not reused:
             _store(entry, file, log, inputs)
         has_threads = bool(_THREAD_SYMBOLS.search(file.read_bytes()))
-        yield Build(file, relabel(log, _SOURCE_PATTERN, label), has_threads)
+        yield Build(file, relabel(log, _SOURCE_PATTERN, label), has_threads, _own_libraries(inputs))

@@ -95,7 +95,10 @@ def run(cell: str, flags: list[str], gpu: int, variables: dict[str, Any], label:
         sys.stdout.flush()
         sys.stderr.flush()
         try:
-            status = _native.run_cell(bytes(build.file), build.has_threads, gpu, notebook)
+            libraries = b"\n".join(map(bytes, build.own_libraries))
+            status = _native.run_cell(
+                bytes(build.file), libraries, build.has_threads, gpu, notebook
+            )
         finally:
             notebook.lent.clear()  # a traceback would keep them
     if status != 0:

@@ -73,6 +73,10 @@ class Program:
     directory: str = field(default_factory=os.getcwd)
     images: dict[int, bytes] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        spaced = re.sub(r"(?m)^(-arch|--gpu-architecture)\n", r"\1=", "\n".join(self.options))
+        self.options = spaced.splitlines()
+
     def _compile(self, target: str, appendix: str = "") -> tuple[bytes, str]:
         options = [
             *_load()[1],

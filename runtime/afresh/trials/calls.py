@@ -34,6 +34,8 @@ def _list_trials(trials: Any) -> list[Any]:
             f"trials must be a list with one item for each trial, not {type(trials).__name__}; "
             'for example range(5) or [{"lr": 0.1}, {"lr": 0.01}]'
         )
+    if hasattr(trials, "columns"):  # iterating would give their names
+        raise TypeError('trials cannot be a data frame; for its rows, pass .to_dict("records")')
     listed = list(itertools.islice(trials, TRIAL_LIMIT + 1))
     if len(listed) > TRIAL_LIMIT:
         raise ValueError(f"one call is limited to {TRIAL_LIMIT:,} trials")

@@ -86,6 +86,10 @@ def _error_of(outcome: Outcome) -> BaseException | None:
 class Records(list[Record]):
     """A record for each trial, in the trials' order."""
 
+    def __getitem__(self, index: Any) -> Any:
+        found = super().__getitem__(index)
+        return Records(found) if isinstance(index, slice) else found
+
     @property
     def values(self) -> list[Any]:
         """None for a trial that failed."""

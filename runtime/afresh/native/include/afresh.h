@@ -76,8 +76,8 @@ struct cudnnContext *afresh_cudnn(void); /* a cudnnHandle_t that works on that s
 void *afresh_gpu_alloc(size_t bytes); /* not cleared */
 void afresh_gpu_free(void *memory);   /* optional */
 /* Each takes its turn on the stream, and returns when the copy is done. */
-void afresh_upload(void *gpu, const void *host, size_t bytes);
-void afresh_download(void *host, const void *gpu, size_t bytes);
+void afresh_upload(void *device, const void *host, size_t bytes);
+void afresh_download(void *host, const void *device, size_t bytes);
 
 #pragma GCC visibility pop
 

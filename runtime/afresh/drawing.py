@@ -1,0 +1,77 @@
+"""The last way for a loop's iterator to cross a reset: its remaining items are drawn at once."""
+
+import collections
+import gc
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from types import GeneratorType
+from typing import Any
+
+DRAW_LIMIT = 100_000
+WATCHED_ITEMS = 4  # for being overwritten by later ones; few, since each is hashed twice
+
+
+class _Failing:
+    """Gives the items that came before an error, then raises it in its turn."""
+
+    def __init__(self, items: list[Any], error: Exception) -> None:
+        self.items = collections.deque(items)
+        self.errors = [error]
+
+    def __iter__(self) -> "_Failing":
+        return self
+
+    def __next__(self) -> Any:
+        if self.items:
+            return self.items.popleft()
+        raise self.errors.pop() if self.errors else StopIteration
+
+
+@dataclass
+class Draw:
+    rest: Iterator[Any]  # takes the iterator's place, whatever the outcome
+    count: int = 0
+    is_users: bool = False
+    overwrites_items: bool = False
+
+    def run(self, in_use: list[Any], fingerprint: Callable[[Any], object]) -> None:
+        source, items = self.rest, list[Any]()
+        self.is_users = _runs_users_code(source)
+        watched = [(in_use, fingerprint(in_use))]
+        self.rest = itertools.chain(items, source)
+        try:
+            for item in itertools.islice(source, DRAW_LIMIT + 1):
+                items.append(item)
+                if len(items) <= WATCHED_ITEMS:
+                    watched.append((item, fingerprint(item)))
+        except MemoryError:
+            raise
+        except Exception as error:
+            self.rest = _Failing(items, error)
+        else:
+            self.rest = iter(items) if len(items) <= DRAW_LIMIT else self.rest
+        self.count = len(items)
+        self.overwrites_items = any(fingerprint(item) != before for item, before in watched)
+
+
+def inner_iterators(iterator: object) -> list[Iterator[Any]]:
+    """Those that the likes of zip() and enumerate() draw on."""
+    held = gc.get_referents(iterator)
+    held += [item for part in held if type(part) is tuple for item in part[:100]]
+    return [part for part in held if isinstance(part, Iterator)]
+
+
+def _runs_users_code(iterator: object) -> bool:
+    """Such a generator may read what the loop's body changes, and drawing early hides that."""
+    from afresh.carry.names import Names  # not at start-up
+
+    modules, seen, waiting = Names(set()).user_modules, set(), [iterator]
+    while waiting:
+        seen.add(id(found := waiting.pop()))
+        if type(found) is GeneratorType and found.gi_frame:
+            namespace = found.gi_frame.f_globals
+            if namespace.get("__name__") in modules:
+                return True
+        waiting += [inner for inner in inner_iterators(found) if id(inner) not in seen]
+    return False
