@@ -171,3 +171,7 @@ class Kernel:
 
     def descendants(self):
         return psutil.Process(self.pid).children(recursive=True)
+
+    def descendants_named(self, name):
+        ours = self.descendants()  # some may end while they are being looked at
+        return [p for p in psutil.process_iter(["name"]) if p in ours and p.info["name"] == name]

@@ -5,6 +5,7 @@ import gzip
 import sqlite3
 import tarfile
 import zipfile
+from pathlib import Path
 
 import h5py
 import pytest
@@ -167,3 +168,10 @@ def test_the_hosts_twin_of_a_finished_generator_does_not_finish_again(kernel):
     kernel.reset()
     kernel.run("import gc; gc.collect()")
     assert (kernel.folder / "ends").read_text() == "end\n"
+
+
+def test_a_reset_leaves_no_named_semaphore(kernel):
+    kernel.run("import multiprocessing\nlock = multiprocessing.get_context('spawn').RLock()")
+    file = Path("/dev/shm/sem." + kernel.value("lock._semlock.name").lstrip("/"))
+    assert file.exists()
+    assert not kernel.run("%reset_gpu").stderr and not file.exists()

@@ -16,7 +16,7 @@ from afresh.carry import fingerprints
 from afresh.carry.attempts import CarryError, Replan, carried
 from afresh.carry.scopes import EXTRAS
 from afresh.carry.sender import Orders, Sender
-from afresh.carry.writers import close_writers, flush_all
+from afresh.carry.writers import close_writers, flush_all, unlink_semaphores
 from afresh.channel import Json
 from afresh.drawing import DRAW_LIMIT
 from afresh.flow import Cell, Step
@@ -85,6 +85,7 @@ def hand_over(sender: Sender, handover: Handover) -> None:
             problems = [] if handover.crash else close_writers(_released_objects(sender))
             if not handover.crash:
                 flush_all()
+                unlink_semaphores()
             sender.link.send(problems)
             sender.link.receive()
         except (EOFError, ConnectionError):

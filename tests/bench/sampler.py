@@ -19,7 +19,7 @@ def main():
         settings = {"AFRESH_SAMPLE_SECONDS": interval, "STANDIN_DEVICES": "8"}
         with tempfile.TemporaryDirectory() as folder, Card(folder).notebook(**settings) as kernel:
             kernel.run("allocate(1)")
-            (monitor,) = (p for p in kernel.descendants() if p.name() == "afresh-monitor")
+            (monitor,) = kernel.descendants_named("afresh-monitor")
             before, began = cpu_seconds(monitor), time.monotonic()
             kernel.run(f"__import__('time').sleep({SECONDS})")
             share = (cpu_seconds(monitor) - before) / (time.monotonic() - began)

@@ -24,12 +24,9 @@ FINITE_LOCKS = ["prlimit", "--locks=1000:1000"]
 
 
 def start_family(kernel):
-    def sleepers():
-        return [process for process in kernel.descendants() if process.name() == "sleep"]
-
     kernel.run(FAMILY)
-    wait_until(lambda: len(sleepers()) == 3, "the children to start")
-    return sleepers()
+    wait_until(lambda: len(kernel.descendants_named("sleep")) == 3, "the children to start")
+    return kernel.descendants_named("sleep")
 
 
 def have_ended(processes):

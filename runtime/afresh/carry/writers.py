@@ -84,6 +84,16 @@ def close_writers(objects: Iterable[Any]) -> list[str]:
     return problems
 
 
+def unlink_semaphores() -> None:
+    """Since Python 3.14 a lock such as tqdm's has a name, and a tracker that warns if it is left."""
+    if "multiprocessing.synchronize" in sys.modules:
+        unlink = sys.modules["multiprocessing.synchronize"].SemLock._cleanup
+        for finalizer in list(sys.modules["multiprocessing.util"]._finalizer_registry.values()):
+            if finalizer._callback is unlink:
+                with contextlib.suppress(OSError):
+                    finalizer()
+
+
 def flush_all() -> None:
     """For the files that no variable holds, such as a library's log."""
     for stream in (sys.stdout, sys.stderr):
