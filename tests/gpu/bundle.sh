@@ -1,17 +1,18 @@
 #!/bin/sh
-# Usage: bundle.sh DIRECTORY
-# Packs what afresh needs on an offline x86-64 machine that has Python 3.12, a C compiler and the
+# Usage: bundle.sh DIRECTORY PYTHON_VERSION
+# Packs what afresh needs on an offline x86-64 machine that has that Python, a C compiler and the
 # usual GPU frameworks. That machine's C library must be no older than this one's.
 set -eu
 
-bundle=$1
+bundle=$1 version=$2
 limit_mib=64
 rm -rf "$bundle"
 mkdir -p "$bundle/include" "$bundle/lib"
 
 download() {
     python -m pip download --quiet --dest "$bundle/wheels" --only-binary :all: \
-        --python-version 3.12 --platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64 "$@"
+        --python-version "$version" --platform manylinux_2_28_x86_64 \
+        --platform manylinux2014_x86_64 "$@"
 }
 download ipython cloudpickle comm matplotlib-inline jupyter_client psutil
 # Keras's other dependencies come with the frameworks, whose versions of them must stay.

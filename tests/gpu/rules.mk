@@ -2,12 +2,13 @@
 # machine that has the GPU, and run `make gpu-check` there. CHECKS="name ..." runs only some.
 
 GPU_BUNDLE ?= dist/gpu-bundle
+GPU_PYTHON ?= 3.12
 GPU_SITE := $(BUILD)/gpu/site
 
 .PHONY: gpu-bundle gpu-check
 gpu-bundle: | $(BUILD)/has-demo-packages
 	"$(PYTHON)" -m venv $(VENV)
-	$(RUN) CC="$(CC)" sh tests/gpu/bundle.sh $(GPU_BUNDLE)
+	$(RUN) CC="$(CC)" sh tests/gpu/bundle.sh $(GPU_BUNDLE) $(GPU_PYTHON)
 
 # An old-style run path also finds the libraries' own dependencies, without the frameworks seeing
 # them as they would through LD_LIBRARY_PATH.

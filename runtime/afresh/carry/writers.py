@@ -85,7 +85,7 @@ def close_writers(objects: Iterable[Any]) -> list[str]:
 
 
 def unlink_semaphores() -> None:
-    """Since Python 3.14 a lock such as tqdm's has a name, and a tracker that warns if it is left."""
+    """Since Python 3.14 a lock such as tqdm's has a name, and a tracker warns if that is left."""
     if "multiprocessing.synchronize" in sys.modules:
         unlink = sys.modules["multiprocessing.synchronize"].SemLock._cleanup
         for finalizer in list(sys.modules["multiprocessing.util"]._finalizer_registry.values()):
