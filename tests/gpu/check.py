@@ -19,6 +19,7 @@ import native_cells
 import psutil
 import questions
 import sharing
+import speed
 from driver import GIB, NOISE, Gpu
 from jupyter_client.manager import run_kernel
 
@@ -278,6 +279,7 @@ CHECKS = [
     *native_cells.CHECKS,
     *feeder.CHECKS,
     *sharing.CHECKS,
+    *speed.CHECKS,
 ]
 
 
