@@ -7,6 +7,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+enum { SIGNAL_CHECK_MS = 100 };
+
 bool should_retry(void)
 {
     if (errno == EINTR)
@@ -45,12 +47,19 @@ static PyObject *frame_to_tuple(struct delivery *delivery)
 /* None if the time ran out or the channel closed. */
 static PyObject *receive_frame(int channel, int timeout_ms)
 {
+    /* An interrupt that lands just before poll does not wake it, so an endless wait looks again. */
+    int slice_ms = timeout_ms < 0 ? SIGNAL_CHECK_MS : timeout_ms;
     for (;;) {
         PyThreadState *thread = PyEval_SaveThread();
-        int ready = poll(&(struct pollfd){channel, POLLIN, 0}, 1, timeout_ms);
+        int ready = poll(&(struct pollfd){channel, POLLIN, 0}, 1, slice_ms);
         PyEval_RestoreThread(thread);
         if (ready < 0 && !should_retry())
             return NULL;
+        if (ready == 0 && timeout_ms < 0) {
+            if (PyErr_CheckSignals() < 0)
+                return NULL;
+            continue;
+        }
         struct delivery delivery;
         enum channel_result result = channel_receive(channel, &delivery, MSG_DONTWAIT);
         if (result == CHANNEL_FRAME) {

@@ -35,6 +35,20 @@ def test_a_prompt_can_be_interrupted_and_is_refused_without_stdin(kernel):
     assert kernel.execute("input()", allow_stdin=False).ename == "StdinNotImplementedError"
 
 
+def test_an_interrupt_that_does_not_wake_the_waiting_thread_still_ends_a_prompt(kernel, tmp_path):
+    code = """
+import _thread, os, threading, time
+def interrupt():
+    while not os.path.exists("asked"): time.sleep(0.01)
+    _thread.interrupt_main()
+threading.Thread(target=interrupt).start()
+input()"""
+    cell = kernel.send(code, allow_stdin=True)
+    kernel.client.get_stdin_msg(timeout=TIMEOUT)
+    (tmp_path / "asked").touch()
+    assert kernel.collect(cell).ename == "KeyboardInterrupt"
+
+
 @pytest.mark.parametrize(
     "code",
     [
