@@ -59,6 +59,7 @@ def test_real_models_go_to_a_cpu_cell_and_come_back_from_it_and_from_parking(ker
 import numpy as np, xgboost, keras
 X = np.random.default_rng(0).random((64, 4), "float32")
 y = X.sum(1)
+keras.utils.set_random_seed(0)
 trees = xgboost.XGBRegressor(n_estimators=3).fit(X, y)
 net = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
 net.compile("adam", "mse")
@@ -66,9 +67,9 @@ net.fit(X, y, verbose=0)
 optimizer, first = net.optimizer, net""")
     kernel.run("%%cpu\nby_trees, by_net = trees.predict(X), net.predict(X, verbose=0)")
     kernel.run("assert (by_trees == trees.predict(X)).all() and net is first")
-    kernel.run("assert np.allclose(by_net, net(X))\ndel first")
-    kernel.run("%%cpu\nnet.fit(X, y, verbose=0)\nby_net = net.predict(X, verbose=0)")
-    check = "assert np.allclose(by_net, net(X)) and optimizer is net.optimizer"
+    kernel.run("np.testing.assert_allclose(by_net, net(X), atol=1e-5)\ndel first")
+    kernel.run("%%cpu\nnet.fit(X, y, verbose=0)\nweights = net.get_weights()")
+    check = "np.testing.assert_equal(net.get_weights(), weights)\nassert optimizer is net.optimizer"
     kernel.run(check)
     assert "Parked by a reset" in kernel.run("%park_gpu --reset").text
     assert sorted(kernel.status()["parked"]["names"]) == ["net", "optimizer"]
