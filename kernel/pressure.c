@@ -95,10 +95,25 @@ struct headroom pressure_measure(const struct pressure *pressure)
     return tightest;
 }
 
-static int64_t memory_of(const struct worker *worker, const char *label)
+struct weight {
+    int64_t resident, share, own; /* bytes; all 0 for a process that is exiting */
+};
+
+/* In one read, since the figures of two moments cannot be set against each other. */
+static struct weight weigh(const struct worker *worker)
 {
-    int64_t kib = worker ? read_number(label, "/proc/%d/smaps_rollup", worker->pid) : 0;
-    return kib > 0 ? kib * 1024 : 0;
+    struct weight weight = {0};
+    if (!worker)
+        return weight;
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/smaps_rollup", worker->pid);
+    struct buffer text = {0};
+    if (buffer_read_file(&text, path, 1 << 20) && text.size)
+        weight = (struct weight){.resident = number_after("\nRss:", &text) * 1024,
+                                 .share = number_after("\nPss:", &text) * 1024,
+                                 .own = number_after("\nPrivate_Dirty:", &text) * 1024};
+    buffer_free(&text);
+    return weight;
 }
 
 static void drop(struct kernel *kernel, struct worker *copy, int64_t held)
@@ -121,12 +136,19 @@ static bool relieve(struct kernel *kernel, int64_t much)
     struct worker *lifeboat = workers_find(&kernel->workers, ROLE_LIFEBOAT);
     if (!context || !host)
         return false;
+    /*
+     * A dying context leaves its pages to the copies, which then look heavy just when they are
+     * needed. So it is weighed last, and must be whole. The OOM killer may strip it before it
+     * exits.
+     */
+    struct weight of_host = weigh(host), of_lifeboat = weigh(lifeboat), of_context = weigh(context);
+    if (!of_context.resident || count_oom_kills(&kernel->pressure) > kernel->pressure.oom_kills)
+        return false;
     /* What the three hold together, less what the context would hold alone. */
-    int64_t held = memory_of(host, "\nPss:") + memory_of(lifeboat, "\nPss:") +
-                   memory_of(context, "\nPss:") - memory_of(context, "\nRss:");
+    int64_t held = of_host.share + of_lifeboat.share + of_context.share - of_context.resident;
     if (held < much)
         return false;
-    bool lifeboat_helps = lifeboat && held - memory_of(host, "\nPrivate_Dirty:") >= much / 2;
+    bool lifeboat_helps = lifeboat && held - of_host.own >= much / 2;
     drop(kernel, lifeboat_helps ? lifeboat : host, held);
     return true;
 }
@@ -146,8 +168,9 @@ instant pressure_advance(struct kernel *kernel)
     struct pressure *pressure = &kernel->pressure;
     if (!is_due(pressure->check_at))
         return pressure->check_at;
-    note_oom_kills(pressure);
     struct headroom room = pressure_measure(pressure);
+    if (room.available > 2 * room.reserve)
+        pressure->available_when_weighed = INT64_MAX; /* the next shortage is a new one */
 
     /* Weighing walks page tables, so it is repeated only when things have got worse. */
     if (room.available < room.reserve && !copy_is_dying(&kernel->workers) &&
@@ -158,6 +181,7 @@ instant pressure_advance(struct kernel *kernel)
         pressure->weighed_at = now();
         pressure->available_when_weighed = dropped ? INT64_MAX : room.available;
     }
+    note_oom_kills(pressure);
     int64_t wait = (room.available - room.reserve / 2) / BYTES_PER_MS;
     wait = wait < CHECK_MIN_MS ? CHECK_MIN_MS : wait > CHECK_MAX_MS ? CHECK_MAX_MS : wait;
     return pressure->check_at = now() + wait;

@@ -143,6 +143,16 @@ void process_set_oom_preference(pid_t pid, int extra)
     close(file);
 }
 
+int64_t number_after(const char *label, const struct buffer *text)
+{
+    const char *found = strstr(buffer_bytes(text).data, label);
+    if (!found)
+        return -1;
+    char *end;
+    int64_t number = strtoll(found + strlen(label), &end, 10);
+    return end == found + strlen(label) ? -1 : number;
+}
+
 int64_t read_number(const char *label, const char *path_format, ...)
 {
     char path[PATH_MAX];
@@ -152,14 +162,8 @@ int64_t read_number(const char *label, const char *path_format, ...)
     va_end(arguments);
 
     struct buffer text = {0};
-    int64_t number = -1;
-    char *found = buffer_read_file(&text, path, PROC_FILE_LIMIT) ? strstr(text.data, label) : NULL;
-    if (found) {
-        char *start = found + strlen(label), *end;
-        int64_t parsed = strtoll(start, &end, 10);
-        if (end != start)
-            number = parsed;
-    }
+    int64_t number =
+        buffer_read_file(&text, path, PROC_FILE_LIMIT) ? number_after(label, &text) : -1;
     buffer_free(&text);
     return number;
 }

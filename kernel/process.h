@@ -30,7 +30,9 @@ void process_describe_end(int status, struct buffer *out);
 /* Makes the OOM killer prefer `pid` to the kernel by `extra` thousandths of the memory. */
 void process_set_oom_preference(pid_t pid, int extra);
 
-/* The number after `label` in a file, or its first number if `label` is "". -1 if there is none. */
+/* The number after `label`, or the first number if `label` is "". -1 if there is none. */
+int64_t number_after(const char *label, const struct buffer *text);
+/* The same, of a file. */
 int64_t read_number(const char *label, const char *path_format, ...)
     __attribute__((format(printf, 2, 3)));
 

@@ -67,6 +67,26 @@ def test_the_oom_killer_takes_the_context_and_the_data_comes_back(kernel, clean)
     assert "memory" not in kernel.execute("os.kill(os.getpid(), 9)").evalue
 
 
+# Each step makes memory shorter, so the kernel is still weighing the copies when the end comes.
+CREEP = """
+hoard = []
+while {left} or os._exit(1):
+    hoard.append(np.ones(8 * MIB))"""
+
+
+@pytest.mark.parametrize("end", ["killed", "exits"])
+def test_a_context_that_dies_while_memory_is_short_costs_no_copy(kernel, cgroup, end):
+    usage = cgroup / own_cgroup()[1].replace("limit", "usage").replace("max", "current")
+    kernel.run(f"data = np.full(100 * MIB, 7.0); usage = lambda: int(open('{usage}').read()) >> 20")
+    for turn in range(20):
+        kernel.make_unclean()
+        kernel.run(f"latest = {turn}")
+        left = True if end == "killed" else f"usage() < {LIMIT_MIB - 30 - 5 * turn}"
+        result = kernel.execute(CREEP.format(left=left))
+        assert result.ename == "ContextDied" and "dropped" not in result.stderr
+        assert kernel.value("(latest, bool((data == 7).all()))") == (turn, True)
+
+
 @pytest.mark.parametrize("copy", ["host", "lifeboat"])
 def test_a_copy_is_dropped_before_it_costs_the_context_its_life(kernel, copy):
     if copy == "lifeboat":
