@@ -1,5 +1,6 @@
 """The standard library: what must not be pickled, what pickle gets wrong, and its settings."""
 
+import contextlib
 import copyreg
 import decimal
 import functools
@@ -14,7 +15,7 @@ import sys
 import threading
 import warnings
 import weakref
-from types import MappingProxyType
+from types import MappingProxyType, MemberDescriptorType
 from typing import Any
 
 from afresh.adapters import Adapter, Carry, Reduced
@@ -27,7 +28,7 @@ DICT_ITERATORS = {
     for name in DICT_VIEWS.values()
     for order in (iter, reversed)
 }
-_USUAL_REDUCERS = (BaseException.__reduce__, OSError.__reduce__)
+_OWN_PICKLING = {"__reduce__", "__reduce_ex__"}
 PROXIES = (weakref.ProxyType, weakref.CallableProxyType)
 
 
@@ -109,18 +110,42 @@ def _rearm(finalizer: Any, state: tuple[Any, ...]) -> None:
 def _blank_exception(cls: type[BaseException], arguments: tuple[Any, ...]) -> BaseException:
     """Pickle would call the class with `args`, which fails for most that have an __init__."""
     error = cls.__new__(cls, *arguments)
-    if isinstance(error, OSError):
-        OSError.__init__(error, *arguments)
-    else:
-        error.args = arguments
+    object.__setattr__(error, "args", arguments)
     return error
+
+
+def _fill_exception(error: BaseException, fields: dict[str, Any]) -> None:
+    members = _members(type(error))
+    for name, value in fields.items():
+        if name in members:
+            with contextlib.suppress(AttributeError):  # a group's are read-only, and made from args
+                object.__setattr__(error, name, value)
+        else:
+            vars(error)[name] = value
+
+
+def _members(cls: type) -> dict[str, type]:
+    """Slots, and fields such as `errno`, with the class that has each. `obj` may be a model."""
+    return {
+        name: base
+        for base in cls.__mro__
+        for name, member in vars(base).items()
+        if type(member) is MemberDescriptorType and (base, name) != (AttributeError, "obj")
+    }
 
 
 def _reduce_exception(error: BaseException) -> Reduced | None:
     cls: Any = type(error)
-    if cls.__module__ == "builtins" or cls.__reduce__ not in _USUAL_REDUCERS:
+    own_ways = (vars(base).keys() for base in cls.__mro__ if base.__module__ != "builtins")
+    if cls.__module__ == "builtins" or any(names & _OWN_PICKLING for names in own_ways):
         return None
-    return _blank_exception, (cls, error.__reduce__()[1]), vars(error)
+    fields = dict(vars(error))
+    for name, base in _members(cls).items():
+        with contextlib.suppress(AttributeError):
+            value = object.__getattribute__(error, name)
+            if value is not None or base.__module__ != "builtins":  # there, None means unset
+                fields[name] = value
+    return _blank_exception, (cls, error.args), fields, None, None, _fill_exception
 
 
 def _live_resource(obj: Any) -> str | None:
