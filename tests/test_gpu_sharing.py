@@ -54,6 +54,22 @@ assert "CUDA_VISIBLE_DEVICES" not in os.environ""")
         assert rich(drawn, "image/png") and not drawn.of_type("execute_result")
 
 
+@pytest.mark.parametrize(
+    ("statement", "ename"),
+    [("{}['key']", "KeyError"), ("raise Frozen(3)", "Frozen"), ("os.abort()", "ContextDied")],
+)
+def test_a_cpu_cell_that_fails_shows_only_the_users_lines(kernel, statement, ename):
+    kernel.run(f"""import dataclasses, os
+Frozen = dataclasses.make_dataclass("Frozen", ["code"], bases=(Exception,), frozen=True)
+def fail():
+    {statement}""")
+    failed = kernel.execute("%%cpu\nfail()")
+    assert failed.ename == ename
+    assert "Cell In[1], line 4" in failed.traceback and statement in failed.traceback
+    assert "afresh/" not in failed.traceback and "trial" not in failed.traceback.lower()
+    assert kernel.reset()["problems"] == []
+
+
 def test_real_models_go_to_a_cpu_cell_and_come_back_from_it_and_from_parking(kernel):
     kernel.run("""
 import numpy as np, xgboost, keras

@@ -1,17 +1,18 @@
 """%%cpu: a cell runs in a fresh context that sees no GPU, and its variables come back."""
 
 import ast
-import traceback
+import functools
 from dataclasses import dataclass, field
 from typing import Any
 
+from afresh import last_words
 from afresh import shell as shells
 from afresh.carry import fingerprints
 from afresh.gpu import bundle, inventory, mentions, parking
 from afresh.gpu.bundle import Bundle
 from afresh.shell import ZMQInteractiveShell
 from afresh.trials.calls import call_aside
-from afresh.trials.records import TrialTraceback
+from afresh.trials.records import ContextDied, TrialTraceback
 
 _RESULT, _ERROR = "the cell's result", "the cell's error"  # no variable can have these names
 
@@ -30,7 +31,7 @@ class _Answer:
     changed: Bundle
     deleted: list[str]
     summary: str = ""  # of the error, if there was one
-    traceback: str = ""
+    traceback: list[str] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
 
 
@@ -91,7 +92,7 @@ def _run_aside(job: _Job) -> _Answer:
     prints = fingerprints.take(shell, before)
 
     outcome: dict[str, Any] = {}
-    summary = trace = ""
+    summary, trace = "", []
     try:
         outcome[_RESULT] = _execute(shell, job)
     except BaseException as error:
@@ -100,7 +101,7 @@ def _run_aside(job: _Job) -> _Answer:
         while frames and frames.tb_frame.f_globals is globals():
             frames = frames.tb_next
         outcome[_ERROR], summary = error, f"{type(error).__name__}: {error}"
-        trace = "".join(traceback.format_exception(type(error), error, frames))
+        trace = shell.InteractiveTB.structured_traceback(type(error), error, frames, tb_offset=0)
 
     after = inventory.variables(shell)
     after.pop(parking.VARIABLE, None)
@@ -132,6 +133,24 @@ def _model_groups(shell: ZMQInteractiveShell, variables: dict[str, Any]) -> list
     return [names for names, _ in groups]
 
 
+def _shown_as(error: BaseException, lines: list[str]) -> BaseException:
+    """Has IPython show where the error was raised, in place of the frames that relay it."""
+    vars(error).setdefault("_render_traceback_", functools.partial(list, lines))
+    # IPython does not ask a SyntaxError or an exception group, but it shows their cause.
+    BaseException.__setattr__(error, "__cause__", TrialTraceback("\n".join(["", *lines])))
+    return error
+
+
+def _ask(shell: ZMQInteractiveShell, job: _Job) -> _Answer:
+    try:
+        return call_aside(_run_aside, job, hide_gpus=True)
+    except ContextDied as death:
+        dump, cells = str(death.__cause__ or ""), shell.compile._filename_map
+        lines = last_words.traceback_lines(dump, cells, caught_signal=True)
+        _shown_as(death, [*lines, f"ContextDied: {death}. No variable has changed."])
+        raise
+
+
 def run(shell: ZMQInteractiveShell, cell: str) -> Any:
     source = shell.transform_cell(cell)
     filename = shell.compile.cache(source, shell.kernel.count, raw_code=cell)
@@ -149,8 +168,7 @@ def run(shell: ZMQInteractiveShell, cell: str) -> Any:
         shell.kernel.warn(f"%%cpu cannot use {name}: {why}.")
     wants_parked = any(map(used.may_use, parking.parked_names(shell)))
 
-    job = _Job(source, filename, packed, groups, wants_parked)
-    answer = call_aside(_run_aside, job, hide_gpus=True)
+    answer = _ask(shell, _Job(source, filename, packed, groups, wants_parked))
     values, problems = answer.changed.unpack(shell)
     result, error = values.pop(_RESULT, None), values.pop(_ERROR, None)
     shell.user_ns.update(values)
@@ -159,5 +177,5 @@ def run(shell: ZMQInteractiveShell, cell: str) -> Any:
     for remark in answer.remarks + problems:
         shell.kernel.warn(remark)
     if answer.summary:
-        raise (error or RuntimeError(answer.summary)) from TrialTraceback(f"\n{answer.traceback}")
+        raise _shown_as(RuntimeError(answer.summary) if error is None else error, answer.traceback)
     return result

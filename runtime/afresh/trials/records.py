@@ -73,7 +73,7 @@ def _error_of(outcome: Outcome) -> BaseException | None:
             f"the trial ran past its timeout, and was ended after {outcome.seconds:.1f} s"
         )
     if outcome.ending:
-        return ContextDied(f"the trial's context {outcome.ending}")
+        return ContextDied(f"the context that ran it {outcome.ending}")
     if not outcome.summary:
         return None
     try:
