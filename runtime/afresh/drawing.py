@@ -1,12 +1,17 @@
 """The last way for a loop's iterator to cross a reset: its remaining items are drawn at once."""
 
+import ast
 import collections
-import gc
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import GeneratorType
 from typing import Any
+
+from afresh import adapters
+from afresh.carry import fingerprints
+from afresh.carry.names import Names
+from afresh.flow import Cell, inner_iterators
 
 DRAW_LIMIT = 100_000
 WATCHED_ITEMS = 4  # for being overwritten by later ones; few, since each is hashed twice
@@ -55,17 +60,33 @@ class Draw:
         self.overwrites_items = any(fingerprint(item) != before for item, before in watched)
 
 
-def inner_iterators(iterator: object) -> list[Iterator[Any]]:
-    """Those that the likes of zip() and enumerate() draw on."""
-    held = gc.get_referents(iterator)
-    held += [item for part in held if type(part) is tuple for item in part[:100]]
-    return [part for part in held if isinstance(part, Iterator)]
+def draw_ahead(cell: Cell, depth: int) -> Draw:
+    """Turns the iterator of one of the loops that `cell` is in into a list's."""
+    assert cell.stepper is not None
+    shell, step = cell.stepper.shell, cell.steps[depth]
+    # An adapter's iterator is a progress bar around the real one. Drawing is not progress.
+    is_bar = type(step.held).__module__.startswith(adapters.__name__)
+    holder, attribute = (step.held, "inner") if is_bar else (step, "held")
+    namespace, drawn_from = shell.user_ns, getattr(holder, attribute)
+    generators = {n: v for n, v in namespace.items() if type(v) is GeneratorType and v.gi_frame}
+    target = cell.stepper.targets[depth]
+    in_use = [namespace.get(node.id) for node in ast.walk(target) if type(node) is ast.Name]
+    draw = Draw(drawn_from)
+    try:
+        draw.run(in_use, lambda item: fingerprints.take(shell, {"": item}))
+    finally:
+        setattr(holder, attribute, draw.rest)
+        namespace.update({name: draw.rest for name, v in namespace.items() if v is drawn_from})
+    for name, generator in generators.items():
+        # The host's older state of it must not come back, to give the same items again.
+        if generator is not drawn_from and generator.gi_frame is None:
+            del namespace[name]
+            cell.used_up.append(name)
+    return draw
 
 
 def _runs_users_code(iterator: object) -> bool:
     """Such a generator may read what the loop's body changes, and drawing early hides that."""
-    from afresh.carry.names import Names  # not at start-up
-
     modules, seen, waiting = Names(set()).user_modules, set(), [iterator]
     while waiting:
         seen.add(id(found := waiting.pop()))

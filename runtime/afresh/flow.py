@@ -7,18 +7,19 @@ is compiled and run whole, as IPython would.
 
 import ast
 import enum
+import gc
 import inspect
 import itertools
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from types import CodeType, GeneratorType, TracebackType
 from typing import TYPE_CHECKING, Any
 
 from IPython.core.interactiveshell import ExecutionResult
 
-from afresh import adapters, drawing
+from afresh import adapters
 from afresh.snapshots import Woken
 
 if TYPE_CHECKING:
@@ -82,34 +83,10 @@ class Cell:
     interactivity: str
     steps: list[Step] = field(default_factory=lambda: [Step()])
     stepper: "Stepper | None" = None
-    used_up: list[str] = field(default_factory=list)  # variables whose items `draw` has taken
+    used_up: list[str] = field(default_factory=list)  # variables whose items were drawn ahead
 
     def at_reset(self) -> bool:
         return self.steps[-1].inside == "reset"
-
-    def draw(self, depth: int, fingerprint: Callable[[Any], object]) -> drawing.Draw:
-        """Turns a loop's iterator into a list's."""
-        assert self.stepper is not None
-        shell, step = self.stepper.shell, self.steps[depth]
-        # An adapter's iterator is a progress bar around the real one. Drawing is not progress.
-        is_bar = type(step.held).__module__.startswith(adapters.__name__)
-        holder, attribute = (step.held, "inner") if is_bar else (step, "held")
-        namespace, drawn_from = shell.user_ns, getattr(holder, attribute)
-        generators = {n: v for n, v in namespace.items() if type(v) is GeneratorType and v.gi_frame}
-        target = self.stepper.targets[depth]
-        in_use = [namespace.get(node.id) for node in ast.walk(target) if type(node) is ast.Name]
-        draw = drawing.Draw(drawn_from)
-        try:
-            draw.run(in_use, fingerprint)
-        finally:
-            setattr(holder, attribute, draw.rest)
-            namespace.update({name: draw.rest for name, v in namespace.items() if v is drawn_from})
-        for name, generator in generators.items():
-            # The host's older state of it must not come back, to give the same items again.
-            if generator is not drawn_from and generator.gi_frame is None:
-                del namespace[name]
-                self.used_up.append(name)
-        return draw
 
     async def run(self, shell: "ZMQInteractiveShell", result: ExecutionResult | None) -> bool:
         """Runs from the current position to the end. Returns whether a statement raised."""
@@ -328,12 +305,19 @@ class Stepper:
         return False
 
 
+def inner_iterators(iterator: object) -> list[Iterator[Any]]:
+    """Those that the likes of zip() and enumerate() draw on."""
+    held = gc.get_referents(iterator)
+    held += [item for part in held if type(part) is tuple for item in part[:100]]
+    return [part for part in held if isinstance(part, Iterator)]
+
+
 def _is_plain(iterator: object) -> bool:
     """True for the likes of range() and of zip() over lists, which pickle with their position."""
     cls = type(iterator)
     if cls is GeneratorType or cls.__module__ not in ("builtins", "itertools"):
         return False
-    return all(map(_is_plain, drawing.inner_iterators(iterator)))
+    return all(map(_is_plain, inner_iterators(iterator)))
 
 
 def _iterate(iterable: Iterable[Any]) -> Iterator[Any]:

@@ -12,13 +12,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from afresh import devices, overview, snapshots
-from afresh.carry import fingerprints
 from afresh.carry.attempts import CarryError, Replan, carried
 from afresh.carry.scopes import EXTRAS
 from afresh.carry.sender import Orders, Sender
 from afresh.carry.writers import close_writers, flush_all, unlink_semaphores
 from afresh.channel import Json
-from afresh.drawing import DRAW_LIMIT
+from afresh.drawing import DRAW_LIMIT, draw_ahead
 from afresh.flow import Cell, Step
 from afresh.loop import loop
 from afresh.report import Progress, Report
@@ -111,13 +110,13 @@ class _Review:
         for key in held_by(self.cell):
             held = sender.fate_of((EXTRAS, key))
             if held and (held.released or held.stale):
-                self._replace(sender.shell, key[1], held.released or "")
+                self._replace(key[1], held.released or "")
                 self.orders.extras.update(held_by(self.cell))
                 self.orders.dropped.pop((EXTRAS, key), None)
                 self.orders.host_is_current = False
                 raise Replan
 
-    def _replace(self, shell: ZMQInteractiveShell, depth: int, why: str) -> None:
+    def _replace(self, depth: int, why: str) -> None:
         assert self.cell is not None
         step = self.cell.steps[depth]
         if depth in self.replaced:
@@ -129,7 +128,7 @@ class _Review:
         if isinstance(step.held, BaseException):
             step.held = _bare_copy(step.held)
             return
-        draw = self.cell.draw(depth, lambda item: fingerprints.take(shell, {"": item}))
+        draw = draw_ahead(self.cell, depth)
         if draw.overwrites_items:
             raise ResetError(
                 "the loop's generator changes an object that it has already yielded, so its items "
