@@ -3,6 +3,7 @@
 #include "protocol/channel.h"
 #include "protocol/mark.h"
 #include "runtime/clone.h"
+#include "runtime/spans.h"
 #include "runtime/tracker.h"
 
 #include <errno.h>
@@ -53,6 +54,7 @@ static void serve_forks(bool is_lifeboat)
         int channel = delivery_take_descriptor(&order);
         delivery_free(&order);
         if (is_lifeboat && !logbook) {
+            spans_fence_gaps();
             void *shared =
                 mmap(NULL, LOGBOOK_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
             logbook = shared == MAP_FAILED ? NULL : shared;

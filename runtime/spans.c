@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -121,4 +122,21 @@ static void add_if_readable(const struct mapping *mapping, void *data)
 void spans_readable(struct buffer *readable)
 {
     each_mapping(add_if_readable, readable);
+}
+
+static void fence_gap_below(const struct mapping *mapping, void *data)
+{
+    uintptr_t *last_end = data, stack = (uintptr_t)__builtin_frame_address(0);
+    size_t gap = mapping->start - *last_end;
+    *last_end = mapping->end;
+    /* Linux maps from the top down, so the lower half of a vast gap was never in use. */
+    size_t size = gap > stack / 16 ? gap / 2 & ~(size_t)(SPAN_CHUNK - 1) : gap;
+    if (size && size < mapping->start && mapping->end <= stack) /* the stack needs room to grow */
+        (void)mmap((void *)(mapping->start - size), size, PROT_NONE,
+                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE, -1, 0);
+}
+
+void spans_fence_gaps(void)
+{
+    each_mapping(fence_gap_below, &(uintptr_t){0});
 }

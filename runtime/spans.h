@@ -46,6 +46,12 @@ ssize_t spans_transfer(int socket, bool sending, struct spans spans, size_t done
 /* Appends the address ranges that can be read, in order, with neighbours joined. */
 void spans_readable(struct buffer *readable);
 
+/*
+ * A fork lacks the mappings that were marked MADV_DONTFORK, as a driver's may be. This keeps new
+ * ones out of their places, so that what was lost stays unreadable, and never reads as other data.
+ */
+void spans_fence_gaps(void);
+
 /* True if `span` lies within one of `sorted`. */
 bool spans_cover(struct spans sorted, struct span span);
 

@@ -158,6 +158,37 @@ def test_a_start_up_file_that_crashes_runs_once(start_kernel, tmp_path):
     assert kernel.value("kept") == 1 and (tmp_path / "runs").read_text() == "\n"
 
 
+COPIED_TO_BE_PICKLED = """
+import numpy as np
+class Packed:
+    def __init__(self): self.data = bytes(40 << 20)
+    def __getstate__(self): return np.frombuffer(self.data, "u1") + 1
+    def __setstate__(self, state): self.data = (state - 1).tobytes()
+packed = Packed()"""
+
+# As a driver's pinned memory may be. The last is the lowest mapping, where new ones go first.
+KEPT_FROM_FORKS = """
+import ctypes, mmap
+def pin(size):
+    memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    memory.madvise(mmap.MADV_DONTFORK)
+    array = np.ctypeslib.as_array((ctypes.c_ubyte * size).from_buffer(memory))
+    array[:] = 7
+    return array
+small, medium, large = pin(1 << 12), pin(1 << 20), pin(30 << 20)"""
+
+
+def test_memory_that_forks_lack_is_named_and_memory_new_to_the_rescue_is_not(kernel):
+    kernel.make_unclean()
+    kernel.run(COPIED_TO_BE_PICKLED)
+    kernel.run(KEPT_FROM_FORKS)
+    crash(kernel)
+    lost = "it holds memory that was lost with the context"
+    released = kernel.status()["last_reset"]["released"]
+    assert released == dict.fromkeys(["small", "medium", "large"], lost)
+    assert kernel.value("packed.data == bytes(40 << 20)")
+
+
 ONLY_LATER = f"""%%on_reset
 {IMPORTS}
 if os.path.exists("runs"):

@@ -89,8 +89,16 @@ class Terms:
     host_is_current: bool = False
     after_crash: bool = False
     kept: dict[int, object] = field(default_factory=dict)
-    readable: bytes | None = None  # after a crash, some of the context's memory is not there
+    _readable: bytes = b""
     _outermost: list[Region] | None = None
+
+    def is_lost(self, region: Region) -> bool:
+        """After a crash, some of the context's memory is not there."""
+        span = region.address, region.size
+        if not self.after_crash or not region.size or _native.spans_cover(self._readable, *span):
+            return False
+        self._readable = _native.readable_spans()  # pickling allocates, so there may be more by now
+        return not _native.spans_cover(self._readable, *span)
 
     def outermost_around(self, address: int, size: int) -> Region | None:
         if self._outermost is None:
@@ -206,12 +214,7 @@ class Packer(Walker):
         self.fate.last = True
 
     def _number(self, region: Region) -> int:
-        readable = self.terms.readable
-        if (
-            readable
-            and region.size
-            and not _native.spans_cover(readable, region.address, region.size)
-        ):
+        if self.terms.is_lost(region):
             self.release("memory that was lost with the context")
         key = region.key if region.size else id(region.owner)
         if key not in self._region_numbers:

@@ -103,7 +103,6 @@ class Sender:
         self.link.send(list(self.names.library_objects))
         theirs: Holdings = self.receive()
         self.terms = Terms(self.survey, theirs, orders.host_is_current, orders.guard is not None)
-        self.terms.readable = _native.readable_spans() if orders.guard else None
         self.patches = self._find_patches()
         with self.guard, deep_recursion():
             self._find_intact()
@@ -135,10 +134,8 @@ class Sender:
 
     def _find_patches(self) -> bytes:
         """The chunks of memory that both ends have, with different bytes."""
-        theirs, readable = self.terms.theirs.regions, self.terms.readable
-        shared = [region for key, region in self.survey.regions.items() if key in theirs]
-        if readable:
-            shared = [r for r in shared if _native.spans_cover(readable, r.address, r.size)]
+        theirs, is_lost = self.terms.theirs.regions, self.terms.is_lost
+        shared = [r for key, r in self.survey.regions.items() if key in theirs and not is_lost(r)]
         # A pickler may meet a temporary array, at an address where the receiver has another.
         self._compared = {region.key for region in shared}
         suspects = _native.suspect_spans(pack_spans((r.address, r.size) for r in shared))
