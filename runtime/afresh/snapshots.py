@@ -125,12 +125,13 @@ def take(moment: str, *, only_if_clean: bool = False) -> bool:
     clean = obstacle() is None
     if only_if_clean and not clean:
         return False
-    # Blocked, an interrupt stays pending in this process alone, and is not lost.
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-    before = host, latest
-    latest = Snapshot(os.urandom(16).hex(), moment)
-    host = latest if clean else host
+    before, mask = (host, latest), signal.pthread_sigmask(signal.SIG_BLOCK, ())
     try:
+        # Blocked, an interrupt stays pending in this process alone, and is not lost. One that came
+        # just before is raised by this very call, after it has changed the mask.
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+        latest = Snapshot(os.urandom(16).hex(), moment)
+        host = latest if clean else host
         woken = _native.snapshot(True, _own()) if clean else _take_lifeboat()
     except OSError:  # best effort: the earlier snapshots still stand
         host, latest = before
