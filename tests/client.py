@@ -32,6 +32,11 @@ def is_running(pid):
         return False
 
 
+def at_once(line):
+    """As one statement, since a snapshot may be taken between two if the first was slow."""
+    return f"if True: {line}"
+
+
 def plain(text):
     return re.sub(r"\x1b\[[0-9;]*m", "", text)
 

@@ -176,7 +176,7 @@ fit()"""
 def test_a_long_fit_that_left_the_gpu_idle_is_noted_once(notebook, card, held, load, note):
     card.set_load(load)
     notebook.run(f"allocate({held})" if held else "")
-    notebook.run("%config GpuMagics.long_cell_seconds = 0.2")
+    notebook.run("%config GpuMagics.long_cell_seconds = 0.2", silent=True)
     try:
         notebook.run("__import__('time').sleep(0.3)", silent=True)
         assert notebook.run(" ").text == ""  # a blank cell has no beginning to be timed from

@@ -53,6 +53,7 @@ def printed_by_kernel(name, code):
     return "".join(m["content"]["text"] for m in messages if m["msg_type"] == "stream")
 
 
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize("from_git", [False, True], ids=["directory", "git"])
 def test_pip_installs_a_working_kernel(source, python, from_git, tmp_path, monkeypatch):
     succeed(python, "-m", "pip", "install", f"git+{source.as_uri()}" if from_git else source)

@@ -1,5 +1,6 @@
 """afresh.refit(on="ray"), on a real cluster of two nodes on loopback."""
 
+import contextlib
 import os
 import signal
 import tempfile
@@ -64,13 +65,15 @@ def outline(records):
          type(r.error).__name__, isinstance(r.error, Diverged), "in fit" in (r.traceback or ""))
         for r in records
     ]
-trials = [{"kind": kind, "size": 16} for kind in ("fine", "raise", "crash", "hang")]
-options = dict(jobs=2, retries=1, timeout=3, shrink="size")
+def sweep(on):
+    trials = [{"kind": kind, "size": 16} for kind in ("fine", "raise", "crash", "hang")]
+    ending = afresh.refit(fit, trials[:3], jobs=2, retries=1, shrink="size", on=on)
+    return ending + afresh.refit(fit, trials[3:], timeout=3, on=on)
 """)
-    remote = cluster.value("outline(afresh.refit(fit, trials, on='ray', **options))")
+    remote = cluster.value("outline(sweep('ray'))")
     assert remote[0] == ({"kind": "fine", "size": 8}, 120.0, 2, "NoneType", False, False)
     assert [row[3] for row in remote[1:]] == ["Diverged", "ContextDied", "TimeoutError"]
-    assert remote == cluster.value("outline(afresh.refit(fit, trials, **options))")
+    assert remote == cluster.value("outline(sweep(None))")
 
 
 def test_each_trial_has_a_fresh_worker_a_gpu_and_the_one_copy_of_the_data(cluster):
@@ -124,7 +127,7 @@ def test_a_sweep_outlives_one_of_its_nodes(cluster):
     family = psutil.Process(raylet).children(recursive=True)
     assert len({process.pid for process in family} & set(pids)) == 1
     for process in (psutil.Process(raylet), *family):
-        if process.is_running():
+        with contextlib.suppress(psutil.NoSuchProcess):  # a trial dies with its worker
             process.kill()
     (cluster.folder / "go-moved").touch()
     assert cluster.collect(request).reply["status"] == "ok"

@@ -51,11 +51,16 @@ def test_example(run, tmp_path, runner, name):
 
 
 def test_parameters_cross_a_reset_and_a_crash_fails_the_run(run, tmp_path):
-    sources = ["rate = 1", "%reset_gpu --quiet\nprint(rate)", "import os; os.abort()", "print(0)"]
+    sources = [
+        "rate = 1",
+        "%reset_gpu --quiet\nprint(end=str(rate))",
+        "import os; os.abort()",
+        "print(0)",
+    ]
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, sources)))
     notebook.cells[0].metadata.tags = ["parameters"]
     notebook.metadata.kernelspec = {"name": "afresh", "display_name": "", "language": "python"}
     nbformat.write(notebook, tmp_path / "crash.ipynb")
     assert execute(run, "papermill", "crash.ipynb", {"rate": 0.5}, check=False).returncode == 1
     found = [out.get("text") or out.ename for out in outputs(tmp_path / "out.ipynb")]
-    assert found == ["0.5\n", "ContextDied"]
+    assert found == ["0.5", "ContextDied"]

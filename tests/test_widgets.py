@@ -2,7 +2,7 @@
 
 import pytest
 
-from client import TIMEOUT, Result
+from client import TIMEOUT, Result, at_once
 
 
 def send_comm(kernel, kind, content, buffers=()):
@@ -138,7 +138,8 @@ def test_a_crash_closes_newer_widgets_and_resynchronises_the_others(kernel, make
     make("slider, text = widgets.IntSlider(1), widgets.Text()")
     slider, text = kernel.value("(slider.model_id, text.model_id)")
     crash = kernel.execute(
-        "slider.value = 9; text.close(); widgets.Button(description='new')\nimport os; os.abort()"
+        "import os\n"
+        + at_once("slider.value = 9; text.close(); widgets.Button(description='new'); os.abort()")
     )
     assert crash.ename == "ContextDied"
     assert 'Closed: Button "new"' in crash.traceback
@@ -174,7 +175,7 @@ def test_a_cell_can_await_a_widget(kernel):
         "moved = asyncio.Future()\nslider.observe(lambda c: moved.set_result(c.new), 'value')\n"
         "print('waiting')\nprint(await moved)"
     )
-    kernel.wait_for_output(cell, "waiting")
+    kernel.wait_for_output(cell, "waiting\n")
     move(kernel, slider, 7)
     assert kernel.collect(cell).stdout == "7\n"
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from client import Kernel
+from client import Kernel, at_once
 
 IMPORTS = "import asyncio, logging, os, socket, sqlite3, subprocess, threading, time"
 
@@ -35,7 +35,7 @@ def shared(tmp_path_factory):
 )
 def test_what_a_fork_would_lack_makes_a_lifeboat(shared, spoil, why, undo):
     before = shared.status()
-    shared.run(spoil)
+    shared.run(at_once(spoil))
     spoilt = shared.status()
     shared.run(undo)
     shared.run("pass")

@@ -6,7 +6,7 @@ import signal
 import psutil
 import pytest
 
-from client import wait_until
+from client import at_once, wait_until
 
 IMPORTS = "import ctypes, os, signal, threading"
 SKIPPED = "start-up files and %%on_reset were skipped"
@@ -39,7 +39,8 @@ def test_each_death_is_named_and_the_last_cells_data_is_back(kernel, clean):
         if not clean:
             kernel.make_unclean()
         count = kernel.run("data[7] += 1").reply["execution_count"]
-        result = crash(kernel, f"data[7] = -1; unfinished = 1; print('last words'); {code}")
+        cell = at_once(f"data[7] = -1; unfinished = 1; print('last words'); {code}")
+        result = crash(kernel, cell)
         assert cause in result.evalue and result.of_type("error")[0]["ename"] == "ContextDied"
         assert result.stdout == "last words\n" and result.reply["execution_count"] == count + 1
         assert f"as they were after cell {count}." in result.traceback
@@ -207,7 +208,7 @@ def test_an_on_reset_cell_that_crashes_is_skipped(kernel, tmp_path, trigger):
 
 
 def test_a_set_up_that_kills_its_context_later_cannot_spin(kernel, tmp_path):
-    kernel.run(ONLY_LATER % "threading.Timer(0.1, os.abort).start()")
+    kernel.run(ONLY_LATER % "import asyncio; asyncio.get_running_loop().call_soon(os.abort)")
     (tmp_path / "runs").touch()
     kernel.execute("os._exit(1)")
     seen = []

@@ -48,6 +48,13 @@ class TestWelcome(jupyter_kernel_test.IopubWelcomeTests):
     kernel_name = "afresh"
     support_iopub_welcome = True
 
+    def setUp(self):
+        """A client that subscribes very early is sent the "starting" status before its welcome."""
+        client = self.km.client()
+        client.start_channels(iopub=False)
+        client.kernel_info(reply=True, timeout=TIMEOUT)
+        client.stop_channels()
+
 
 def test_console_runs_resets_and_takes_ctrl_c(tmp_path):
     arguments = ["-m", "jupyter", "console", "--kernel", "afresh", "--no-confirm-exit"]

@@ -17,7 +17,7 @@ def prompt(kernel):
 
 
 def test_a_cells_messages_come_in_order(kernel):
-    result = kernel.run("print('a'); display('b'); 'c'")
+    result = kernel.run("print(end='a'); display('b'); 'c'")
     kinds = ["status", "execute_input", "stream", "display_data", "execute_result", "status"]
     assert [message["msg_type"] for message in result.messages] == kinds
     counts = {c["execution_count"] for c in result.of_type("execute_input", "execute_result")}

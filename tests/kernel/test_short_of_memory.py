@@ -8,6 +8,14 @@ import pytest
 from client import Kernel, wait_until
 
 LIMIT_MIB = 900
+SET_UP = """
+import os, time
+import numpy as np
+MIB = 1 << 17
+def used_mib():
+    with open("{cgroup}/memory.stat") as file:
+        counts = dict(line.split() for line in file)
+    return int(counts.get("anon") or counts["rss"]) >> 20"""
 
 
 def own_cgroup():
@@ -44,14 +52,18 @@ def kernel(cgroup, tmp_path):
     join = ["sh", "-c", 'echo $$ > "$0" && exec "$@"', str(cgroup / "cgroup.procs")]
     kernel = Kernel(tmp_path, prefix=join)
     try:
-        kernel.run("import os, time; import numpy as np; MIB = 1 << 17")
+        kernel.run(SET_UP.format(cgroup=cgroup))
         yield kernel
     finally:
         kernel.stop()
 
 
-# Paced, so that a busy machine still gives the kernel its turn.
-REWRITE = "for part in np.array_split(data, 100): part += 1; time.sleep(0.01)"
+# It waits at the brink, so that a busy machine still gives the kernel its turn.
+REWRITE = f"""
+for part in np.array_split(data, 100):
+    part += 1
+    while used_mib() > {LIMIT_MIB - 70}:
+        time.sleep(0.01)"""
 EXHAUST = "hoard = [np.ones(16 * MIB) for _ in range(1000)]"
 
 
@@ -75,13 +87,12 @@ while {left} or os._exit(1):
 
 
 @pytest.mark.parametrize("end", ["killed", "exits"])
-def test_a_context_that_dies_while_memory_is_short_costs_no_copy(kernel, cgroup, end):
-    usage = cgroup / own_cgroup()[1].replace("limit", "usage").replace("max", "current")
-    kernel.run(f"data = np.full(100 * MIB, 7.0); usage = lambda: int(open('{usage}').read()) >> 20")
+def test_a_context_that_dies_while_memory_is_short_costs_no_copy(kernel, end):
+    kernel.run("data = np.full(100 * MIB, 7.0)")
     for turn in range(20):
         kernel.make_unclean()
         kernel.run(f"latest = {turn}")
-        left = True if end == "killed" else f"usage() < {LIMIT_MIB - 30 - 5 * turn}"
+        left = True if end == "killed" else f"used_mib() < {LIMIT_MIB - 40 - 5 * turn}"
         result = kernel.execute(CREEP.format(left=left))
         assert result.ename == "ContextDied" and "dropped" not in result.stderr
         assert kernel.value("(latest, bool((data == 7).all()))") == (turn, True)
