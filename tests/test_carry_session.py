@@ -194,6 +194,19 @@ def test_an_option_that_is_assigned_to_the_shells_class(kernel, renew, in_host):
     assert kernel.run("1\n2").text == "2"
 
 
+def test_sharing_a_dtype_with_a_changed_variable_rebuilds_nothing(kernel):
+    kernel.run("""
+import numpy as np
+class Forgetful:
+    def __getstate__(self): return {"rate": np.float64(2)}
+losses, untouched = [np.float64(1)], Forgetful()
+untouched.cache = 3""")
+    kernel.make_unclean()
+    kernel.run("losses.append(0.5)")
+    kernel.reset()
+    assert kernel.value("(vars(untouched), len(losses))") == ({"cache": 3}, 2)
+
+
 def test_common_set_up_of_libraries(kernel, renew):
     kernel.make_unclean()
     kernel.run("""

@@ -148,6 +148,24 @@ model.save_weights("kept.weights.h5")
 """)
 
 
+@on_tensorflow
+def test_preprocessing_layers_are_kept_with_what_they_have_learnt(notebook):
+    notebook.run("""
+texts = ["red fox", "red hen"]
+norm, words, unfit = layers.Normalization(), layers.TextVectorization(), layers.StringLookup()
+norm.adapt(X); words.adapt(texts)
+model = keras.Sequential([keras.Input((4,)), layers.Rescaling(0.5), norm])
+outputs = lambda: (model(X).numpy().tolist(), words(["hen red owl"]).numpy().tolist())
+""")
+    expected = notebook.value("outputs()")
+    reset(notebook, "--keep model norm words unfit")
+    assert notebook.value("outputs()") == expected
+    notebook.run("unfit.adapt(['a', 'b', 'b']); words.adapt(['owl'])")
+    assert notebook.value("unfit(['b', 'a', 'c']).numpy().tolist()") == [1, 2, 0]
+    assert notebook.value("outputs()[1]") == [[1, 1, 2]]
+    assert "words" in reset(notebook)["released"]
+
+
 @on_every_backend
 def test_trials_return_models(notebook):
     notebook.run("""

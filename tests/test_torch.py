@@ -101,6 +101,25 @@ generator = torch.Generator().manual_seed(3)
     )
 
 
+def test_an_optimizer_goes_on_training_a_parametrized_model(notebook):
+    notebook.run("""
+normed = nn.utils.parametrizations.weight_norm(nn.Linear(2, 1))
+descent = torch.optim.SGD(normed.parameters(), 0.01)
+def descend():
+    descent.zero_grad()
+    (loss := (normed(torch.ones(2)) - 5).square()).backward()
+    descent.step()
+    return loss.item()""")
+    notebook.make_unclean()
+    before = notebook.value("descend()")
+    assert not reset(notebook)["stale"]
+    losses = notebook.value("[descend(), descend()]")
+    assert before > losses[0] > losses[1]
+    notebook.run("nn.utils.parametrize.remove_parametrizations(normed, 'weight')")
+    assert notebook.value("type(normed) is nn.Linear")
+    notebook.run("del normed, descent")
+
+
 def test_losing_an_autograd_graph_is_reported(unclean):
     unclean.run("doubled = torch.ones(2, requires_grad=True) * 2")
     assert "autograd" in reset(unclean)["moved"]["doubled"]

@@ -91,6 +91,7 @@ class Adapter:
 # By the module that calls for them. Each file imports its library, and is loaded only after it.
 _BUILT_IN = {
     "builtins": "stdlib",
+    "argparse": "argparse",
     "logging": "logging",
     "numpy": "numpy",
     "pandas": "pandas",

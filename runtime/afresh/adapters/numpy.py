@@ -2,6 +2,7 @@
 
 import array as arrays
 import contextlib
+import ctypes
 import mmap
 import os
 import sys
@@ -142,7 +143,10 @@ def _reduce_top(array: Array, carry: Carry) -> Reduced:
     is_shared = type(exporter) is mmap.mmap and any(
         access in repr(exporter) for access in ("ACCESS_DEFAULT", "ACCESS_WRITE")
     )
-    if (is_shared or type(exporter) in (bytes, bytearray, arrays.array)) and array.size:
+    owns_memory = type(exporter) in (bytes, bytearray, arrays.array) or (
+        isinstance(exporter, ctypes.Array) and exporter._b_needsfree_
+    )
+    if (is_shared or owns_memory) and array.size:
         start = _address(np.frombuffer(exporter, np.uint8))
         return _view, (cls, exporter, _address(array) - start, layout)
     below, size = _extent(array.shape, array.strides, array.itemsize)

@@ -15,17 +15,23 @@ import sys
 import threading
 import warnings
 import weakref
+from collections import OrderedDict, defaultdict
 from types import MappingProxyType, MemberDescriptorType
 from typing import Any
 
 from afresh.adapters import Adapter, Carry, Reduced
+from afresh.carry.instances import reduce_instance
 
 FILES = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.FileIO)
 CACHED_FUNCTION = type(functools.lru_cache(id))
-DICT_VIEWS = {type(getattr({}, name)()): name for name in ("keys", "values", "items")}
-DICT_ITERATORS = {
-    type(order(getattr({}, name)())): (name, order)
-    for name in DICT_VIEWS.values()
+DICT_VIEWS: dict[type, Any] = {
+    type(view(OrderedDict())): view
+    for cls in (dict, OrderedDict)
+    for view in (cls.keys, cls.values, cls.items)
+}
+DICT_ITERATORS: dict[type, tuple[Any, Any]] = {
+    type(order(view({}))): (view, order)
+    for view in (dict.keys, dict.values, dict.items)
     for order in (iter, reversed)
 }
 _OWN_PICKLING = {"__reduce__", "__reduce_ex__"}
@@ -53,14 +59,10 @@ def _cached_function(function: Any, parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(function)
 
 
-def _dict_view(mapping: dict[Any, Any], name: str) -> Any:
-    return getattr(dict, name)(mapping)
-
-
-def _dict_iterator(mapping: dict[Any, Any], name: str, order: Any, size: int, left: int) -> Any:
+def _dict_iterator(mapping: dict[Any, Any], view: Any, order: Any, size: int, left: int) -> Any:
     if len(mapping) != size:
         raise RuntimeError("an iterator is inside the dict that it goes over")
-    iterator = order(_dict_view(mapping, name))
+    iterator = order(view(mapping))
     next(itertools.islice(iterator, size - left, size - left), None)
     return iterator
 
@@ -98,7 +100,7 @@ def _reduce_view(view: Any) -> Reduced:
     (mapping,) = gc.get_referents(view)
     if type(view) is MappingProxyType:
         return _read_only, (mapping,)
-    return _dict_view, (mapping, DICT_VIEWS[type(view)])
+    return DICT_VIEWS[type(view)], (mapping,)
 
 
 def _rearm(finalizer: Any, state: tuple[Any, ...]) -> None:
@@ -168,6 +170,7 @@ class StandardLibrary(Adapter):
             issubclass(cls, kinds)
             or cls in (CACHED_FUNCTION, weakref.finalize, weakref.ref, functools.cached_property)
             or cls in (memoryview, MappingProxyType, *DICT_VIEWS, *DICT_ITERATORS, *PROXIES)
+            or cls is defaultdict
             or cls.__module__ == "multiprocessing.connection"
         )
 
@@ -185,6 +188,8 @@ class StandardLibrary(Adapter):
             return _reduce_file(obj, carry)
         if isinstance(obj, BaseException):
             return _reduce_exception(obj)
+        if cls is defaultdict and getattr(obj.default_factory, "__self__", None) is obj:
+            return reduce_instance(obj, dict)  # pickle would need the factory before the dict
         if cls is CACHED_FUNCTION:
             return _cached_function, (obj.__wrapped__, obj.cache_parameters()), vars(obj)
         if cls is functools.cached_property:

@@ -13,6 +13,7 @@ from afresh.adapters.transfer import Homecoming, Pickled, as_numpy, same
 
 _Function = tf.__internal__.function.Function
 _MODELS = (tf.__internal__.tracking.AutoTrackable,)
+_TABLES = (tf.lookup.StaticHashTable, tf.lookup.experimental.MutableHashTable)
 _RELEASED = {
     tf.data.Dataset: "a tf.data pipeline",
     tf.data.Iterator: "a tf.data iterator",
@@ -25,7 +26,7 @@ _RELEASED = {
 }
 _HANDLED = (
     *(tf.Tensor, tf.Variable, tf.RaggedTensor, tf.SparseTensor, tf.IndexedSlices, _Function),
-    *(*_MODELS, *_RELEASED, distribute_lib.StrategyBase),
+    *(*_MODELS, *_TABLES, *_RELEASED, distribute_lib.StrategyBase),
 )
 # Of the eager context, which reads them when it starts.
 _OPTIONS = (
@@ -99,6 +100,28 @@ def _reduce_function(function: Any, carry: Carry) -> Reduced:
     return _function, (function.python_function, options)
 
 
+def _table(cls: type, dtypes: tuple[Any, Any], default: Any, keys: Any, values: Any) -> Any:
+    keys, values = tf.constant(keys, dtypes[0]), tf.constant(values, dtypes[1])
+    if cls is tf.lookup.StaticHashTable:
+        initializer = tf.lookup.KeyValueTensorInitializer(keys, values)
+        if not len(keys):  # it would refuse, and a layer that is yet to be adapted has such a table
+            initializer.initialize = same
+        return cls(initializer, default)
+    table = cls(*dtypes, default)
+    if len(keys):
+        table.insert(keys, values)
+    return table
+
+
+def _reduce_table(table: Any, carry: Carry) -> Reduced:
+    """Keras's text and lookup layers hold their vocabularies in these."""
+    if type(table) not in _TABLES or not carry.keeps(table):
+        carry.release("a TensorFlow lookup table")
+    entries = [part.numpy() for part in table.export()] if table.size() else [[], []]
+    dtypes, default = (table.key_dtype, table.value_dtype), table._default_value.numpy()
+    return _table, (type(table), dtypes, default, *entries)
+
+
 class _DeviceChoices:
     """Applies choices of devices when TensorFlow first lists them, since listing starts CUDA."""
 
@@ -143,6 +166,8 @@ class TensorFlow(Adapter):
             return _reduce_array(obj, carry)
         if isinstance(obj, _Function):
             return _reduce_function(obj, carry)
+        if isinstance(obj, _TABLES):
+            return _reduce_table(obj, carry)
         if carry.keeps(obj):
             return None
         if isinstance(obj, tf.RaggedTensor):

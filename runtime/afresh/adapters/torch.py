@@ -262,6 +262,8 @@ class PyTorch(Adapter):
             return _typed, (obj._untyped_storage, obj.dtype)
         if isinstance(obj, torch.nn.Module):
             _require_kept(obj, (*obj._parameters.values(), *obj._buffers.values()), "model", carry)
+            if torch.nn.utils.parametrize.is_parametrized(obj):  # it refuses to be pickled
+                return by_attributes(obj, vars(obj))
         elif isinstance(obj, torch.optim.Optimizer) and "param_groups" in vars(obj):
             parameters = (p for group in obj.param_groups for p in group["params"])
             _require_kept(obj, parameters, "optimizer", carry)

@@ -1,5 +1,6 @@
 """What the array libraries' adapters share: reading arrays out, and putting kept ones back."""
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -51,10 +52,11 @@ def as_numpy(source: object, values: Any, carry: Carry) -> Reduced:
     import numpy as np
 
     array = np.asarray(values, order="C")
-    if array.ndim == 0 or array.dtype.hasobject:
+    if array.dtype.hasobject:
         return same, (array[()],)
     recipe = _allocate, array.shape, array.dtype, id(source)
-    return carry.memory(array, array.ctypes.data, array.nbytes, *recipe)
+    reduced = carry.memory(array, array.ctypes.data, array.nbytes, *recipe)
+    return reduced if array.ndim else (operator.getitem, (Pickled(reduced), ()))
 
 
 class Homecoming:

@@ -5,8 +5,10 @@ back into the live module that it came from, and closures that shared a cell sti
 """
 
 import contextlib
+import ctypes
 import importlib
 import marshal
+import operator
 import sys
 from collections.abc import Iterator
 from types import CellType, CodeType, FunctionType, ModuleType
@@ -58,6 +60,16 @@ def reduce_function(function: FunctionType, loose_modules: dict[int, ModuleType]
         fields["__annotations__"] = function.__annotations__
     arguments = function.__code__, module, function.__closure__
     return _function, arguments, fields, None, None, _set_fields
+
+
+def reduce_c_type(cls: Any) -> Reduced | None:
+    """ctypes makes array and pointer types on demand, in the name of the module that asked."""
+    bases = getattr(cls, "__bases__", None)
+    if bases == (ctypes.Array,) and cls is cls._type_ * cls._length_:
+        return operator.mul, (cls._type_, cls._length_)
+    if bases == (ctypes._Pointer,) and hasattr(cls, "_type_") and cls is ctypes.POINTER(cls._type_):
+        return ctypes.POINTER, (cls._type_,)
+    return None
 
 
 def reduce_cell(cell: CellType) -> Reduced:

@@ -6,14 +6,16 @@ count instances, convert values or expect attributes that are not there yet.
 
 import contextlib
 import copyreg
-from collections import Counter, OrderedDict, defaultdict
+from collections import Counter, OrderedDict, defaultdict, deque
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 from afresh.adapters import Reduced
-from afresh.carry.names import Names
+from afresh.carry.names import SIMPLE, Names
 
 _IMMUTABLE = (tuple, int, float, complex, str, bytes)
-_BASES = (OrderedDict, dict, list, set, *_IMMUTABLE, object)
+_SEQUENCES = (list, set, deque, bytearray)
+_BASES = (OrderedDict, dict, *_SEQUENCES, *_IMMUTABLE, frozenset, SimpleNamespace, object)
 _OWN_PICKLING = {"__reduce__", "__reduce_ex__", "__getstate__", "__setstate__"}
 _HOOKS = {"__new__", "__getattr__", "__getattribute__", "__setattr__"}
 
@@ -33,24 +35,41 @@ def plain_base(cls: type, names: Names) -> type | None:
     if not names.is_users_class(cls) or defined & _OWN_PICKLING:
         return None
     base = next(base for base in _BASES if issubclass(cls, base))
-    return base if base is not object or defined & _HOOKS else None
+    return base if base is not object or defined & _HOOKS or _has_own_hash(cls) else None
+
+
+def _has_own_hash(cls: type) -> bool:
+    return type(cls.__hash__) is FunctionType
+
+
+def _is_constant(value: object) -> bool:
+    return type(value) in SIMPLE or (type(value) is tuple and all(map(_is_constant, value)))
 
 
 def _blank(cls: type, base: Any, *arguments: Any) -> Any:
     return base.__new__(cls, *arguments)
 
 
+def _hashable_blank(attributes: Any, slots: Any, *arguments: Any) -> Any:
+    """In a cycle, it may be put into a set or a dict before it has been filled."""
+    obj = _blank(*arguments)
+    _fill(obj, (object, attributes, slots, None))
+    return obj
+
+
 def _fill(obj: Any, state: tuple[Any, ...]) -> None:
     base, attributes, slots, items = state
-    if attributes is not None:  # this very dict: it may be shared, or be the object itself
+    if base is SimpleNamespace:  # whose dict cannot be replaced
+        vars(obj).update(attributes)
+    elif attributes is not None:  # this very dict: it may be shared, or be the object itself
         object.__setattr__(obj, "__dict__", attributes)
     for name, value in slots.items():
         object.__setattr__(obj, name, value)
     if issubclass(base, dict):
         for key, value in zip(*items, strict=True):
             base.__setitem__(obj, key, value)
-    elif base in (list, set):
-        base.__init__(obj, items)
+    elif base in _SEQUENCES:
+        base.__init__(obj, *items)
 
 
 def reduce_instance(obj: Any, base: Any) -> Reduced:
@@ -64,7 +83,39 @@ def reduce_instance(obj: Any, base: Any) -> Reduced:
     items: Any = None
     if issubclass(base, dict):
         items = list(base.keys(obj)), list(base.values(obj))
-    elif base in (list, set):
-        items = list(base.__iter__(obj))
-    arguments = base.__getnewargs__(obj) if base in _IMMUTABLE else ()
-    return _blank, (cls, base, *arguments), (base, attributes, slots, items), None, None, _fill
+    elif base is deque:
+        items = list(base.__iter__(obj)), base.maxlen.__get__(obj)
+    elif base in _SEQUENCES:
+        items = (bytes(memoryview(obj)) if base is bytearray else list(base.__iter__(obj)),)
+    arguments = cls, base, *(base.__getnewargs__(obj) if base in _IMMUTABLE else ())
+    if base is frozenset:
+        arguments += (list(base.__iter__(obj)),)
+    filling = (base, attributes, slots, items), None, None, _fill
+    if base is object and _has_own_hash(cls):
+        early = None if attributes is None else _constants(attributes), _constants(slots)
+        return _hashable_blank, (*early, *arguments), *filling
+    return _blank, arguments, *filling
+
+
+def _constants(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if _is_constant(value)}
+
+
+def _set_state(obj: Any, state: Any) -> None:
+    attributes, slots = state if type(state) is tuple else (state, {})
+    if attributes:
+        object.__getattribute__(obj, "__dict__").update(attributes)
+    _fill(obj, (object, None, slots, None))
+
+
+def past_getattr(cls: type, reduced: Any) -> Any:
+    """Pickle asks a blank object for __setstate__, which sends many a __getattr__ into a loop."""
+    if (
+        hasattr(cls, "__getattr__")
+        and not hasattr(cls, "__setstate__")
+        and reduced[0] is copyreg.__newobj__  # type: ignore[attr-defined]
+        and reduced[1][0] is cls
+        and len(reduced) == 5
+    ):
+        return *reduced, _set_state
+    return reduced

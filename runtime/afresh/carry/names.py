@@ -156,7 +156,9 @@ class Names:
             return self._cache[id(obj)][1]
         place = self.library_global(obj)
         if place is None:
-            return None
+            # Most arrays' users share these, and would all be rebuilt when the first one changed.
+            is_plain_dtype = type(obj).__module__ == "numpy.dtypes" and obj.isbuiltin == 1
+            return obj.char if is_plain_dtype else None
         self.library_objects[place] = obj
         return f"{place}{simple_state(obj)}"
 

@@ -130,6 +130,8 @@ class Walker(cloudpickle.Pickler):  # type: ignore[misc]
             reduced := code.reduce_function(obj, self._loose_modules)
         ):
             return reduced
+        if reduced := code.reduce_c_type(obj):
+            return reduced
         if is_users and isinstance(obj, type):
             return classes.reduce_class(self, obj, self.names)
         if is_users:
@@ -155,4 +157,4 @@ class Walker(cloudpickle.Pickler):  # type: ignore[misc]
             if cls.__new__ is not object.__new__:  # type: ignore[comparison-overlap]
                 raise TypeError(f"cannot pickle {reduced} except by its name")
             return copyreg.__newobj__, (cls,), vars(obj)  # type: ignore[attr-defined]
-        return reduced
+        return instances.past_getattr(cls, reduced)
