@@ -41,6 +41,15 @@ def test_those_that_may_have_changed_are_named_with_their_cell(kernel):
     assert kernel.value("(next(numbers), file.readline())") == (5, "line 0\n")
 
 
+def test_a_quiet_reset_names_them_once(kernel):
+    kernel.run("import hashlib; digest = hashlib.md5()")
+    told = []
+    for _ in range(2):
+        kernel.make_unclean()
+        told.append(kernel.run("digest.update(b'x')\n%reset_gpu --quiet").stderr)
+    assert told == ["afresh: Kept as of cell 1, and may have changed since: digest.\n", ""]
+
+
 def test_a_random_generator_is_never_replayed(kernel):
     kernel.run("import random\norder = (n for n in random.sample(range(50), 50)); seen = []")
     for _ in range(2):

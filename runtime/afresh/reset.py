@@ -154,6 +154,15 @@ def _bare_copy(error: BaseException) -> BaseException:
     return copy
 
 
+def _newly_stale(shell: ZMQInteractiveShell, report: Report) -> list[str]:
+    """Using such a name raises nothing, so even a quiet reset says it, though not at every turn."""
+    told = shell.last_report.stale if shell.last_report else []
+    names = ", ".join(name for name in report.stale if name not in told)
+    return (
+        [f"Kept as of {report.host_moment}, and may have changed since: {names}."] if names else []
+    )
+
+
 def dry_run(shell: ZMQInteractiveShell, keep: frozenset[str]) -> Report:
     at_reset = shell.cell is not None and shell.cell.at_reset()
     current = at_reset and shell.kernel.snapshot("part of", only_if_clean=True)
@@ -208,6 +217,7 @@ def reset(
             )
             handover.report.notes = review.notes
             handover.report.problems += review.problems
+            handover.report.problems += _newly_stale(shell, handover.report) if quiet else []
             hand_over(sender, handover)
     except CarryError as error:
         advice = "" if force else " Use --force to reset without whatever cannot be carried."
