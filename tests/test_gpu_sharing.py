@@ -70,6 +70,23 @@ def fail():
     assert kernel.reset()["problems"] == []
 
 
+def test_a_cpu_cell_keeps_track_of_which_object_is_which(kernel):
+    (kernel.folder / "config.py").write_text("params = {'rate': 1}")
+    kernel.run("""
+import torch
+from config import params
+class Options: layers = [1]
+layers, own = Options.layers, Options()
+first, second, data = [], [], torch.zeros(3)
+state, pair = {"log": first}, [torch.zeros(1), torch.zeros(1)]
+front = pair[0]""")
+    assert not kernel.run("%%cpu\nstate['log'] = second; pair.reverse(); head = data[:1]").stderr
+    kernel.run("head += 1\nassert state['log'] is second and pair[1] is front and data[0] == 1")
+    told = kernel.run("%%cpu\nparams['rate'] = layers[0] = own.rate = 2").stderr.splitlines()
+    assert [line.split()[1] for line in told] == ["params", "layers"]
+    assert all("one of your modules or classes holds the old one" in line for line in told)
+
+
 def test_real_models_go_to_a_cpu_cell_and_come_back_from_it_and_from_parking(kernel):
     kernel.run("""
 import numpy as np, xgboost, keras
@@ -87,6 +104,10 @@ optimizer, first = net.optimizer, net""")
     kernel.run("%%cpu\nnet.fit(X, y, verbose=0)\nweights = net.get_weights()")
     check = "np.testing.assert_equal(net.get_weights(), weights)\nassert optimizer is net.optimizer"
     kernel.run(check)
+    kernel.run("mean = keras.metrics.Mean()\nmean.update_state(3.0)")
+    kernel.run("%%cpu\nmean.update_state(5.0);")
+    assert kernel.value("float(mean.result())") == 4
+    kernel.run("del mean")
     assert "Parked by a reset" in kernel.run("%park_gpu --reset").text
     assert sorted(kernel.status()["parked"]["names"]) == ["net", "optimizer"]
     kernel.run(check)

@@ -50,11 +50,13 @@ class _Reader(Survey):
 
 
 def _mutable(objects: Iterable[Any]) -> dict[int, object]:
-    """An instance shows by its __dict__."""
+    """An instance shows by its __dict__, and what PyTorch's views share by their storage."""
     return {
         id(obj): obj
         for obj in objects
-        if issubclass(type(obj), _CONTAINERS) or hasattr(type(obj), "__dlpack__")
+        if issubclass(type(obj), _CONTAINERS)
+        or hasattr(type(obj), "__dlpack__")
+        or type(obj).__name__ == "UntypedStorage"
     }
 
 
@@ -69,6 +71,17 @@ def mutable_parts(
     parts = _mutable(obj for n in range(len(values)) for obj in reader.objects(n + 1))
     reader.forget()
     return parts
+
+
+def rearranged(before: dict[str, Fingerprint], after: dict[str, Fingerprint]) -> set[str]:
+    """The values in which one object has taken the place of another, even an equal one."""
+    # Pickling makes objects of its own, which are in one set of fingerprints alone.
+    old, new = ({part for f in found.values() for part in f.parts} for found in (before, after))
+    return {
+        name
+        for name, now in after.items()
+        if [p for p in before[name].parts if p in new] != [p for p in now.parts if p in old]
+    }
 
 
 def take(shell: ZMQInteractiveShell, values: dict[str, Any]) -> dict[str, Fingerprint]:

@@ -3,11 +3,15 @@
 import ast
 import functools
 from dataclasses import dataclass, field
+from types import FunctionType
 from typing import Any
 
 from afresh import last_words
 from afresh import shell as shells
 from afresh.carry import fingerprints
+from afresh.carry.fingerprints import Fingerprint
+from afresh.carry.names import Names
+from afresh.carry.scopes import NOTEBOOK, find_scopes
 from afresh.gpu import bundle, inventory, mentions, parking
 from afresh.gpu.bundle import Bundle
 from afresh.shell import ZMQInteractiveShell
@@ -53,7 +57,7 @@ def _unchanged(
     shell: ZMQInteractiveShell,
     after: dict[str, Any],
     before: dict[str, Any],
-    prints: dict[str, fingerprints.Fingerprint],
+    prints: dict[str, Fingerprint],
     models: set[str],
     groups: list[set[str]],
 ) -> dict[str, Any]:
@@ -64,6 +68,8 @@ def _unchanged(
         # Predicting is enough to change a model's attributes, and must not move it off the GPU.
         if now.contents != prints[name].contents if name in models else now != prints[name]:
             del same[name]
+    for name in fingerprints.rearranged(prints, latest):
+        same.pop(name, None)
     leaving = {name for group in groups if not group.issubset(same) for name in group}
     while True:
         same = {name: value for name, value in same.items() if name not in leaving}
@@ -79,6 +85,26 @@ def _unchanged(
         }
         if not leaving:
             return same
+
+
+def _held_elsewhere(shell: ZMQInteractiveShell, altered: dict[str, Any]) -> list[str]:
+    """Those that share a part with the user's modules or classes, which do not go back."""
+    names = Names(set())
+    classes = names.find_user_classes()
+    scopes = find_scopes(shell, names, classes, {})
+    held = {
+        label: value
+        for key, scope in scopes.items()
+        for name, value in scope.read().items()
+        if key != NOTEBOOK and (label := scope.label(name))
+    }
+    code = [*classes.values(), *(value for value in held.values() if type(value) is FunctionType)]
+    parts = fingerprints.mutable_parts(shell, held, code).keys()
+    return [
+        name
+        for name, value in altered.items()
+        if not parts.isdisjoint(fingerprints.mutable_parts(shell, {name: value}, code))
+    ]
 
 
 def _run_aside(job: _Job) -> _Answer:
@@ -107,7 +133,12 @@ def _run_aside(job: _Job) -> _Answer:
     after.pop(parking.VARIABLE, None)
     same = _unchanged(shell, after, before, prints, set(models), job.groups)
     changed = {name: value for name, value in after.items() if name not in same}
-    remarks = []
+    altered = {name: value for name, value in changed.items() if before.get(name, after) is value}
+    remarks = [
+        f"{name} came back from %%cpu as a new object, but one of your modules or classes holds "
+        "the old one, or a part of it. Make such changes outside %%cpu."
+        for name in (_held_elsewhere(shell, altered) if altered else ())
+    ]
     if job.wants_parked:  # the live context has nothing under these names to refer to
         same = {n: v for n, v in same.items() if n not in parking.parked_models(shell).names}
     packed, failures = bundle.pack(shell, changed | outcome, same, to_live_context=True)
