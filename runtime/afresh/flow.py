@@ -135,8 +135,8 @@ class Stepper:
             link: BaseException | None = error
             for _ in range(100):  # a chain can be a cycle
                 if link is not None:
-                    link.__traceback__ = _without_own_frames(link.__traceback__)
-                    link = link.__cause__ or link.__context__
+                    link.with_traceback(_without_own_frames(link.__traceback__))
+                    link = link.__context__ if link.__cause__ is None else link.__cause__
             if result is not None:
                 result.error_in_exec = error
             self.shell.showtraceback(
@@ -296,7 +296,7 @@ class Stepper:
     async def choose_handler(self, node: ast.Try, step: Step, error: BaseException) -> bool:
         for number, handler in enumerate(node.handlers):
             if handler.type is None or isinstance(error, await self.evaluate(handler.type)):
-                error.__traceback__ = _without_own_frames(error.__traceback__)
+                error.with_traceback(_without_own_frames(error.__traceback__))
                 self.shell.variables.explain(error)
                 step.inside, step.held = number, error
                 if handler.name:

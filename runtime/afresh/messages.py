@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from afresh.channel import Json
+from afresh.errors import error_text
 
 
 def _parse_object(part: bytes) -> Json | None:
@@ -38,13 +39,6 @@ def field(content: Json | None, name: str, kind: type, default: Any = ...) -> An
     if not isinstance(value, kind):
         raise ValueError(f'the request\'s "{name}" must be a {kind.__name__}')
     return value
-
-
-def error_text(error: BaseException) -> str:
-    try:
-        return str(error)
-    except Exception:
-        return f"<unprintable {type(error).__name__}>"
 
 
 def describe_error(error: BaseException) -> Json:

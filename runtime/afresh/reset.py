@@ -18,6 +18,7 @@ from afresh.carry.sender import Orders, Sender
 from afresh.carry.writers import close_writers, flush_all, unlink_semaphores
 from afresh.channel import Json
 from afresh.drawing import DRAW_LIMIT, draw_ahead
+from afresh.errors import bare_copy
 from afresh.flow import Cell, Step
 from afresh.loop import loop
 from afresh.report import Progress, Report
@@ -126,7 +127,7 @@ class _Review:
             )
         self.replaced.add(depth)
         if isinstance(step.held, BaseException):
-            step.held = _bare_copy(step.held)
+            step.held = bare_copy(step.held)
             return
         draw = draw_ahead(self.cell, depth)
         if draw.overwrites_items:
@@ -145,13 +146,6 @@ class _Review:
             self.problems.append(f"{drawn} Your generator will not see what later turns change.")
         else:
             self.notes.append(drawn)
-
-
-def _bare_copy(error: BaseException) -> BaseException:
-    """The same type and message, without whatever it held that cannot be carried."""
-    copy = type(error).__new__(type(error))
-    copy.args = (str(error),)
-    return copy
 
 
 def _newly_stale(shell: ZMQInteractiveShell, report: Report) -> list[str]:

@@ -2,6 +2,7 @@
 
 import ast
 import os
+import sys
 from collections.abc import Callable
 from contextvars import Token
 from types import TracebackType
@@ -16,10 +17,10 @@ from traitlets import Instance, Type, default
 from afresh import channel, parents, streams
 from afresh.channel import Json
 from afresh.display import Publisher, ResultHook
+from afresh.errors import error_text
 from afresh.flow import Cell
 from afresh.frontend_magics import KernelMagics
 from afresh.loop import EventLoop
-from afresh.messages import error_text
 from afresh.variables import Variables
 
 if TYPE_CHECKING:
@@ -35,6 +36,8 @@ ENVIRONMENT = {
     "PAGER": "cat",
     "GIT_PAGER": "cat",
 }
+
+RELAYED = "_relayed_traceback"  # on an error from another process: the lines to show for it
 
 _LOOPLESS_BACKENDS = {None, "inline", "asyncio", "ipympl", "widget", "nbagg", "notebook", "webagg"}
 
@@ -133,6 +136,14 @@ class ZMQInteractiveShell(InteractiveShell):
         self.variables.explain(found[1])
         _hide_interrupt_handler(found[2])
         return found
+
+    def showtraceback(self, exc_tuple: Any = None, *arguments: Any, **options: Any) -> None:
+        error = (exc_tuple or sys.exc_info())[1]
+        if lines := getattr(error, "__dict__", {}).pop(RELAYED, None):
+            kind, error, _ = self._get_exc_info(exc_tuple)
+            self._showtraceback(kind, error, lines)
+        else:
+            super().showtraceback(exc_tuple, *arguments, **options)
 
     def _showtraceback(self, etype: type, evalue: BaseException, stb: list[str]) -> None:
         streams.flush()

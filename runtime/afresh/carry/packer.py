@@ -14,6 +14,7 @@ from afresh.carry import code
 from afresh.carry.names import globals_of, is_importable, simple_state
 from afresh.carry.survey import Region, Survey
 from afresh.carry.walker import Skipped, Walker, describe, identity, placeholder, witness
+from afresh.errors import summarise
 
 MOVE_LIMIT = 16 << 20  # of device arrays, for each variable
 
@@ -183,7 +184,7 @@ class Packer(Walker):
     def unpicklable(self, obj: object, error: Exception) -> Reduced:
         key, terms = identity(obj), self.terms
         if key not in terms.theirs.unpicklables:
-            why = "" if isinstance(error, TypeError) else f" ({type(error).__name__}: {error})"
+            why = "" if isinstance(error, TypeError) else f" ({summarise(error)})"
             self.release(f"{describe(obj)} that cannot be pickled{why}")
         if type(obj) is GeneratorType:
             proven = terms.survey.ledger.reference(obj) is not None

@@ -18,11 +18,8 @@ from afresh.carry.scopes import Key, Root, Scope, find_roots, find_scopes, fixtu
 from afresh.carry.superseded import Superseded
 from afresh.carry.survey import Survey
 from afresh.carry.walker import deep_recursion, no_collections, witness
+from afresh.errors import summarise
 from afresh.shell import ZMQInteractiveShell
-
-
-def _describe(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}".removesuffix(": ")
 
 
 class Loader(pickle.Unpickler):
@@ -73,7 +70,7 @@ class Receiver:
         except (EOFError, ConnectionError):
             os._exit(0)
         except BaseException as error:
-            self._give_up(Setback(_describe(error)))
+            self._give_up(Setback(summarise(error)))
 
     def _import(self, opening: Opening) -> set[str]:
         self.stay_clean, self.session = opening.stay_clean, opening.session
@@ -103,7 +100,7 @@ class Receiver:
         except MemoryError:
             raise
         except (Exception, SystemExit) as error:
-            self.theirs.missing_modules[name] = _describe(error)
+            self.theirs.missing_modules[name] = summarise(error)
 
     def _survey(self, fresh_modules: set[str], related: bool, host_extras: dict[Any, Any]) -> None:
         names = Names(fresh_modules)
@@ -193,7 +190,7 @@ class Receiver:
             try:
                 self._bind(number, self.loader.load())
             except BaseException as error:
-                self._give_up(Setback(_describe(error), root=number))
+                self._give_up(Setback(summarise(error), root=number))
             self._check_clean(root=number)
         self.link.send(0)
         self.classes: list[type] = self.loader.load()
@@ -235,7 +232,7 @@ class Receiver:
             try:
                 self._bind(number, self.loader.load())
             except Exception as error:  # the later pickles refer into this one
-                return dict.fromkeys(self.manifest.last[done:], _describe(error))
+                return dict.fromkeys(self.manifest.last[done:], summarise(error))
         return {}
 
     def let_go(self) -> None:

@@ -20,6 +20,7 @@ from afresh.carry.packer import Fate, Holdings, Packer, Terms
 from afresh.carry.scopes import NOTEBOOK, Key, Root, find_roots, find_scopes, fixtures
 from afresh.carry.survey import UNFINISHED, Region, Survey
 from afresh.carry.walker import Released, deep_recursion, no_collections
+from afresh.errors import summarise
 from afresh.shell import ZMQInteractiveShell
 
 
@@ -225,7 +226,7 @@ class Sender:
         except RecursionError:
             fate.released = "it is nested too deeply to be pickled"
         except Exception as error:
-            fate.released = f"it could not be pickled ({type(error).__name__}: {error})"
+            fate.released = f"it could not be pickled ({summarise(error)})"
 
     def _pack(self) -> bool:
         """False if a root failed or turned out to come last: it has spoilt the shared memo."""

@@ -14,6 +14,7 @@ from afresh import _native
 from afresh.adapters import Reduced
 from afresh.carry.names import Names
 from afresh.carry.walker import Released, Skipped, Walker, identity, placeholder, witness
+from afresh.errors import summarise
 
 _HASHED_AT_ONCE = 1 << 20
 _CACHED_FUNCTION = type(functools.lru_cache(id))
@@ -105,7 +106,7 @@ class Survey(Walker):
         except MemoryError:
             raise
         except Exception as error:
-            finding.error = str(error) or type(error).__name__
+            finding.error = summarise(error)
         digest, finding.needs, finding.start = self.ledger.finish_root()
         finding.digest, finding.stop = UNFINISHED if finding.error else digest, len(self.ledger)
         self.findings.append(finding)

@@ -12,6 +12,7 @@ from afresh.carry.names import Names
 from afresh.carry.parcel import Parcel
 from afresh.carry.scopes import fixtures
 from afresh.carry.walker import Released
+from afresh.errors import summarise
 from afresh.shell import ZMQInteractiveShell
 
 
@@ -82,7 +83,7 @@ def pack(
         except Released as what:
             return f"it holds {what}"
         except Exception as error:
-            return f"it could not be pickled ({type(error).__name__}: {error})"
+            return f"it could not be pickled ({summarise(error)})"
 
     if isinstance(whole := attempt(values), Bundle):
         return whole, {}

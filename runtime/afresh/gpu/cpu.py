@@ -1,10 +1,12 @@
 """%%cpu: a cell runs in a fresh context that sees no GPU, and its variables come back."""
 
 import ast
-import functools
+import traceback
 from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any
+
+from IPython.core.error import UsageError
 
 from afresh import last_words
 from afresh import shell as shells
@@ -12,11 +14,12 @@ from afresh.carry import fingerprints
 from afresh.carry.fingerprints import Fingerprint
 from afresh.carry.names import Names
 from afresh.carry.scopes import NOTEBOOK, find_scopes
+from afresh.errors import members, summarise
 from afresh.gpu import bundle, inventory, mentions, parking
 from afresh.gpu.bundle import Bundle
-from afresh.shell import ZMQInteractiveShell
+from afresh.shell import RELAYED, ZMQInteractiveShell
 from afresh.trials.calls import call_aside
-from afresh.trials.records import ContextDied, TrialTraceback
+from afresh.trials.records import ContextDied
 
 _RESULT, _ERROR = "the cell's result", "the cell's error"  # no variable can have these names
 
@@ -107,6 +110,15 @@ def _held_elsewhere(shell: ZMQInteractiveShell, altered: dict[str, Any]) -> list
     ]
 
 
+def _traceback_lines(shell: ZMQInteractiveShell, error: BaseException) -> list[str]:
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_globals is globals():
+        frames = frames.tb_next
+    if isinstance(error, SyntaxError) or members(error):  # IPython would leave out their details
+        return "".join(traceback.format_exception(type(error), error, frames)).splitlines()
+    return shell.InteractiveTB.structured_traceback(type(error), error, frames, tb_offset=0)
+
+
 def _run_aside(job: _Job) -> _Answer:
     shell = shells.current()
     models = job.models.unpack(shell)[0]  # its problems only say that there is no GPU
@@ -123,11 +135,8 @@ def _run_aside(job: _Job) -> _Answer:
         outcome[_RESULT] = _execute(shell, job)
     except BaseException as error:
         shell.variables.explain(error)
-        frames = error.__traceback__
-        while frames and frames.tb_frame.f_globals is globals():
-            frames = frames.tb_next
-        outcome[_ERROR], summary = error, f"{type(error).__name__}: {error}"
-        trace = shell.InteractiveTB.structured_traceback(type(error), error, frames, tb_offset=0)
+        outcome[_ERROR], summary = error, summarise(error)
+        trace = _traceback_lines(shell, error)
 
     after = inventory.variables(shell)
     after.pop(parking.VARIABLE, None)
@@ -165,10 +174,9 @@ def _model_groups(shell: ZMQInteractiveShell, variables: dict[str, Any]) -> list
 
 
 def _shown_as(error: BaseException, lines: list[str]) -> BaseException:
-    """Has IPython show where the error was raised, in place of the frames that relay it."""
-    vars(error).setdefault("_render_traceback_", functools.partial(list, lines))
-    # IPython does not ask a SyntaxError or an exception group, but it shows their cause.
-    BaseException.__setattr__(error, "__cause__", TrialTraceback("\n".join(["", *lines])))
+    """Has the shell show where the error was raised, in place of the frames that relay it."""
+    if not hasattr(error, "_render_traceback_") and not isinstance(error, UsageError):
+        vars(error)[RELAYED] = lines
     return error
 
 

@@ -7,6 +7,7 @@ import re
 from dataclasses import dataclass
 
 from afresh import _native
+from afresh.errors import error_text
 
 
 class Cause(enum.Enum):
@@ -97,7 +98,7 @@ def recognise(error: BaseException | None) -> Failure | None:
     for _ in range(10):
         if not isinstance(error, Exception):
             break
-        text = str(error)
+        text = error_text(error)
         text = text[:_TEXT_LIMIT] + text[_TEXT_LIMIT:][-_TEXT_LIMIT:]
         if cause := _cause(error, text):
             device, path = _DEVICE.search(text), _PATH.search(text)

@@ -18,6 +18,7 @@ from IPython.display import display
 from afresh import _native, devices, overview, reset
 from afresh import shell as shells
 from afresh.channel import Json
+from afresh.errors import summarise
 from afresh.flow import Cell, Step
 from afresh.gpu import bundle, inventory, mentions
 from afresh.gpu.bundle import Bundle
@@ -162,7 +163,7 @@ def _prove_return(force: bool) -> None:
         if not force:
             raise ParkError(
                 "nothing was parked, because the models could not be rebuilt in a trial run "
-                f"({type(error).__name__}: {error}). --force parks anyway."
+                f"({summarise(error)}). --force parks anyway."
             ) from None
 
 
@@ -202,7 +203,7 @@ def _bring_back(shell: ZMQInteractiveShell, *, anywhere: bool = False) -> None:
     try:
         values, problems = parked_models(shell).unpack(shell)
     except Exception as error:
-        values, problems = {}, [f"{type(error).__name__}: {error}."]
+        values, problems = {}, [f"{summarise(error)}."]
     if problems and not (anywhere and values):
         del values
         gc.collect()

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from afresh.carry.parcel import Parcel
+from afresh.errors import assign, summarise
 from afresh.trials.trial import Outcome
 
 
@@ -55,15 +56,14 @@ class Record:
             except Exception as error:
                 self._parcel, self.error = None, error
         if self.error is not None:
-            is_whole = outcome.summary
-            last_line = "" if is_whole else f"{type(self.error).__name__}: {self.error}\n"
+            last_line = "" if outcome.summary else f"{summarise(self.error)}\n"
             self.traceback = outcome.traceback + last_line
             if outcome.traceback:
-                self.error.__cause__ = TrialTraceback(f"\n{outcome.traceback}")
+                assign(self.error, "__cause__", TrialTraceback(f"\n{outcome.traceback}"))
         self.state = "done" if self.error is None else "failed"
 
     def __repr__(self) -> str:
-        result = f"error={self.error!r}" if self.error else f"value={self.describe_value()}"
+        result = f"value={self.describe_value()}" if self.error is None else f"error={self.error!r}"
         return f"Record(params={reprlib.repr(self.params)}, {result})"
 
 

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from IPython.display import DisplayHandle
 
+from afresh.errors import summarise
 from afresh.sizes import format_size
 from afresh.trials.records import Record
 
@@ -23,8 +24,8 @@ _PRIORITY = {"running": 0, "failed": 1, "done": 2}
 
 def _row(number: int, record: Record) -> list[str]:
     result = record.describe_value() if record.state == "done" else ""
-    if record.state == "failed":
-        result = f"{type(record.error).__name__}: {record.error}"
+    if record.state == "failed" and record.error is not None:
+        result = summarise(record.error)
     cells = [
         str(number),
         reprlib.repr(record.params),

@@ -12,6 +12,7 @@ from typing import Any
 from afresh import adapters
 from afresh.carry.parcel import Parcel
 from afresh.carry.walker import Released
+from afresh.errors import summarise
 from afresh.gpu.failures import is_out_of_memory
 
 TIMEOUT_GRACE_S = 2.0  # a trial ends itself at its timeout, to leave a traceback; then it is killed
@@ -42,9 +43,8 @@ class Outcome:
 
 def _failure(error: BaseException, shared_classes: list[type]) -> Outcome:
     frames = error.__traceback__ and error.__traceback__.tb_next
-    summary = f"{type(error).__name__}: {error}".removesuffix(": ")
     outcome = Outcome(
-        summary=summary,
+        summary=summarise(error),
         traceback="".join(traceback.format_exception(type(error), error, frames)),
         out_of_memory=is_out_of_memory(error),
     )

@@ -1,0 +1,37 @@
+"""Handling the user's exceptions, whose classes may refuse str() or any assignment."""
+
+import sys
+
+
+def error_text(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return f"<unprintable {type(error).__name__}>"
+
+
+def summarise(error: BaseException) -> str:
+    """As the last line of a traceback."""
+    return f"{type(error).__name__}: {error_text(error)}".removesuffix(": ")
+
+
+def assign(error: BaseException, name: str, value: object) -> None:
+    """Even if it is a frozen dataclass."""
+    BaseException.__setattr__(error, name, value)
+
+
+def members(error: BaseException) -> tuple[BaseException, ...]:
+    """Those of an exception group. Any other has none."""
+    if sys.version_info >= (3, 11) and isinstance(error, BaseExceptionGroup):  # noqa: F821
+        return error.exceptions
+    return ()
+
+
+def bare_copy(error: BaseException) -> BaseException:
+    """The same type and message, without whatever else it holds."""
+    arguments: tuple[object, ...] = (error_text(error),)
+    if inner := members(error):
+        arguments = getattr(error, "message", ""), list(map(bare_copy, inner))
+    copy = type(error).__new__(type(error), *arguments)
+    assign(copy, "args", arguments)
+    return copy
