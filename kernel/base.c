@@ -48,7 +48,7 @@ instant earlier(instant a, instant b)
     return a == NEVER || (b != NEVER && b < a) ? b : a;
 }
 
-int is_due(instant deadline)
+bool is_due(instant deadline)
 {
     return deadline != NEVER && deadline <= now();
 }

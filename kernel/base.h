@@ -2,6 +2,7 @@
 #ifndef AFRESH_BASE_H
 #define AFRESH_BASE_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 /* One line on the kernel's own stderr, which is the Jupyter server's log. */
@@ -17,6 +18,6 @@ enum { NEVER = 0 };
 
 instant now(void);
 instant earlier(instant a, instant b);
-int is_due(instant deadline);
+bool is_due(instant deadline);
 
 #endif

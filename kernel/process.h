@@ -1,4 +1,4 @@
-/* Starting processes, and reading what /proc knows of them. */
+/* What /proc and wait() tell of other processes. */
 #ifndef AFRESH_PROCESS_H
 #define AFRESH_PROCESS_H
 
@@ -6,14 +6,6 @@
 
 #include <stdint.h>
 #include <sys/types.h>
-
-enum { SPAWN_DESCRIPTOR_LIMIT = 8 };
-
-/*
- * Runs `argv` in a group of its own, marked as `kernel_mark`'s and set to die with the kernel.
- * It gets `descriptors[n]` as descriptor n. Returns -1, with errno set, if it could not be run.
- */
-pid_t process_spawn(char *const argv[], const int *descriptors, int count, uint64_t kernel_mark);
 
 /* The mark that `pid` bears, or 0. */
 uint64_t process_mark(pid_t pid);

@@ -2,6 +2,7 @@
 
 #include "kernel/kernel.h"
 #include "kernel/process.h"
+#include "kernel/spawn.h"
 #include "protocol/json.h"
 #include "protocol/mark.h"
 
@@ -34,8 +35,7 @@ static pid_t spawn(struct kernel *kernel, char *const *argv, int out, int err, i
         fatal("could not make a channel: %s", strerror(errno));
     int descriptors[] = {nothing, out, err, [INHERITED_CHANNEL] = ends[1],
                          kernel->supervisor.crash.log};
-    pid_t pid =
-        process_spawn(argv, descriptors, COUNT_OF(descriptors), kernel->workers.kernel_mark);
+    pid_t pid = spawn_marked(argv, descriptors, COUNT_OF(descriptors), kernel->workers.kernel_mark);
     if (pid < 0)
         fatal("could not run \"%s\": %s", argv[0], strerror(errno));
     close(nothing);

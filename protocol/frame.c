@@ -3,8 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A frame is this header, a uint32_t length for each part, then the parts. Both ends share a CPU.
- */
+/* This header, a uint32_t length for each part, then the parts. Both ends share a CPU. */
 struct header {
     uint32_t type;
     uint32_t part_count;

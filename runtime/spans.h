@@ -25,8 +25,7 @@ enum { SPAN_CHUNK = 1 << 20, DIGEST_SIZE = 16 };
 
 struct spans spans_in(struct bytes packed);
 
-/* Appends `regions` cut into chunks, less the chunks that lie within `unchanged`, which is sorted.
- */
+/* Appends `regions` cut into chunks, less those that lie within the sorted `unchanged`. */
 void spans_cut(struct spans regions, struct spans unchanged, struct buffer *chunks);
 
 /* Writes DIGEST_SIZE bytes for each span. */

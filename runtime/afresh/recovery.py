@@ -23,22 +23,14 @@ from afresh.shell import ZMQInteractiveShell
 def _read_crash(job: channel.Frame) -> Crash:
     facts, trace = json.loads(job.parts[0]), job.parts[1].decode(errors="replace")
     request = parse_request([job.parts[2], b"", b"", job.parts[3]]) if job.parts[2:] else None
-    return Crash(
-        facts["cause"],
-        trace,
-        facts["count"],
-        request,
-        facts["failed_starts"],
-        facts["failed_rescues"],
-        snapshots.latest.moment,
-    )
+    return Crash(trace, request, snapshots.latest.moment, **facts)
 
 
 def rescue(kernel: Kernel, job: channel.Frame) -> NoReturn:
     """In a fork of the lifeboat: does the reset that the dead context no longer can."""
     crash = _read_crash(job)
     logbook = Logbook()
-    budget = Budget(json.loads(job.parts[0])["available"], is_retry=logbook.is_retry)
+    budget = Budget(crash.available, is_retry=logbook.is_retry)
     with carried(kernel.shell, Orders(RESET, guard=logbook), force=True, review=budget) as sender:
         hand_over(sender, Handover(Report.of(sender, snapshots.host.moment), crash))
     os._exit(1)

@@ -36,13 +36,15 @@ class ResetError(RuntimeError):
 
 @dataclass
 class Crash:
-    cause: str
     trace: str
-    count: int  # of the last cell that began
     request: Json | None  # the one that was running
+    restored: str  # the moment that the state is from
+    # The kernel's facts; see send_job in kernel/supervisor.c.
+    cause: str
+    count: int  # of the last cell that began
     failed_starts: int
     failed_rescues: int
-    restored: str = ""  # the moment that the state is from
+    available: int  # bytes of memory
 
 
 @dataclass

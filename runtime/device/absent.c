@@ -1,5 +1,4 @@
-/* device.h for a build that found no cuda.h: no device can be opened, so the rest is never reached.
- */
+/* device.h for a build without cuda.h. No device can be opened, so the rest is never reached. */
 #include "runtime/device/device.h"
 
 #if !HAS_CUDA_HEADERS

@@ -70,7 +70,7 @@ static bool fetch(nvrtcProgram program, nvrtcResult (*measure)(nvrtcProgram, siz
     if (!*size)
         return true;
     *bytes = malloc(*size);
-    return *bytes ? did(get(program, *bytes)) : fail("the host is out of memory");
+    return *bytes ? did(get(program, *bytes)) : fail_host_memory();
 }
 
 bool compile(const char *source, const char *name, const char *const *options, int option_count,

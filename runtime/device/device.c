@@ -165,7 +165,7 @@ void *device_allocate(struct device *device, size_t size)
 {
     struct allocation *allocation = malloc(sizeof *allocation);
     if (!allocation) {
-        fail("the host is out of memory");
+        fail_host_memory();
         return NULL;
     }
     /* The driver refuses a size of 0. */
@@ -318,7 +318,7 @@ static struct module *find_module(struct device *device, const void *image, size
             return module;
     module = calloc(1, sizeof *module + size + 1); /* PTX must end with a null */
     if (!module) {
-        fail("the host is out of memory");
+        fail_host_memory();
         return NULL;
     }
     memcpy(module->image, image, size);

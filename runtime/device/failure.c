@@ -20,3 +20,10 @@ bool fail(const char *format, ...)
     *last_failure() = failure;
     return false;
 }
+
+bool fail_host_memory(void)
+{
+    fail("out of host memory");
+    last_failure()->out_of_memory = true;
+    return false;
+}

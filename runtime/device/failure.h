@@ -13,5 +13,6 @@ struct failure *last_failure(void);
 
 /* Records the cause and returns false. */
 __attribute__((format(printf, 1, 2))) bool fail(const char *format, ...);
+bool fail_host_memory(void);
 
 #endif

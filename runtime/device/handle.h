@@ -13,8 +13,7 @@ struct cudnn {
 
 extern struct cudnn cudnn;
 
-/* Only the first success counts. The caller chooses the file, so as not to displace a framework's.
- */
+/* Only the first success counts. The caller picks the file, so as not to displace a framework's. */
 bool cudnn_load(const char *file);
 /* Set to work on the device's stream. The library must be loaded. */
 cudnnHandle_t cudnn_handle(struct device *device);

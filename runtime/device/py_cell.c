@@ -44,13 +44,18 @@ static void leave_python(void)
         program_abandon();
 }
 
-static void require(bool succeeded)
+static _Noreturn void end_with_failure(void)
 {
-    if (succeeded)
-        return;
     enter_python();
     raise_failure();
-    leave_python();
+    cell.python = PyEval_SaveThread();
+    program_abandon();
+}
+
+static void require(bool succeeded)
+{
+    if (!succeeded)
+        end_with_failure();
 }
 
 /* The notebook keeps the array, and the bytes that hold its shape and strides. */
@@ -132,8 +137,8 @@ void afresh_fail(const char *format, ...)
     va_start(arguments, format);
     vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
-    require(fail("%s", message));
-    abort();
+    fail("%s", message);
+    end_with_failure();
 }
 
 bool afresh_interrupted(void)
@@ -175,7 +180,8 @@ void *afresh_gpu_alloc(size_t bytes)
     struct block *block = malloc(sizeof *block);
     if (!block) {
         device_free(cell.device, memory);
-        afresh_fail("the host is out of memory");
+        fail_host_memory();
+        end_with_failure();
     }
     *block = (struct block){cell.blocks, memory};
     cell.blocks = block;

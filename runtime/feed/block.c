@@ -34,13 +34,6 @@ size_t block_align(size_t size)
     return (size + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
 }
 
-bool fail_host_memory(void)
-{
-    fail("out of host memory");
-    last_failure()->out_of_memory = true;
-    return false;
-}
-
 static char *host_allocate(size_t size)
 {
     void *data;

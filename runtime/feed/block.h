@@ -14,7 +14,6 @@ enum { STREAM_NO_WAIT = -1, STREAM_LEGACY = 1 };
 
 /* Rounds up to the 256 bytes that DLPack promises. TensorFlow and JAX rely on alignment. */
 size_t block_align(size_t size);
-bool fail_host_memory(void);
 
 struct block *block_new(struct device *device, size_t size); /* on the host if it is NULL */
 struct block *block_new_pinned(struct device *device, size_t size);

@@ -114,8 +114,7 @@ static bool upload(struct pipeline *pipeline, size_t slot)
     return true;
 }
 
-/* Gathers the most urgent piece, if there is one. Called with the lock, which it lets go meanwhile.
- */
+/* Gathers the most urgent piece, if any. Called with the lock, which it lets go meanwhile. */
 static bool do_piece(struct pipeline *pipeline)
 {
     for (size_t age = 0; age < pipeline->in_use && !pipeline->failed; age++) {

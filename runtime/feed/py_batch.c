@@ -1,5 +1,7 @@
 #include "runtime/feed/py_batch.h"
 
+#include "runtime/device/py_device.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -23,13 +25,6 @@ struct loan {
     struct block *block;
     int64_t shape_and_strides[];
 };
-
-PyObject *raise_feed_failure(void)
-{
-    const struct failure *failure = last_failure();
-    return PyErr_Format(failure->out_of_memory ? PyExc_MemoryError : PyExc_RuntimeError, "%s",
-                        failure->message);
-}
 
 static void end_loan(struct loan *loan)
 {
@@ -135,7 +130,7 @@ static bool lend(struct block *block, PyObject *stream)
         lent = block_lend(block, number);
     }
     if (!lent)
-        raise_feed_failure();
+        raise_failure();
     return lent;
 }
 
@@ -170,7 +165,7 @@ static PyObject *py_dlpack(PyObject *object, PyObject *arguments, PyObject *keyw
         block = block_copy(self->block, self->offset, self->size, to_host);
         PyEval_RestoreThread(state);
         if (!block)
-            return raise_feed_failure();
+            return raise_failure();
     } else if (lend(self->block, stream)) {
         block = block_retain(self->block);
     } else {
@@ -190,7 +185,7 @@ static PyObject *py_as_bytes(PyObject *object, PyObject *Py_UNUSED(none))
     struct py_slice *self = (struct py_slice *)object;
     struct block *copy = block_copy(self->block, self->offset, self->size, true);
     if (!copy)
-        return raise_feed_failure();
+        return raise_failure();
     PyObject *bytes = PyBytes_FromStringAndSize(block_data(copy), (Py_ssize_t)self->size);
     block_release(copy);
     return bytes;

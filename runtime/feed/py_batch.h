@@ -14,7 +14,4 @@ int add_slice(PyObject *module);
 PyObject *slice_new(PyTypeObject *type, struct slice slice, const struct source *source,
                     uint8_t type_code);
 
-/* Raises last_failure() as a MemoryError or a RuntimeError, and returns NULL. */
-PyObject *raise_feed_failure(void);
-
 #endif

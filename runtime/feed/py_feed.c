@@ -1,6 +1,8 @@
 /* afresh._native.Pipeline. afresh.feeder checks the arguments and keeps the arrays alive. */
 #include "runtime/feed/py_batch.h"
 
+#include "runtime/device/py_device.h"
+
 #include <stdlib.h>
 
 struct py_pipeline {
@@ -55,7 +57,7 @@ static bool set_up(struct py_pipeline *self, PyObject *sources, struct plan plan
         self->pipeline = pipeline_new(&plan);
     PyEval_RestoreThread(state);
     if (!self->pipeline)
-        raise_feed_failure();
+        raise_failure();
     return self->pipeline != NULL;
 }
 
@@ -149,7 +151,7 @@ static bool seek(struct py_pipeline *self)
     } while (progress == FEED_PENDING && PyErr_CheckSignals() == 0);
     self->busy = false;
     if (progress == FEED_FAILED)
-        raise_feed_failure();
+        raise_failure();
     return progress == FEED_READY;
 }
 

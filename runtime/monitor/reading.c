@@ -41,8 +41,7 @@ static void write_device(const struct nvml *nvml, struct nvml_device *device, un
     buffer_printf(out, "{\"index\":%u", index);
     write_text(out, "uuid", device, nvml->nvmlDeviceGetUUID);
     write_text(out, "name", device, nvml->nvmlDeviceGetName);
-    /* Processes first: memory freed in between is then still listed, so whoever waits asks again.
-     */
+    /* Processes first: what is freed in between is still listed, so a waiter asks again. */
     write_processes(nvml, device, out);
 
     struct nvml_memory memory = {.version = NVML_MEMORY_VERSION};

@@ -1,7 +1,6 @@
 #include "runtime/monitor/sampler.h"
 
-/* Unknown if the context is not listed while others are: in a container, their pids are not ours.
- */
+/* Unknown if only others are listed: in a container, the driver's pids are not ours. */
 static long long own_memory(const struct nvml *nvml, struct nvml_device *device, int context)
 {
     static struct nvml_process processes[NVML_PROCESS_LIMIT];
