@@ -111,6 +111,7 @@ _BUILT_IN = {
     "cupy": "cupy",
     "xgboost": "xgboost",
     "polars": "polars",
+    "numba": "numba",
     "afresh.feeder.batch": "feeder",
 }
 _loaded: dict[str, Adapter] = {}

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import pickle
 import site
 import sys
 import sysconfig
@@ -93,6 +94,10 @@ class Names:
         if type(obj) is FunctionType and obj.__globals__.get("__name__") in self.user_modules:
             return True  # functools.wraps may have given it a library's name
         return isinstance(module, str) and module in self.user_modules
+
+    def is_users_global(self, obj: object, name: str) -> bool:
+        """For what pickles as a bare name. A ufunc, for one, does not say where it was made."""
+        return self.is_users(obj) or pickle.whichmodule(obj, name) == "__main__"  # type: ignore[attr-defined]
 
     def find_user_classes(self) -> dict[str, type]:
         return self.by_name(self.list_user_classes())

@@ -20,6 +20,7 @@ from afresh.carry import classes, code, instances
 from afresh.carry.names import Names, is_importable
 
 RECURSION_LIMIT = 10_000  # about 3,000 levels of nesting, and well within a stack of 8 MiB
+_DISALLOW_INSTANTIATION = 1 << 7  # among a type's flags
 _LOCKS = (_thread.LockType, _thread.RLock)
 
 
@@ -152,9 +153,10 @@ class Walker(cloudpickle.Pickler):  # type: ignore[misc]
         if not reducer and (base := self._plain_bases[cls]):
             return instances.reduce_instance(obj, base)
         reduced = reducer(obj) if reducer else obj.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
-        if isinstance(reduced, str) and self.names.is_users(obj):
+        if isinstance(reduced, str) and self.names.is_users_global(obj, reduced):
             # That name is about to be bound to this very pickle, so it cannot stand for it.
-            if cls.__new__ is not object.__new__:  # type: ignore[comparison-overlap]
+            has_own_new = cls.__new__ is not object.__new__  # type: ignore[comparison-overlap]
+            if has_own_new or cls.__flags__ & _DISALLOW_INSTANTIATION:
                 raise TypeError(f"cannot pickle {reduced} except by its name")
             return copyreg.__newobj__, (cls,), vars(obj)  # type: ignore[attr-defined]
         return instances.past_getattr(cls, reduced)
