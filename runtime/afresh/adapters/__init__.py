@@ -107,6 +107,8 @@ _BUILT_IN = {
     "torch": "torch",
     "tensorflow": "tensorflow",
     "jax": "jax",
+    "jax.tree_util": "pytrees",
+    "flax": "flax",
     "keras": "keras",
     "cupy": "cupy",
     "xgboost": "xgboost",

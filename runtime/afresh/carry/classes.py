@@ -1,6 +1,8 @@
 """The user's classes by value. cloudpickle does most of it; this mends what it would change."""
 
 import contextlib
+import copy
+import dataclasses
 import types
 from collections.abc import Callable, Iterator
 from enum import Enum
@@ -21,12 +23,36 @@ def is_enum_machinery(cls: type[Enum], name: str) -> bool:
     return generated or (is_sunder and name != "_missing_")
 
 
-def _hooks(cls: type, names: Names) -> list[Hook]:
-    """The user's code that making this class would run. It has run once, and had its effects."""
+def _hooks(cls: type) -> list[Hook]:
+    """The code that making this class would run."""
     places = [(base, "__init_subclass__") for base in cls.__mro__[1:]]
     for metaclass in type.mro(type(cls)):
         places += [(metaclass, name) for name in ("__prepare__", "__new__", "__init__")]
-    return [place for place in places if names.is_users_class(place[0])]
+    return [
+        (owner, name)
+        for owner, name in places
+        if name in vars(owner) and owner not in (object, type)
+    ]
+
+
+def _init_to_come(self: object) -> None:
+    """Stands for a hand-written __init__ until the class is filled in."""
+
+
+def _field_declarations(cls: Any) -> dict[str, Any]:
+    """What a dataclass's body declared. Flax and Equinox record it, for good, as it is made."""
+    if "__dataclass_fields__" not in vars(cls):
+        return {}
+    inherited = getattr(super(cls, cls), "__dataclass_fields__", {})
+    own = [
+        field
+        for field in dataclasses.fields(cls)
+        if field.name not in inherited or field.metadata != inherited[field.name].metadata
+    ]
+    body: dict[str, Any] = {field.name: copy.copy(field) for field in own}
+    if "__init__" in vars(cls) and not cls.__dataclass_params__.init:
+        body["__init__"] = _init_to_come
+    return body | {"__annotations__": {field.name: field.type for field in own}}
 
 
 @contextlib.contextmanager
@@ -43,7 +69,11 @@ def _without(hooks: list[Hook]) -> Iterator[None]:
 
 def _make(hooks: list[Hook], make: Callable[..., type], *arguments: Any) -> type:
     with _without(hooks):
-        return make(*arguments)
+        cls = make(*arguments)
+    for name, value in list(vars(cls).items()):
+        if isinstance(value, dataclasses.Field):  # declared for a hook that had no use for it
+            type.__delattr__(cls, name)
+    return cls
 
 
 def _member(cls: Any, value: Any, *data: Any) -> Any:
@@ -100,13 +130,16 @@ def _reduce_enum(cls: Any) -> Reduced:
 
 
 def reduce_class(pickler: cloudpickle.Pickler, cls: type, names: Names) -> Reduced:
+    hooks = _hooks(cls)
+    users_hooks = [hook for hook in hooks if names.is_users_class(hook[0])]  # they have run once
     if issubclass(cls, Enum):
         make, arguments, *rest = _reduce_enum(cls)
     else:
         make, arguments, *rest = reduce_with_cloudpickle(pickler, cls)
+        body = next((a for a in arguments if isinstance(a, dict) and "__module__" in a), {})
         # cloudpickle would give the class a __dict__ instead. NamedTuple adds slots itself.
         if "__slots__" in vars(cls) and NamedTuple not in vars(cls).get("__orig_bases__", ()):
-            for argument in arguments:
-                if isinstance(argument, dict) and "__module__" in argument:
-                    argument["__slots__"] = vars(cls)["__slots__"]
-    return _make, (_hooks(cls, names), make, *arguments), *rest
+            body["__slots__"] = vars(cls)["__slots__"]
+        elif hooks != users_hooks:
+            body |= _field_declarations(cls)
+    return _make, (users_hooks, make, *arguments), *rest
