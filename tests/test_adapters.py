@@ -51,6 +51,23 @@ batch = jax.random.split(keys[0])
     notebook.run("del keys, batch")
 
 
+def test_jax_functions_keep_their_custom_derivatives(notebook):
+    notebook.run("""
+started = jnp.ones(1); gain = 3.0
+
+@jax.custom_vjp
+def backward(x): return x
+backward.defvjp(lambda x: (backward(x), None), lambda _, slope: (slope * gain,))
+
+@jax.custom_jvp
+def forward(x): return x
+forward.defjvp(lambda xs, slopes: (forward(*xs), slopes[0] * gain))
+""")
+    assert not {"backward", "forward"} & set(reset(notebook)["released"])
+    notebook.run("gain = 5.0")
+    assert notebook.value("[float(jax.grad(f)(1.0)) for f in (backward, forward)]") == [5, 5]
+
+
 def test_kept_jax_arrays_go_back_to_their_devices(notebook):
     notebook.run("""
 from jax.sharding import NamedSharding, PartitionSpec

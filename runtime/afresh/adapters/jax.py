@@ -8,7 +8,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 
 from afresh.adapters import Adapter, Carry, Reduced
-from afresh.adapters.transfer import Homecoming, Pickled, as_numpy
+from afresh.adapters.transfer import Homecoming, Pickled, as_numpy, by_attributes
 
 _homecoming = Homecoming("JAX", "Those that did not are NumPy arrays.")
 
@@ -57,9 +57,12 @@ class Jax(Adapter):
     module = "jax"
 
     def handles(self, cls: type) -> bool:
-        return issubclass(cls, jax.core.Tracer) or cls.__name__ in ("ArrayImpl", "PRNGKeyArray")
+        is_array = cls.__name__ in ("ArrayImpl", "PRNGKeyArray")
+        return is_array or issubclass(cls, (jax.core.Tracer, jax.custom_vjp))
 
     def reduce(self, obj: Any, carry: Carry) -> Reduced | None:
+        if isinstance(obj, jax.custom_vjp):  # it pickles, but its __new__ refuses to load
+            return by_attributes(obj, vars(obj))
         if isinstance(obj, jax.core.Tracer):
             carry.release("a JAX tracer")
         is_key = jax.dtypes.issubdtype(obj.dtype, jax.dtypes.prng_key)
