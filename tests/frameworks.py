@@ -1,4 +1,4 @@
-"""What the tests of the framework adapters share."""
+"""Set-ups and checks that test files share, mostly those of the framework adapters."""
 
 from pathlib import Path
 
@@ -10,7 +10,7 @@ FAKES = Path(__file__).parent / "fakes"
 
 
 def shared_kernel(set_up, env=None):
-    """A fixture with one kernel for a whole file, since importing a framework is slow."""
+    """A fixture with one kernel for a whole file, since starting one and its imports are slow."""
 
     @pytest.fixture(scope="module")
     def notebook(tmp_path_factory):

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from client import Kernel
+from frameworks import shared_kernel
 
 CLASSES = """
 import afresh, dataclasses, threading
@@ -22,13 +22,7 @@ GROUP = "ExceptionGroup('both', [KeyError(1), Frozen(2)])"
 ERRORS = ["Frozen(3)", "Mute()", "Empty()", "SyntaxError('bad')"]
 ERRORS += [GROUP] * (sys.version_info >= (3, 11))
 
-
-@pytest.fixture(scope="module")
-def shared(tmp_path_factory):
-    kernel = Kernel(tmp_path_factory.mktemp("errors"))
-    kernel.run(CLASSES)
-    yield kernel
-    kernel.stop()
+shared = shared_kernel(CLASSES)
 
 
 @pytest.fixture(params=ERRORS)

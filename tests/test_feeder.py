@@ -3,7 +3,8 @@
 import psutil
 import pytest
 
-from client import Kernel, wait_until
+from client import wait_until
+from frameworks import shared_kernel
 
 SETUP = """
 import ctypes, gc, os, pickle, threading
@@ -23,13 +24,7 @@ ids = np.arange(1000)
 images = (ids[:, None, None] + np.arange(1024).reshape(32, 32) / 1024).astype("float32")
 """
 
-
-@pytest.fixture(scope="module")
-def shared(tmp_path_factory):
-    kernel = Kernel(tmp_path_factory.mktemp("feeder"))
-    kernel.run(SETUP)
-    yield kernel
-    kernel.stop()
+shared = shared_kernel(SETUP)
 
 
 @pytest.fixture

@@ -6,15 +6,9 @@ import re
 
 import pytest
 
-from client import Kernel
+from frameworks import shared_kernel
 
-
-@pytest.fixture(scope="module")
-def shared(tmp_path_factory):
-    kernel = Kernel(tmp_path_factory.mktemp("loops"))
-    kernel.run("import itertools, os, threading, time")
-    yield kernel
-    kernel.stop()
+shared = shared_kernel("import itertools, os, threading, time")
 
 
 UNCLEAN = "threading.Thread(target=time.sleep, args=(1e6,), daemon=True).start()"

@@ -4,7 +4,8 @@ import signal
 
 import pytest
 
-from client import Kernel, is_running, wait_until
+from client import is_running, wait_until
+from frameworks import shared_kernel
 
 SET_UP = """
 import afresh, ctypes, dataclasses, os, random, subprocess, sys, time
@@ -12,13 +13,7 @@ import numpy as np
 X = np.arange(1_000_000.0)
 """
 
-
-@pytest.fixture(scope="module")
-def shared(tmp_path_factory):
-    kernel = Kernel(tmp_path_factory.mktemp("refit"))
-    kernel.run(SET_UP)
-    yield kernel
-    kernel.stop()
+shared = shared_kernel(SET_UP)
 
 
 def workers(kernel):
