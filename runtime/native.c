@@ -1,5 +1,7 @@
 #include "runtime/native.h"
 
+#include "protocol/bytes.h"
+
 PyMODINIT_FUNC PyInit__native(void)
 {
     static struct PyModuleDef definition = {
@@ -8,11 +10,14 @@ PyMODINIT_FUNC PyInit__native(void)
         .m_doc = "Processes, bytes and memory for afresh's workers. _native.pyi documents it.",
         .m_size = -1,
     };
+    static int (*const parts[])(PyObject *) = {
+        add_channel, add_streams,    add_processes,  add_memory, add_names,
+        add_objects, add_imports,    add_file_guard, add_ledger, add_device,
+        add_cell,    add_checkpoint, add_feed,
+    };
     PyObject *module = PyModule_Create(&definition);
-    if (module && (add_channel(module) < 0 || add_streams(module) < 0 ||
-                   add_processes(module) < 0 || add_memory(module) < 0 || add_names(module) < 0 ||
-                   add_ledger(module) < 0 || add_device(module) < 0 || add_cell(module) < 0 ||
-                   add_checkpoint(module) < 0 || add_feed(module) < 0))
-        Py_CLEAR(module);
+    for (size_t i = 0; module && i < COUNT_OF(parts); i++)
+        if (parts[i](module) < 0)
+            Py_CLEAR(module);
     return module;
 }

@@ -1,6 +1,7 @@
 /* Snapshots and the cleanliness test. */
 #include "runtime/native.h"
 
+#include "runtime/births.h"
 #include "runtime/clean.h"
 #include "runtime/clone.h"
 #include "runtime/park.h"
@@ -56,6 +57,8 @@ static PyObject *py_snapshot(PyObject *Py_UNUSED(module), PyObject *arguments)
     enum snapshot_result result = snapshot(clean, &own);
     if (result == SNAPSHOT_FAILED)
         return PyErr_SetFromErrno(PyExc_OSError);
+    if (clean)
+        births_forget();
     if (result == SNAPSHOT_WOKEN && !clean) {
         watchdog_set(true);
         /* At-fork handlers complain that their first halves never ran. type() takes it quietly. */

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 _Frame = tuple[int, int, list[bytes], int]  # type, number, parts, descriptor or -1
+_Auditor = Callable[[str, tuple[Any, ...]], None]
 _Triple = tuple[int, int, int]
 
 CHANNEL: int
@@ -55,6 +56,31 @@ def rebound(namespace: dict[str, Any], addresses: dict[str, int], /) -> list[str
 
 def uninstalled_modules() -> dict[str, Any]:
     """sys.modules, without the modules whose files are in site-packages or dist-packages."""
+
+def after_import(loader: type, callback: Callable[[Any], None], /) -> None:
+    """Has `callback(module)` called whenever this kind of loader has run a module to its end."""
+
+# Objects.
+def note_births() -> None:
+    """Starts the record that is_in_host needs. Each clean snapshot empties it."""
+
+def is_in_host(obj: object, /) -> bool:
+    """Whether it was made before the host. Not for the types that Python keeps free lists of."""
+
+def set_member(cls: type, obj: object, name: str, value: object, /) -> None:
+    """Sets a field that a native class shows as a member, even if that is read-only."""
+
+# Changes to files.
+def swap_auditor(auditor: _Auditor | None, /) -> _Auditor | None:
+    """It is given this thread's audit events about files and processes. Returns the last one."""
+
+def set_file_trap() -> int:
+    """For good, makes calls that could change a file wait for the holder of this descriptor."""
+
+def trapped_call(listener: int, /) -> tuple[int, str, int, str, str] | None:
+    """Its id, verb, flags and two paths, as in file_trap.h. None if it has been withdrawn."""
+
+def allow_call(listener: int, call: int, /) -> None: ...
 
 # Processes. `own` lists the runtime's descriptors, which copies let go of.
 def attach() -> None: ...

@@ -151,5 +151,6 @@ def retake() -> None:
 
 def park() -> NoReturn:
     """Parks this very process, for the kernel to fork."""
+    _native.note_births()
     _native.park()
     _wake()

@@ -1,0 +1,82 @@
+/* A bitmap of the address space, with one leaf for each gibibyte in which a block has begun. */
+#include "runtime/births.h"
+
+#include <stddef.h>
+#include <sys/mman.h>
+
+enum {
+    ADDRESS_BITS = 48,
+    LEAF_BITS = 30,
+    LEAF_COUNT = 1 << (ADDRESS_BITS - LEAF_BITS),
+    MARKS_PER_LEAF = (1 << LEAF_BITS) / BIRTH_ALIGNMENT,
+    MARKS_PER_WORD = 64,
+};
+
+struct leaf {
+    struct leaf *next;
+    size_t index;
+    uint64_t words[MARKS_PER_LEAF / MARKS_PER_WORD];
+};
+
+static struct leaf *leaves[LEAF_COUNT];
+static struct leaf *in_use;
+static bool incomplete; /* a birth could not be noted, so nothing is proved until the next period */
+
+__attribute__((cold, noinline)) static struct leaf *add_leaf(size_t index)
+{
+    struct leaf *leaf = MAP_FAILED;
+    if (index < LEAF_COUNT && !incomplete)
+        leaf = mmap(NULL, sizeof *leaf, PROT_READ | PROT_WRITE,
+                    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (leaf == MAP_FAILED) {
+        incomplete = true;
+        return NULL;
+    }
+    madvise(leaf, sizeof *leaf, MADV_NOHUGEPAGE); /* it is sparse */
+    leaf->next = in_use;
+    leaf->index = index;
+    return in_use = leaves[index] = leaf;
+}
+
+static struct leaf *leaf_of(uintptr_t address)
+{
+    return address >> LEAF_BITS < LEAF_COUNT ? leaves[address >> LEAF_BITS] : NULL;
+}
+
+static uint64_t *word_of(struct leaf *leaf, uintptr_t address)
+{
+    return &leaf->words[address / BIRTH_ALIGNMENT % MARKS_PER_LEAF / MARKS_PER_WORD];
+}
+
+static uint64_t bit_of(uintptr_t address)
+{
+    return UINT64_C(1) << address / BIRTH_ALIGNMENT % MARKS_PER_WORD;
+}
+
+void births_note(uintptr_t block)
+{
+    struct leaf *leaf = leaf_of(block);
+    if (leaf || (leaf = add_leaf(block >> LEAF_BITS)))
+        *word_of(leaf, block) |= bit_of(block);
+}
+
+bool births_none_between(uintptr_t first, uintptr_t last)
+{
+    for (uintptr_t at = first - first % BIRTH_ALIGNMENT; at <= last; at += BIRTH_ALIGNMENT) {
+        struct leaf *leaf = leaf_of(at);
+        if (leaf && *word_of(leaf, at) & bit_of(at))
+            return false;
+    }
+    return !incomplete;
+}
+
+void births_forget(void)
+{
+    while (in_use) {
+        struct leaf *leaf = in_use;
+        in_use = leaf->next;
+        leaves[leaf->index] = NULL;
+        munmap(leaf, sizeof *leaf);
+    }
+    incomplete = false;
+}
