@@ -86,3 +86,27 @@ def test_superseded_memory_is_freed(kernel):
     kernel.run("del plain; cycle = None")
     kernel.reset()
     assert psutil.Process(kernel.status()["context_pid"]).memory_info().rss < before - 180 * MIB
+
+
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+@pytest.mark.parametrize(("name", "value"), [("b", 1), ("keep", 1), ("keep", 0)])
+def test_a_new_array_at_an_old_address_is_not_taken_for_the_old_one(kernel, library, name, value):
+    address = "ctypes.data" if library == "numpy" else "data_ptr()"
+    kernel.run(
+        f"import builtins, {library} as lib\n"
+        f"keep = builtins.hidden = lib.zeros(1 << 24); address = keep.{address}"
+    )
+    kernel.make_unclean()
+    kernel.run(f"builtins.hidden = keep = None; {name} = lib.zeros(1 << 24); {name} += {value}")
+    assert kernel.value(f"{name}.{address} == address"), "this allocator tests nothing"
+    kernel.reset()
+    kernel.run(f"assert {name}.min() == {value}; {name}[0] = 5")
+    assert kernel.value("builtins.hidden is None or not builtins.hidden.any()")
+
+
+def test_the_same_array_is_patched_for_holders_that_no_pickle_shows(kernel):
+    kernel.run("import builtins, numpy as np\ndata = builtins.hidden = np.zeros(1 << 22)")
+    kernel.make_unclean()
+    kernel.run("renamed = data; del data; renamed[7] = 1")
+    assert kernel.reset()["copied"] < MIB + SMALL
+    assert kernel.value("(builtins.hidden is renamed, int(renamed[7]))") == (True, 1)

@@ -4,7 +4,6 @@ AFRESH_TEST_STEPS sets the number of cells, and AFRESH_TEST_SEED the seed.
 """
 
 import collections
-import io
 import os
 import random
 import signal
@@ -21,8 +20,31 @@ NAMES = [f"v{number}" for number in range(14)]
 
 # Both sides run this. It describes values, types, identities and shared memory.
 PRELUDE = """
-import hashlib, importlib, io, sys, types, numpy as np
+import contextvars, csv, hashlib, importlib, io, queue, sqlite3, sys, threading, types, numpy as np
 sys.dont_write_bytecode = True
+with open("rows", "w") as file: file.writelines(f"{n},é\\n" for n in range(30_000))
+class Reopens:
+    def __init__(self, path): self.path = path; self.shown = [open(path, "w").close()]
+    def __reduce__(self): return Reopens, (self.path,), vars(self)
+def use(x, n):
+    if isinstance(x, sqlite3.Connection):
+        with x: x.execute("insert into t values (?)", [n])
+    elif isinstance(x, queue.SimpleQueue): x.get() if x.qsize() and n % 3 == 0 else x.put(n)
+    elif isinstance(x, threading.local): x.value = n
+    elif isinstance(x, contextvars.ContextVar): x.set(n)
+    elif isinstance(x, Reopens): x.shown.append(n); print(n, file=open(x.path, "a"))
+    elif hasattr(x, "digest"): x.update(bytes(n))
+    else: return [next(x, None) for _ in range(n)][-1:]
+def state(x):
+    if isinstance(x, sqlite3.Connection): return x.execute("select * from t").fetchall()
+    if isinstance(x, queue.SimpleQueue): return [x.put(v := x.get()) or v for _ in range(x.qsize())]
+    if isinstance(x, (threading.local, Reopens)): return sorted(vars(x).items())
+    if isinstance(x, contextvars.ContextVar): return x.get(None)
+    if hasattr(x, "digest"): return x.hexdigest()
+    return next(x, None)
+def is_used(x):
+    kinds = sqlite3.Connection, queue.SimpleQueue, threading.local, contextvars.ContextVar, Reopens
+    return isinstance(x, kinds) or hasattr(type(x), "digest") or hasattr(type(x), "__next__")
 def picture(names):
     seen, arrays = {}, []
     def draw(x):
@@ -35,14 +57,18 @@ def picture(names):
             return [x.dtype.str, x.shape, hashlib.md5(x.tobytes()).hexdigest(), shared]
         if isinstance(x, (list, tuple)): return [type(x).__name__, *map(draw, x)]
         if isinstance(x, dict): return [[key, draw(x[key])] for key in x]
-        if isinstance(x, types.ModuleType): return [x.__name__, draw(x.STATE), x.read()]
+        if isinstance(x, types.ModuleType): return [x.__name__, draw(x.STATE), x.read(), x.get()]
         if isinstance(x, types.FunctionType): return ["function", draw(x())]
         if isinstance(x, type): return [x.__name__, draw(x.shared), x.version(None)]
-        if isinstance(x, io.IOBase): return ["file", x.name]
+        if is_used(x): return [type(x).__name__, state(x)]
         return ["instance", draw(type(x)), [[key, draw(v)] for key, v in sorted(vars(x).items())]]
     return [[name, draw(globals()[name])] for name in names if name in globals()]
 """
-MODULE = "STATE = [{0}]\\ndef read(): return {0} + len(STATE)\\n"
+MODULE = (
+    "import threading\\nopen(__name__ + \\'.txt\\', \\'a\\').write(\\'ran \\')\\n"
+    "STATE, LOCK, _model = [{0}], threading.Lock(), None\\ndef read(): return {0} + len(STATE)\\n"
+    "def get():\\n global _model\\n with LOCK: _model = _model or (n for n in [1])\\n return 1\\n"
+)
 
 
 class Author:
@@ -63,7 +89,8 @@ class Author:
             "n": n,
             "size": pick([8, 8, 500, 500, 150_000]),
             "module": f"module{n % 5}",
-            "value": self.name_of(lambda x: not isinstance(x, io.IOBase)),
+            "value": self.name_of(lambda x: True),
+            "used": self.name_of(self.namespace["is_used"]),
             "list": self.name_of(lambda x: type(x) is list),
             "dict": self.name_of(lambda x: type(x) is dict),
             "array": self.name_of(lambda x: type(x) is np.ndarray and len(x) > 1),
@@ -100,7 +127,13 @@ TEMPLATES = [
     f"with open('{{module}}.py', 'w') as file: file.write('{MODULE.format('{n}')}')\n"
     "importlib.invalidate_caches()\nimport {module} as {new}",
     *("{imported}.STATE.append({value})", "{new} = {imported}.STATE", "{imported}.STATE = {list}"),
-    "importlib.reload({imported});",
+    *("importlib.reload({imported});", "{imported}.get();"),
+    *("{new} = open('rows')", "{new} = open('rows', 'rb')", "{new} = csv.reader(open('rows'))"),
+    *("{new} = hashlib.md5()", "{new} = queue.SimpleQueue()", "{new} = threading.local()"),
+    *("{new} = contextvars.ContextVar('v')", "{new} = Reopens('store{n}.txt')"),
+    "{new} = sqlite3.connect(':memory:'); {new}.execute('create table t (n)');",
+    *["{new} = use({used}, {n})"] * 6,
+    *("numbers = (n for n in range(10**6))", "if 'numbers' in globals(): {new} = next(numbers)"),
     "with open('log.txt', 'a') as file: file.write('{n}\\n')",
     "if 'writer' not in globals(): writer = open('out{n}.txt', 'w')\nwriter.write('{n}\\n');",
 ]
@@ -147,11 +180,14 @@ def test_random_cells_agree_with_a_plain_interpreter(kernel, tmp_path, monkeypat
         else:
             report = kernel.reset("--quiet")
         story = f"seed {SEED}, step {step}, after:\n" + "\n".join(recent)
+        if "numbers" in report["released"]:  # or else its next item is compared below
+            del plain["numbers"], report["released"]["numbers"]
         assert list(report["released"]) == ["writer"] * ("writer" in plain), story
         assert not report["stale"], story
         if "writer" in plain:
             plain.pop("writer").close()
-        assert kernel.value(f"picture({NAMES})") == plain["picture"](NAMES), story
+        run(f"seen = picture({[*NAMES, 'numbers']})")  # as a cell, since it draws on iterators
+        assert kernel.value("seen") == plain["seen"], story
         assert files_in(tmp_path) == files_in(plain_folder), story
         if STEPS > 1000:
             print(step, dict(events), flush=True)

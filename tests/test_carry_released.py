@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import re
 import sqlite3
 import tarfile
 import zipfile
@@ -27,27 +28,110 @@ def test_unpicklables_in_the_host_are_kept(kernel):
     )
 
 
-def test_those_that_may_have_changed_are_named_with_their_cell(kernel):
-    (kernel.folder / "lines").write_text("".join(f"line {n}\n" for n in range(5000)))
-    kernel.run(
-        f"{COUNTER}import hashlib\nnumbers = count(5); idle = count(0); file = open('lines')"
-    )
-    kernel.run("digest = hashlib.md5(); holder = [numbers]")
-    kernel.make_unclean()
-    kernel.run("next(numbers); file.read(30000); digest.update(b'x')")
-    text = kernel.run("%reset_gpu").text
-    assert sorted(kernel.status()["last_reset"]["stale"]) == ["digest", "file", "holder", "numbers"]
-    assert "as of cell 2" in text
-    assert kernel.value("(next(numbers), file.readline())") == (5, "line 0\n")
+USED_UP = {
+    "a generator": ("x = (i for i in range(9))", "next(x), next(x)"),
+    "one in a wrapper": ("x = enumerate(i for i in range(9))", "next(x)"),
+    "one whose list has grown": ("rows = [1]; x = (r for r in rows)", "rows.append(2)"),
+    "a coroutine": ("async def work(): pass\nx = work()", "x.close()"),
+    "a hash": ("import hashlib; x = hashlib.sha3_256()", "x.update(b'1')"),
+    "a compressor": ("import zlib; x = zlib.compressobj()", "x.compress(b'1')"),
+    "a scan of a folder": ("import os; x = os.scandir('/usr')", "next(x)"),
+    "a mapped file": ("import mmap; x = mmap.mmap(-1, 9)", "x.read(1)"),
+    "a lock": ("import threading; x = threading.Lock()", "x.acquire()"),
+    "a cursor": (
+        "import sqlite3; x = sqlite3.connect(':memory:').execute('values (1), (2), (3)')",
+        "next(x)",
+    ),
+    "an object that refuses": (
+        "class Shy:\n    def __reduce__(self): raise TypeError\nx = Shy(); x.seen = []",
+        "x.seen.append(1)",
+    ),
+    "a wrapper of a handle": (
+        "import ctypes\nclass Rows:\n    def __next__(self): pass\n"
+        "x = Rows(); x.handle = ctypes.c_void_p(8)",
+        "next(x)",
+    ),
+    "a handle that has changed": ("import ctypes; x = ctypes.c_void_p(8)", "x.value = 16"),
+    "a long chain": ("x = end = []\nfor _ in range(20_000): x = [x]", "end.append(1)"),
+}
 
 
-def test_a_quiet_reset_names_them_once(kernel):
-    kernel.run("import hashlib; digest = hashlib.md5()")
-    told = []
-    for _ in range(2):
+@pytest.mark.parametrize("after", ["reset", "crash"])
+def test_what_cannot_be_brought_up_to_date_is_released(kernel, after):
+    names = {kind: f"x{number}" for number, kind in enumerate(USED_UP)}
+    for step in (0, 1):
+        for kind, cells in USED_UP.items():
+            kernel.run(re.sub(r"\bx\b", names[kind], cells[step]) + ";")
+        assert kernel.status()["clean"] == (step == 0)
         kernel.make_unclean()
-        told.append(kernel.run("digest.update(b'x')\n%reset_gpu --quiet").stderr)
-    assert told == ["afresh: Kept as of cell 1, and may have changed since: digest.\n", ""]
+    kernel.execute("%reset_gpu" if after == "reset" else "__import__('os').abort()")
+    report = kernel.status()["last_reset"]
+    assert (sorted(report["released"]), report["stale"]) == (sorted(names.values()), [])
+    assert "has changed since cell" in kernel.execute("next(x0)").evalue
+
+
+def test_what_is_seen_to_be_unchanged_stays_beside_what_has_changed(kernel):
+    kernel.run(
+        "import h5py, hashlib, mmap, numpy as np\n"
+        "h5py.File('a.h5', 'w').create_dataset('x', data=[7])\n"
+        "data = np.zeros(3); deep = [data]\nfor _ in range(20_000): deep = [deep]"
+    )
+    kernel.run(
+        "rows = np.zeros(3)\nbox = [(x for x in rows), hashlib.sha3_256(), mmap.mmap(-1, 1)]\n"
+        "box.append(h5py.File('a.h5')['x'])"
+    )
+    kernel.make_unclean()
+    kernel.run("box.append('new'); rows[0] = 5; box[3][0]")
+    report = kernel.reset()
+    assert (report["released"], report["stale"]) == ({}, [])
+    assert kernel.value("(int(next(box[0])), int(box[3][0]), box[4], len(deep))") == (
+        5,
+        7,
+        "new",
+        1,
+    )
+
+
+def test_a_handle_that_shows_nothing_is_named_in_every_report(kernel):
+    kernel.run("import ctypes; handle = ctypes.c_void_p(8)")
+    kernel.make_unclean()
+    assert "handle (as of cell 1; may have changed since)" in kernel.run("%reset_gpu").text
+    kernel.run("alias = [handle]")
+    for _ in range(2):  # though the host is now the context as it stands
+        assert "handle, alias (as of cell 1;" in kernel.run("%reset_gpu").text
+    kernel.run("del alias; handle = ctypes.c_void_p(8)")
+    assert kernel.reset()["stale"] == []
+
+
+def test_a_quiet_reset_names_each_loss_once(kernel):
+    kernel.run("import ctypes; handle = ctypes.c_void_p(8)")
+    kernel.make_unclean()
+    told = kernel.run(
+        "for turn in range(3):\n"
+        "    __import__('subprocess').Popen(['sleep', '1000'])\n"
+        "    model = (n for n in [turn])\n"
+        "    if turn == 1: best = model\n"
+        "    %reset_gpu --quiet"
+    ).stderr
+    assert told.splitlines() == [
+        "afresh: Released: model (it holds a generator that cannot be pickled).",
+        "Kept as of cell 1, and may have changed since: handle.",
+        "afresh: Released: best (it holds a generator that cannot be pickled).",
+    ]
+
+
+def test_a_released_name_gives_the_part_at_fault_and_the_remedy(kernel):
+    kernel.make_unclean()
+    kernel.run(
+        "import types\nlog = open('log', 'w'); log.write('one ')\n"
+        "runs = dict(best=[0.9, types.SimpleNamespace(rows=(n for n in [1]))])"
+    )
+    assert "--keep log" not in kernel.run("%reset_gpu --keep log").text
+    error = kernel.execute("runs").evalue
+    assert "at runs['best'][1].rows" in error and "%%on_reset" in error and "--keep" not in error
+    kernel.run("log.write('two')\n%reset_gpu")
+    assert "%reset_gpu --keep log" in kernel.execute("log").evalue
+    assert (kernel.folder / "log").read_text() == "one two"
 
 
 def test_a_random_generator_is_never_replayed(kernel):
@@ -72,7 +156,8 @@ def test_unpicklables_made_after_the_host_are_released(kernel):
     kernel.make_unclean()
     kernel.run(
         f"{COUNTER}import mmap, os, socket, subprocess, threading, weakref, numpy as np\n"
-        "rebound = count(0); lock = threading.Lock(); box.append(lock); reader = open(os.devnull)\n"
+        "rebound = count(0); lock = threading.Lock(); lock.acquire(); box.append(lock)\n"
+        "reader = open(os.pipe()[0])\n"
         "pair = socket.socketpair(); child = subprocess.Popen(['sleep', '1000']); fine = [1]\n"
         "proxy = weakref.proxy(count); part = memoryview(bytearray(4))[1:]\n"
         "shared = np.frombuffer(mmap.mmap(-1, 8))\n"
@@ -165,6 +250,24 @@ def test_the_hosts_twin_of_a_compressed_log_writes_nothing(kernel):
     kernel.run("import gc; gc.collect()")
     kernel.stop()
     assert gzip.decompress((kernel.folder / "log.gz").read_bytes()) == b"one two"
+
+
+def test_nor_does_it_at_a_later_reset(kernel):
+    kernel.run("import gzip\nlog = gzip.open('log.gz', 'at'); log.write('one ');")
+    kernel.make_unclean()
+    kernel.run("log.write('two');")
+    for _ in range(2):
+        assert not kernel.reset()["problems"]
+        kernel.run("other = open('other', 'w')")
+    assert gzip.decompress((kernel.folder / "log.gz").read_bytes()) == b"one two"
+
+
+def test_an_archive_on_a_closed_file_is_no_problem(kernel):
+    kernel.run(
+        "import zipfile\nwith open('a.zip', 'wb') as file: archive = zipfile.ZipFile(file, 'w')"
+    )
+    kernel.run("other = open('other', 'w')")
+    assert kernel.reset()["problems"] == []
 
 
 def test_the_hosts_twin_of_a_finished_generator_does_not_finish_again(kernel):

@@ -153,21 +153,42 @@ def test_extensions_and_autoreload(kernel, imported):
     assert kernel.run("%size abc").text == "3"
 
 
-def test_an_unclean_import_is_redone_last_and_named(kernel):
-    (kernel.folder / "busy.py").write_text(
-        "import threading, time\nclass Thing: pass\nstate = []\n"
-        "def start():\n    thread = threading.Thread(target=time.sleep, args=(1e6,), daemon=True)\n"
-        "    thread.start()\nstart()"
+def test_an_edit_during_the_cell_that_resets_is_reloaded(kernel):
+    (kernel.folder / "net.py").write_text("def version(): return 1")
+    kernel.run("%load_ext autoreload\n%autoreload 2")
+    kernel.make_unclean()
+    kernel.run("import net, os, pathlib")
+    kernel.run(
+        "pathlib.Path('net.py').write_text('def version(): return 2')\n"
+        "os.utime('net.py', (later := os.stat('net.py').st_mtime + 10, later))\n%reset_gpu"
     )
-    kernel.run("import busy, threading\nthing = busy.Thing(); data = [1]")
-    for number in (1, 2):
-        kernel.run(f"busy.state.append({number})")
+    assert kernel.run("net.version()").text == "2"
+
+
+def test_an_unclean_library_is_imported_last_and_named(kernel):
+    (installed := kernel.folder / "site-packages").mkdir()
+    (installed / "busy.py").write_text(
+        "import threading, time\nclass Thing: pass\n"
+        "threading.Thread(target=time.sleep, args=(1e6,), daemon=True).start()"
+    )
+    kernel.run("import sys, threading; sys.path.append('site-packages')")
+    kernel.run("import busy\nthing = busy.Thing(); data = [1]")
+    for _ in range(2):
         report = kernel.reset()
         assert (report["imported_last"], report["released"]) == (["busy"], {})
         assert kernel.value("(threading.active_count(), type(thing) is busy.Thing, data)") == (
             *(2, True, [1]),
         )
-    assert kernel.value("busy.state") == [1, 2]
+
+
+def test_a_working_directory_that_has_been_removed(kernel, renew):
+    kernel.make_unclean()
+    kernel.run(
+        "import os; os.mkdir('d'); os.chdir('d'); here = os.stat('.').st_ino; os.rmdir('../d')"
+    )
+    renew()
+    assert kernel.value("os.stat('.').st_ino == here")
+    assert kernel.execute("open('stray', 'w')").ename == "FileNotFoundError"
 
 
 def test_on_reset_runs_now_and_first_in_each_new_context(kernel):
@@ -224,3 +245,33 @@ log.warning("first")""")
     kernel.run("log.warning('second'); log.warning('third')")
     texts = [(kernel.folder / name).read_text() for name in ("fit.log.1", "fit.log")]
     assert texts == ["first\nsecond\n", "third\n"]
+
+
+HANDLERS = """
+import io, logging, sys
+class Collector(logging.Handler):
+    def __init__(self): super().__init__(); self.lines = []
+    def emit(self, record): self.lines.append(self.format(record))
+class Loud(logging.Formatter):
+    def format(self, record): return record.getMessage().upper()
+log, text, mine = logging.getLogger("fit"), io.StringIO(), Collector()
+mine.setFormatter(Loud()); log.addFilter(lambda record: record.msg != "noise")
+for handler in mine, logging.StreamHandler(text), logging.FileHandler("fit.log", "w"):
+    log.addHandler(handler)
+"""
+
+
+@pytest.mark.parametrize("in_host", [True, False])
+def test_logging_handlers_of_any_kind(kernel, renew, in_host):
+    if not in_host:
+        kernel.make_unclean()
+    kernel.run(HANDLERS.replace('"w"', '"a"') if in_host else HANDLERS)
+    for word in ("one", "two"):
+        kernel.make_unclean()
+        kernel.run(f"log.warning('{word}'); log.warning('noise')")
+        renew()
+    kernel.run("handler.setLevel(50); log.warning('three'); log.critical('four')")
+    assert kernel.value("(mine.lines, text.getvalue().split(), len(log.handlers))") == (
+        *(["ONE", "TWO", "THREE", "FOUR"], ["one", "two", "three", "four"], 3),
+    )
+    assert (kernel.folder / "fit.log").read_text().split() == ["one", "two", "four"]

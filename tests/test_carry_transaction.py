@@ -1,8 +1,8 @@
 """A reset that goes wrong leaves the old context or the new one, whole."""
 
-import pytest
+import os
 
-from client import wait_until
+import pytest
 
 SET_UP = """
 import os, time, numpy as np
@@ -83,9 +83,10 @@ def test_a_crash_while_saving_is_recovered_without_that_value(ready):
 
 @pytest.mark.parametrize("when", ["OnSave", "OnLoad"])
 def test_an_interrupt(ready, when):
+    os.mkfifo(pipe := ready.folder / "stalled")
     ready.run(f"bad = {when}(stall)")
     request = ready.send("%reset_gpu")
-    wait_until((ready.folder / "stalled").exists)
+    pipe.read_bytes()
     ready.manager.interrupt_kernel()
     assert ready.collect(request).ename == "KeyboardInterrupt"
     assert_old_context_is_whole(ready)
@@ -103,3 +104,65 @@ def test_a_dry_run_changes_and_holds_nothing(ready):
     assert "log" in ready.run("%reset_gpu --dry-run").text
     ready.run("bad = None; assert watch() is None")
     assert_old_context_is_whole(ready)
+
+
+LOADED_LAST = """
+class Bad:
+    def __setstate__(self, state): {act}
+bad = Bad(); bad.mm = np.memmap("mm", "u1", "w+", shape=4); holder = [bad]
+results = dict(mm=bad.mm, acc=0.9)
+"""
+
+
+@pytest.mark.parametrize(("act", "why"), [("fail()", "no good"), ("os.abort()", "SIGABRT")])
+def test_what_loads_last_is_rehearsed_and_a_dry_run_says_so(ready, act, why):
+    ready.run(LOADED_LAST.format(act=act))
+    forecast = ready.run("%reset_gpu --dry-run").text
+    assert "would fail, because bad could not be loaded" in forecast and why in forecast
+    error = ready.execute("%reset_gpu")
+    assert error.ename == "ResetError" and "bad could not be loaded" in error.evalue
+    assert ready.value("log.closed") is False
+    forecast = ready.run("%reset_gpu --dry-run --force").text.splitlines()
+    report = ready.run("%reset_gpu --force").text.splitlines()
+    assert "would fail" not in forecast[0] and forecast[1:-1] == report[1:-1]
+    assert sorted(ready.status()["last_reset"]["released"]) == ["bad", "holder", "log"]
+    assert ready.value("(results['acc'], results['mm'].shape)") == (0.9, (4,))
+
+
+def test_what_fails_only_after_the_commit_fails_alone(ready):
+    ready.run(LOADED_LAST.format(act="os.path.getsize('log') and fail(); vars(self).update(state)"))
+    ready.run("results['more'] = [np.arange(3), {'a', 'b'}, results]")
+    report = ready.reset()
+    assert sorted(report["released"]) == ["bad", "holder", "log"]
+    assert all("no good" in problem for problem in report["problems"])
+    ready.run("results['mm'][0] = 7; assert results['more'][2] is results")
+    assert (ready.folder / "mm").read_bytes()[0] == 7
+
+
+def test_a_dry_run_foresees_what_cannot_be_kept(ready):
+    ready.run("bad = (n for n in [1])")
+    assert (
+        "would fail, because bad cannot be kept"
+        in ready.run("%reset_gpu --dry-run --keep bad").text
+    )
+
+
+def test_a_successor_that_dies_once_writers_are_closed_is_replaced(ready):
+    ready.run("""
+import afresh, psutil, sqlite3
+class FatalWriter:
+    def __reduce__(self): raise TypeError
+    def close(self):
+        for worker in psutil.Process(os.getppid()).children():
+            if worker.pid not in spared and worker.name().startswith("python"):
+                worker.kill()
+        open("killed", "a").write("x")
+        type(self).close = lambda self: None
+writer = FatalWriter(); writer.db = db = sqlite3.connect(":memory:")
+db.execute("create table t as select 1");""")
+    ready.run("spared = [os.getpid(), afresh.status()['host_pid']]")
+    report = ready.reset()
+    assert (ready.folder / "killed").read_text() == "x"
+    assert sorted(report["released"]) == ["log", "writer"]
+    assert (ready.folder / "log").read_text() == "before "
+    assert ready.value("(db.execute('select * from t').fetchall(), len(data))") == ([(1,)], 1000)

@@ -244,3 +244,19 @@ torch.Tensor.to = refuse
     assert "out of memory" in problem
     assert notebook.value("kept.weight.tolist()") == weights
     notebook.run("del torch.Tensor.to")
+
+
+@pytest.mark.parametrize("drawn", [0, 2])
+def test_a_dataloaders_iterator_goes_on(kernel, drawn):
+    begin = (
+        "torch.manual_seed(0)\n"
+        "batches = iter(torch.utils.data.DataLoader(range(20), batch_size=3, shuffle=True))"
+    )
+    rest = "([batch.tolist() for batch in batches], torch.rand(1).item())"
+    kernel.run(f"import torch\n{begin}\nfor _ in range({drawn}): next(batches)")
+    expected = kernel.value(rest)
+    kernel.run(begin)
+    kernel.make_unclean()
+    kernel.run(f"for _ in range({drawn}): next(batches)\nbatches.note = 'changed'")
+    assert not kernel.reset()["released"]
+    assert kernel.value(rest) == expected

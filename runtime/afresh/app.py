@@ -7,6 +7,7 @@ from IPython.core.shellapp import InteractiveShellApp, shell_aliases, shell_flag
 from traitlets import Unicode
 
 from afresh import impersonate, snapshots
+from afresh.carry import first_values
 from afresh.loop import loop
 from afresh.magics import AfreshMagics
 from afresh.native.magics import NativeMagics
@@ -29,6 +30,7 @@ class IPKernelApp(BaseIPythonApplication, InteractiveShellApp):
         # A database on disk needs a thread and an open writer, so no context would ever be clean.
         self.config.HistoryManager.hist_file = ":memory:"
         impersonate.install(self.connection_file)  # before the notebook's folder is on the path
+        first_values.install()
         self.init_path()
         self.shell = ZMQInteractiveShell.instance(parent=self, profile_dir=self.profile_dir)
         self.shell.configurables.append(self)  # type: ignore[arg-type]

@@ -87,7 +87,7 @@ def draw_ahead(cell: Cell, depth: int) -> Draw:
 
 def _runs_users_code(iterator: object) -> bool:
     """Such a generator may read what the loop's body changes, and drawing early hides that."""
-    modules, seen, waiting = Names(set()).user_modules, set(), [iterator]
+    modules, seen, waiting = Names().user_modules, set(), [iterator]
     while waiting:
         seen.add(id(found := waiting.pop()))
         if type(found) is GeneratorType and found.gi_frame:

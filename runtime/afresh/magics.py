@@ -52,7 +52,7 @@ class AfreshMagics(Magics):
             raise reset.ResetError(f"nothing was reset, because --keep's {error}")
         with choice.visible(options.device):
             if options.dry_run:
-                display(reset.dry_run(self.shell, keep).bundle(), raw=True)
+                display(reset.dry_run(self.shell, keep, force=options.force).bundle(), raw=True)
             else:
                 reset.reset(
                     self.shell, keep, force=options.force, quiet=options.quiet, check=options.check

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from afresh import _native, channel, devices, last_words, snapshots
 from afresh.app import IPKernelApp
-from afresh.carry import session, superseded
+from afresh.carry import session, writers
 from afresh.carry.attempts import carried
 from afresh.carry.sender import Orders
 from afresh.gpu import history
@@ -38,7 +38,7 @@ def rescue(kernel: Kernel, job: channel.Frame) -> NoReturn:
 
 def start(app: IPKernelApp, job: channel.Frame) -> None:
     """In a fork of the host, which is the latest snapshot there is."""
-    superseded.never_freed.append(app.shell.cell)
+    writers.never_freed.append(app.shell.cell)
     session.forget_running_cell(app.shell)
     conclude(app, _read_crash(job), None)
 

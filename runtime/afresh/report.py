@@ -30,7 +30,10 @@ class Report:
     restored: list[str] = field(default_factory=list)  # by --keep
     moved: dict[str, str] = field(default_factory=dict)
     stale: list[str] = field(default_factory=list)
+    stale_since: dict[str, str] = field(default_factory=dict)  # the moment of each
     released: dict[str, str] = field(default_factory=dict)
+    keepable: list[str] = field(default_factory=list)  # of those, the ones that --keep would keep
+    emptied: dict[str, str] = field(default_factory=dict)  # in modules, to be filled again
     closed: list[str] = field(default_factory=list)  # widgets and other comms
     ended: list[str] = field(default_factory=list)
     imported_last: list[str] = field(default_factory=list)
@@ -42,6 +45,7 @@ class Report:
     def of(cls, sender: Sender, host_moment: str) -> "Report":
         report = cls(host_moment)
         closed: dict[str, list[str]] = {}
+        on_device: list[str] = []
         for root, fate in zip(sender.roots, sender.fates, strict=True):
             for scope, name in root.keys:
                 label = sender.scopes[scope].label(name)
@@ -58,8 +62,13 @@ class Report:
                     continue
                 if fate.released:
                     report.released[label] = fate.released
+                    if fate.keepable and scope == NOTEBOOK:
+                        report.keepable.append(label)
                 elif fate.stale:
                     report.stale.append(label)
+                    report.stale_since[label] = fate.stale
+                elif fate.stays_on_device and fate.last and scope != NOTEBOOK:
+                    on_device.append(label)
                 elif fate.keep:
                     report.restored.append(label)
                 elif fate.moved_to:
@@ -67,6 +76,9 @@ class Report:
                 elif scope == NOTEBOOK:
                     report.kept.append(label)
         report.kept.sort()
+        report.emptied = dict(sender.terms.refills.reasons)
+        if on_device:
+            report.notes.append(f"Put back where their module made them: {', '.join(on_device)}.")
         report.closed = [f"{comms.list_labels(labels)} ({why})" for why, labels in closed.items()]
         packages = set(map(adapters.package_of, sender.terms.theirs.deferred_modules))
         report.imported_last = sorted(packages)
@@ -77,20 +89,38 @@ class Report:
             if label in names:
                 names.remove(label)
         self.moved.pop(label, None)
+        self.stale_since.pop(label, None)
         self.released[label] = reason
+
+    def news(self, told: set[str]) -> list[str]:
+        """What even a quiet reset says, though not at every turn of a loop. Adds to `told`."""
+        lines = list(self.problems)
+        for title, reasons in (("Released", self.released), ("Emptied", self.emptied)):
+            new = {name: why for name, why in reasons.items() if name not in told}
+            told.update(new)
+            lines += [f"{title}: {line}." for line in _grouped(new)]
+        older: dict[str, list[str]] = {}
+        for name, moment in self.stale_since.items():
+            if f"{name} as of {moment}" not in told:
+                told.add(f"{name} as of {moment}")
+                older.setdefault(moment, []).append(name)
+        for moment, names in older.items():
+            lines.append(f"Kept as of {moment}, and may have changed since: {', '.join(names)}.")
+        return lines
 
     def rows(self) -> list[tuple[str, list[str]]]:
         more = len(self.kept) - KEPT_SHOWN
         kept = ", ".join(self.kept[:KEPT_SHOWN]) + (f" and {more} more" if more > 0 else "")
-        stale = f"as of {self.host_moment}; may have changed since"
+        stale = {n: f"as of {self.stale_since[n]}; may have changed since" for n in self.stale}
         late = "importing it starts CUDA, a thread or a process"
         copied = f"{format_size(self.copied)} copied; " if self.copied else ""
         rows = [
             ("Kept", [kept] if kept else []),
             ("Kept by --keep", [", ".join(self.restored)] if self.restored else []),
-            ("Kept, older", _grouped(dict.fromkeys(self.stale, stale))),
+            ("Kept, older", _grouped(stale)),
             ("Moved", _grouped(self.moved)),
             ("Released", _grouped(self.released)),
+            ("Emptied", _grouped(self.emptied)),
             ("Closed", self.closed),
             ("Ended", self.ended),
             ("Imported again", _grouped(dict.fromkeys(self.imported_last, late))),

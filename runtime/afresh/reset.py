@@ -1,18 +1,21 @@
 """A reset, as the old context sees it. successor.py is the other side.
 
 It is a transaction. Until the successor has loaded everything, any failure or interrupt leaves this
-context going on as it was. After that, this context closes its writers and waits to be ended.
+context going on as it was. Then comes the commit: this context closes its writers and waits to be
+ended. That cannot be undone, so a successor that dies from then on is replaced by another.
 """
 
+import contextlib
 import dataclasses
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
 from afresh import devices, overview, snapshots
 from afresh.carry.attempts import CarryError, Replan, carried
+from afresh.carry.doubts import Doubts
 from afresh.carry.scopes import EXTRAS
 from afresh.carry.sender import Orders, Sender
 from afresh.carry.writers import close_writers, flush_all, unlink_semaphores
@@ -25,6 +28,7 @@ from afresh.report import Progress, Report
 from afresh.shell import ZMQInteractiveShell
 
 RESET = "reset"
+ATTEMPTS_AFTER_COMMIT = 5
 
 
 class ResetError(RuntimeError):
@@ -62,6 +66,7 @@ class Handover:
     gpus: devices.Reading = field(default_factory=devices.Reading)
     old_pid: int = field(default_factory=os.getpid)
     check: bool = False
+    doubts: Doubts = field(default_factory=dict)
     event: str = ""  # how a released name's error refers to all this
 
 
@@ -77,21 +82,33 @@ def _released_objects(sender: Sender) -> Iterator[Any]:
             yield from sender.survey.objects(number)
 
 
-def hand_over(sender: Sender, handover: Handover) -> None:
-    """Returns only if the successor died before it could take over."""
-    handover.report.copied = sender.copied
+class _DiedAfterCommit(CarryError):
+    def __init__(self, ending: str, problems: list[str]) -> None:
+        super().__init__(f"the new context {ending} as it took over")
+        self.problems = problems  # of closing the writers
+
+
+def hand_over(sender: Sender, handover: Handover) -> NoReturn:
+    """Raises if the successor dies before it has taken over."""
+    handover.report.copied, handover.doubts = sender.copied, sender.doubts
+    problems: list[str] = []
     with loop.interrupts(allowed=False):
         try:
             sender.link.send(handover)
             sender.link.receive()  # it is ready, and has been snapshotted
-            problems = [] if handover.crash else close_writers(_released_objects(sender))
-            if not handover.crash:
-                flush_all()
-                unlink_semaphores()
-            sender.link.send(problems)
-            sender.link.receive()
         except (EOFError, ConnectionError):
-            raise CarryError(f"the new context {sender.link.end()} as it took over") from None
+            raise CarryError(f"the new context {sender.link.end()} as it got ready") from None
+        if not handover.crash:  # the commit
+            problems = close_writers(_released_objects(sender), sender.is_carried)
+            flush_all()
+            unlink_semaphores()
+        with contextlib.suppress(EOFError, ConnectionError):
+            sender.link.send(problems)
+            sender.link.receive()  # the kernel ends this process meanwhile
+        for root, fate in zip(sender.roots, sender.fates, strict=True):
+            if fate.released:  # or the next attempt would keep a writer that has just been closed
+                sender.orders.dropped |= dict.fromkeys(root.keys, fate.released)
+        raise _DiedAfterCommit(sender.link.end(), problems)
 
 
 class _Review:
@@ -106,10 +123,8 @@ class _Review:
         self.replaced: set[int] = set()
 
     def __call__(self, sender: Sender) -> None:
-        for root, fate in zip(sender.roots, sender.fates, strict=True):
-            if fate.keep and fate.released and not self.force:
-                name = next(name for _, name in root.keys if name in self.orders.keep)
-                raise CarryError(f"{name} cannot be kept: {fate.released}")
+        if not self.force and (obstacle := next(_kept_but_released(sender), None)):
+            raise CarryError(obstacle)
         for key in held_by(self.cell):
             held = sender.fate_of((EXTRAS, key))
             if held and (held.released or held.stale):
@@ -150,24 +165,35 @@ class _Review:
             self.notes.append(drawn)
 
 
-def _newly_stale(shell: ZMQInteractiveShell, report: Report) -> list[str]:
-    """Using such a name raises nothing, so even a quiet reset says it, though not at every turn."""
-    told = shell.last_report.stale if shell.last_report else []
-    names = ", ".join(name for name in report.stale if name not in told)
-    return (
-        [f"Kept as of {report.host_moment}, and may have changed since: {names}."] if names else []
-    )
+def _kept_but_released(sender: Sender) -> Iterator[str]:
+    for root, fate in zip(sender.roots, sender.fates, strict=True):
+        if fate.keep and fate.released:
+            name = next(name for _, name in root.keys if name in sender.orders.keep)
+            yield f"{name} cannot be kept: {fate.released}"
 
 
-def dry_run(shell: ZMQInteractiveShell, keep: frozenset[str]) -> Report:
+def dry_run(shell: ZMQInteractiveShell, keep: frozenset[str], *, force: bool) -> Report:
+    """Does all that a reset does, short of the commit."""
     at_reset = shell.cell is not None and shell.cell.at_reset()
     current = at_reset and shell.kernel.snapshot("part of", only_if_clean=True)
-    orders = Orders(RESET, keep=keep, host_is_current=current)
-    with carried(shell, orders, force=True, progress=None) as sender:
-        report = Report.of(sender, snapshots.host.moment)
+    orders = Orders(RESET, held_by(shell.cell), keep, host_is_current=current)
+    try:
+        with carried(shell, orders, force=True) as sender:
+            report = Report.of(sender, snapshots.host.moment)
+            obstacles = [*orders.overridden, *_kept_but_released(sender)]
+            held = [sender.fate_of((EXTRAS, key)) for key in orders.extras]
+    except CarryError as error:
+        raise ResetError(f"a reset would fail, because {error}.") from None
+    if any(fate and (fate.released or fate.stale) for fate in held):
+        report.notes.append("The loop's remaining items would be drawn at once, to carry them.")
+    outlook = "A reset would do this:"
+    if obstacles and not force:
+        outlook = f"A reset would fail, because {obstacles[0]}. With --force it would do this:"
     children = overview.processes()["children"]
-    held = devices.describe_held(devices.reading(), [os.getpid(), *(c["pid"] for c in children)])
-    report.headline = f"Dry run: nothing was reset. {held} A reset would do this:"
+    held_memory = devices.describe_held(
+        devices.reading(), [os.getpid(), *(c["pid"] for c in children)]
+    )
+    report.headline = f"Dry run: nothing was reset. {held_memory} {outlook}"
     report.ended = [describe_process(child) for child in children]
     return report
 
@@ -196,7 +222,8 @@ def reset(
     current = kernel.snapshot("part of", only_if_clean=True)
     orders = Orders(RESET, held_by(cell), keep, host_is_current=current)
     review, progress = _Review(cell, orders, force), Progress(quiet=quiet)
-    try:
+
+    def attempt() -> NoReturn:
         with carried(shell, orders, force=force, review=review, progress=progress) as sender:
             handover = Handover(
                 Report.of(sender, snapshots.host.moment),
@@ -211,10 +238,28 @@ def reset(
                 check=check,
                 gpus=devices.reading(),
             )
-            handover.report.notes = review.notes
+            handover.report.notes += review.notes
             handover.report.problems += review.problems
-            handover.report.problems += _newly_stale(shell, handover.report) if quiet else []
             hand_over(sender, handover)
+
+    try:
+        attempt()
+    except _DiedAfterCommit as death:
+        review.problems += death.problems
     except CarryError as error:
         advice = "" if force else " Use --force to reset without whatever cannot be carried."
         raise ResetError(f"nothing was reset, because {error}.{advice}") from None
+    _see_through(attempt)
+
+
+def _see_through(attempt: Callable[[], NoReturn]) -> NoReturn:
+    with loop.interrupts(allowed=False):
+        for _ in range(ATTEMPTS_AFTER_COMMIT):
+            try:
+                attempt()
+            except CarryError as error:
+                failure = str(error)
+    raise ResetError(
+        f"the reset could not be finished, because {failure}. This context goes on with all its "
+        "variables, but the files that it had open for writing have been finished and closed."
+    )

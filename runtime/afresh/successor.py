@@ -79,7 +79,8 @@ def _prepare(
     while handover.cell and handover.cell.used_up:
         handover.report.release(handover.cell.used_up.pop(), "its items were drawn for the loop")
     for name, reason in handover.report.released.items():
-        shell.variables.release(name, event, reason)
+        shell.variables.release(name, event, reason, keepable=name in handover.report.keepable)
+    shell.variables.doubts = handover.doubts
     for scope, late in receiver.names_still_to_load():  # true of this snapshot, should it be needed
         if scope == NOTEBOOK:
             shell.variables.release(str(late), "a crash", "it could not be kept in the host")
@@ -115,6 +116,7 @@ def _load_last(shell: ZMQInteractiveShell, receiver: Receiver, handover: Handove
             reason = f"it could not be loaded in the new context ({failures[scope, name]})"
             report.release(label, reason)
             report.problems.append(f"{label} was lost: {reason}.")
+            shell.variables.told.add(label)
             shell.variables.release(label, handover.event, reason)
         elif label:
             shell.variables.released.pop(label, None)
@@ -127,8 +129,8 @@ def _show(shell: ZMQInteractiveShell, handover: Handover, report: Report) -> Non
     shell.last_report = report
     if not handover.progress.quiet:
         handover.progress.show(report.bundle())
-    elif report.problems:
-        shell.kernel.warn("\n".join(report.problems))
+    elif news := report.news(shell.variables.told):
+        shell.kernel.warn("\n".join(news))
 
 
 async def _resume(shell: ZMQInteractiveShell, handover: Handover, title: str, freed: str) -> None:

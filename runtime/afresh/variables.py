@@ -1,6 +1,8 @@
 """Which cell made each variable, and which names a reset has released."""
 
+import traceback
 from dataclasses import dataclass, field
+from types import ModuleType
 from typing import Any
 
 from afresh import _native
@@ -10,6 +12,8 @@ from afresh import _native
 class Variables:
     origins: dict[str, int] = field(default_factory=dict)
     released: dict[str, str] = field(default_factory=dict)  # each with its explanation
+    told: set[str] = field(default_factory=set)  # what quiet resets have said
+    doubts: dict[tuple[int, str], str] = field(default_factory=dict)  # as in carry/doubts.py
     _addresses: dict[str, int] = field(default_factory=dict)
 
     def note(self, namespace: dict[str, Any], cell: int | None) -> None:
@@ -20,11 +24,27 @@ class Variables:
                 self.origins[name] = cell
                 self.released.pop(name, None)
 
-    def release(self, name: str, event: str, reason: str) -> None:
+    def release(self, name: str, event: str, reason: str, *, keepable: bool = False) -> None:
         origin = f"It was made in cell {self.origins[name]}. " if name in self.origins else ""
-        self.released[name] = f"it was released by {event}: {reason}. {origin}".strip()
+        remedy = "To have it in every new context, make it in a cell that starts with %%on_reset."
+        if keepable:
+            remedy = f"To keep it through a reset, use %reset_gpu --keep {name}."
+        self.released[name] = f"it was released by {event}: {reason}. {origin}{remedy}"
 
     def explain(self, error: BaseException | None) -> None:
-        """Completes a NameError about a released name. A hook on lookups would slow all code."""
-        if isinstance(error, NameError) and error.name in self.released:
-            error.args = (f"name {error.name!r} is not defined: {self.released[error.name]}",)
+        """Completes an error about a released name. A hook on lookups would slow all code."""
+        if isinstance(error, NameError):
+            name = f"{_module_at_fault(error)}.{error.name}".removeprefix("__main__.")
+            lack = f"name {error.name!r} is not defined"
+        elif isinstance(error, AttributeError) and isinstance(error.obj, ModuleType | type):
+            owner = error.obj.__qualname__ if isinstance(error.obj, type) else error.obj.__name__
+            name, lack = f"{owner}.{error.name}", f"{owner} has no attribute {error.name!r}"
+        else:
+            return
+        if name in self.released:
+            error.args = (f"{lack}: {self.released[name]}",)
+
+
+def _module_at_fault(error: BaseException) -> str:
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return str(frames[-1].f_globals.get("__name__", "__main__")) if frames else "__main__"

@@ -34,7 +34,7 @@ if [ "$1" != build ]; then
     need python3-venv "$PYTHON" -c 'import ensurepip'
 fi
 if [ "$1" = test ]; then
-    for tool in git clang clang-format clang-tidy chromium; do
+    for tool in git strace clang clang-format clang-tidy chromium; do
         need $tool command -v $tool
     done
     need chromium-driver command -v chromedriver

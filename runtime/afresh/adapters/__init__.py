@@ -3,7 +3,7 @@
 import importlib
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NoReturn, Protocol
 
 # What pickle's __reduce__ returns: a callable, its arguments, and optionally a state and so on.
@@ -25,6 +25,18 @@ class Carry(Protocol):
 
     def keeps(self, obj: object) -> bool:
         """Whether --keep covers `obj`. If so, it is rebuilt after the old context has ended."""
+
+    def reopens(self, obj: object) -> bool:
+        """Whether something that writes to a file is to go on: by --keep, or as a module's."""
+
+    def twin(self, obj: object) -> object | None:
+        """If the host has this very object, what unpickles as its copy there, in that state."""
+
+    def descriptor(self, number: int) -> object:
+        """What unpickles as a new descriptor for the same open file."""
+
+    def vouch(self, owner: object, holder: object) -> None:
+        """Says that `owner`, which is made on demand, is as old as the `holder` that gave it."""
 
     def load_last(self) -> None:
         """Says that rebuilding the object starts threads or CUDA, or opens a file for writing."""
@@ -62,6 +74,10 @@ class Adapter:
         """As __reduce__, or None to pickle the object as usual. It may be called several times."""
         return None
 
+    def stamp(self, obj: Any) -> tuple[int, Hashable] | None:
+        """For a device array: its size, and what differs once it has been written to, if known."""
+        return None
+
     def save_settings(self) -> Any:
         """The library's global settings and random state, or None."""
         return None
@@ -91,7 +107,13 @@ class Adapter:
 # By the module that calls for them. Each file imports its library, and is loaded only after it.
 _BUILT_IN = {
     "builtins": "stdlib",
+    "io": "files",
+    "threading": "threads",
     "argparse": "argparse",
+    "csv": "csv",
+    "ctypes": "ctypes",
+    "_hashlib": "hashes",
+    "sqlite3": "sqlite",
     "logging": "logging",
     "numpy": "numpy",
     "pandas": "pandas",
@@ -113,9 +135,11 @@ _BUILT_IN = {
     "cupy": "cupy",
     "xgboost": "xgboost",
     "polars": "polars",
+    "h5py": "h5py",
     "numba": "numba",
     "afresh.feeder.batch": "feeder",
 }
+KNOWN_PACKAGES = {module.partition(".")[0] for module in _BUILT_IN} | {"pyarrow", "scipy"}
 _loaded: dict[str, Adapter] = {}
 registered: list[Adapter] = []
 

@@ -12,7 +12,7 @@ class Flax(Adapter):
     module = "flax"
 
     def save_settings(self) -> Any:
-        names = Names(set())
+        names = Names()
         return {cls: entry for cls, entry in _STATE_DICT_REGISTRY.items() if names.is_users(cls)}
 
     def restore_settings(self, settings: Any) -> None:

@@ -1,6 +1,7 @@
 """JAX. Its first operation starts threads, so none of its arrays can be in the host."""
 
 import contextlib
+from collections.abc import Hashable
 from typing import Any
 
 import jax
@@ -80,6 +81,9 @@ class Jax(Adapter):
             return reduced
         carry.load_last()
         return _key, (Pickled(reduced), jax.random.key_impl(obj))
+
+    def stamp(self, obj: Any) -> tuple[int, Hashable] | None:
+        return (obj.nbytes, obj.is_deleted()) if isinstance(obj, jax.Array) else None
 
     def save_settings(self) -> Any:
         simple = (bool, int, float, str, type(None))

@@ -1,83 +1,65 @@
-"""Logging's levels, and the handlers that can be made again from a file's name or a stream's."""
+"""Logging's levels and handlers. carry/log_handlers.py puts the handlers on their loggers."""
 
 import logging
 import os
-import sys
-from dataclasses import dataclass, field
 from typing import Any
 
-from afresh.adapters import Adapter
+from afresh.adapters import Adapter, Carry, Reduced
+from afresh.carry.log_handlers import loggers
 
-_PLAIN_FIELDS = frozenset(vars(logging.FileHandler(os.devnull, delay=True)))
 
-
-@dataclass
-class _Recipe:
-    cls: Any
-    target: str  # a path, "stdout" or "stderr"
-    level: int
-    formatter: logging.Formatter | None
-    encoding: str | None = None
-    rotation: dict[str, Any] = field(default_factory=dict)
-
-    def make(self) -> logging.Handler:
-        if self.cls is logging.StreamHandler:
-            return logging.StreamHandler(getattr(sys, self.target))
-        handler: logging.FileHandler = self.cls.__new__(self.cls)
-        logging.FileHandler.__init__(handler, self.target, "a", self.encoding, delay=True)
+def _handler(cls: type[logging.Handler], twin: Any) -> logging.Handler:
+    if twin is None:
+        handler = object.__new__(cls)
+        logging.Handler.__init__(handler)  # for its lock, and to be flushed at exit
         return handler
+    if isinstance(twin, logging.FileHandler) and twin.stream:  # it may since have been rotated
+        twin.stream.close()
+    return twin  # type: ignore[no-any-return]
 
 
-def _recipe(handler: Any) -> _Recipe | None:
-    cls = type(handler)
-    formatter = handler.formatter if type(handler.formatter) is logging.Formatter else None
-    if issubclass(cls, logging.FileHandler) and cls.__module__ in ("logging", "logging.handlers"):
-        rotation = {name: v for name, v in vars(handler).items() if name not in _PLAIN_FIELDS}
-        path, encoding = handler.baseFilename, handler.encoding
-        return _Recipe(cls, path, handler.level, formatter, encoding, rotation)
-    if cls is logging.StreamHandler and handler.stream in (sys.stdout, sys.stderr):
-        name = "stdout" if handler.stream is sys.stdout else "stderr"
-        return _Recipe(cls, name, handler.level, formatter)
-    return None
+def _fill(handler: logging.Handler, attributes: dict[str, Any]) -> None:
+    vars(handler).update(attributes)
+    handler.set_name(attributes["_name"])
 
 
-def _restore_handlers(logger: logging.Logger, wanted: list[_Recipe]) -> None:
-    existing = {(r.cls, r.target): h for h in logger.handlers if (r := _recipe(h))}
-    for recipe in wanted:
-        handler = existing.pop((recipe.cls, recipe.target), None) or recipe.make()
-        vars(handler).update(recipe.rotation)
-        handler.setLevel(recipe.level)
-        handler.formatter = recipe.formatter or handler.formatter
-        logger.addHandler(handler)
-    for handler in existing.values():
-        logger.removeHandler(handler)
+def _file_of(handler: logging.FileHandler) -> object:
+    """Only to make the handler differ from the host's once it writes to another file."""
+    try:
+        return os.stat(handler.baseFilename).st_ino
+    except OSError:
+        return None
 
 
-def _loggers() -> dict[str, logging.Logger]:
-    named = logging.root.manager.loggerDict.copy().items()
-    return {"": logging.root} | {n: log for n, log in named if isinstance(log, logging.Logger)}
+def _fill_file_handler(handler: logging.Handler, state: tuple[dict[str, Any], object]) -> None:
+    _fill(handler, state[0])
 
 
 class Logging(Adapter):
     module = "logging"
 
+    def handles(self, cls: type) -> bool:
+        return issubclass(cls, logging.Handler) and cls.__reduce__ is object.__reduce__
+
+    def reduce(self, obj: Any, carry: Carry) -> Reduced | None:
+        attributes = {"_name": None} | {k: v for k, v in vars(obj).items() if k != "lock"}
+        arguments = type(obj), carry.twin(obj)
+        if not isinstance(obj, logging.FileHandler):
+            return _handler, arguments, attributes, None, None, _fill
+        if obj.stream:  # it is opened again when it is next written to
+            attributes |= {"stream": None, "mode": obj.mode.replace("w", "a").replace("x", "a")}
+        return _handler, arguments, (attributes, _file_of(obj)), None, None, _fill_file_handler
+
     def save_settings(self) -> Any:
         return logging.root.manager.disable, {
-            name: (
-                log.level,
-                log.propagate,
-                log.disabled,
-                [*filter(None, map(_recipe, log.handlers))],
-            )
-            for name, log in _loggers().items()
+            name: (log.level, log.propagate, log.disabled) for name, log in loggers().items()
         }
 
     def restore_settings(self, settings: Any) -> None:
-        floor, loggers = settings
-        for name, (level, propagate, disabled, handlers) in loggers.items():
+        floor, levels = settings
+        for name, (level, propagate, disabled) in levels.items():
             logger = logging.getLogger(name)
             logger.level, logger.propagate, logger.disabled = level, propagate, disabled
-            _restore_handlers(logger, handlers)
         logging.disable(floor)  # which also clears the cached levels
 
 

@@ -6,6 +6,7 @@ to one frame would change the other.
 """
 
 import contextlib
+import io
 import warnings
 from typing import Any
 
@@ -16,8 +17,12 @@ from pandas.core import groupby, window
 from pandas.core.generic import NDFrame
 from pandas.core.internals.blocks import Block
 from pandas.core.internals.managers import SingleBlockManager
+from pandas.io.parsers import TextFileReader
 
 from afresh.adapters import Adapter, Carry, Reduced
+from afresh.adapters.transfer import by_attributes
+
+_ROWS_AT_ONCE = 100_000
 
 
 def _block(cls: type, values: Any, placement: Any, ndim: int, refs: Any) -> Any:
@@ -46,6 +51,31 @@ def _reduce_frame(frame: Any) -> Reduced | None:
     return make, arguments, (state, extra), None, None, _fill_frame
 
 
+def _resume_reading(reader: Any, state: tuple[dict[str, Any], type]) -> None:
+    attributes, engine = state
+    vars(reader).update(attributes)
+    reader.handles.handle.seek(0)
+    reader._engine = engine(reader.handles.handle, **reader.options)
+    with warnings.catch_warnings():  # those of the rows so far have been shown
+        warnings.simplefilter("ignore")
+        for start in range(0, reader._currow, _ROWS_AT_ONCE):
+            reader._engine.read(min(_ROWS_AT_ONCE, reader._currow - start))
+
+
+def _reduce_reader(reader: Any) -> Reduced | None:
+    """The C parser has read ahead, and shows nothing of that. So a new one skips as many rows."""
+    options = reader.options
+    calls_back = options.get("converters") or callable(options.get("skiprows"))
+    is_own_file = reader.handles and any(
+        isinstance(handle, io.IOBase) and not handle.closed and hasattr(handle, "name")
+        for handle in reader.handles.created_handles
+    )
+    if reader.engine != "c" or calls_back or not is_own_file:
+        return None
+    state = vars(reader) | {"_engine": None}, type(reader._engine)
+    return by_attributes(reader, state, _resume_reading)
+
+
 def _options() -> dict[str, Any]:
     found = {}
     for name in config._registered_options.keys() - config._deprecated_options.keys():
@@ -69,11 +99,14 @@ class Pandas(Adapter):
     module = "pandas"
 
     def handles(self, cls: type) -> bool:
-        return issubclass(cls, (Block, BlockValuesRefs, SingleBlockManager, pd.Index, NDFrame))
+        parts = Block, BlockValuesRefs, SingleBlockManager
+        return issubclass(cls, (*parts, pd.Index, NDFrame, TextFileReader))
 
     def reduce(self, obj: Any, carry: Carry) -> Reduced | None:
         if isinstance(obj, NDFrame):
             return _reduce_frame(obj)
+        if isinstance(obj, TextFileReader):
+            return _reduce_reader(obj)
         if isinstance(obj, BlockValuesRefs):
             return BlockValuesRefs, ()
         if isinstance(obj, Block):

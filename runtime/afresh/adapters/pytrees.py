@@ -28,7 +28,7 @@ class Pytrees(Adapter):
     module = "jax.tree_util"
 
     def save_settings(self) -> Any:
-        names = Names(set())
+        names = Names()
         return [
             _registration(cls, flatten, unflatten)
             for cls, (flatten, unflatten) in _registry.items()

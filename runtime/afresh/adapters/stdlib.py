@@ -5,11 +5,10 @@ import copyreg
 import decimal
 import functools
 import gc
-import io
 import itertools
-import os
 import random
 import socket
+import struct
 import subprocess
 import sys
 import threading
@@ -20,9 +19,9 @@ from types import MappingProxyType, MemberDescriptorType
 from typing import Any
 
 from afresh.adapters import Adapter, Carry, Reduced
+from afresh.adapters.transfer import set_attributes
 from afresh.carry.instances import reduce_instance
 
-FILES = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.FileIO)
 CACHED_FUNCTION = type(functools.lru_cache(id))
 DICT_VIEWS: dict[type, Any] = {
     type(view(OrderedDict())): view
@@ -35,28 +34,27 @@ DICT_ITERATORS: dict[type, tuple[Any, Any]] = {
     for order in (iter, reversed)
 }
 _OWN_PICKLING = {"__reduce__", "__reduce_ex__"}
+CONTEXT_MANAGER = contextlib._GeneratorContextManager
+DESCRIPTORS = property, classmethod, staticmethod
 PROXIES = (weakref.ProxyType, weakref.CallableProxyType)
-
-
-def _closed_file(name: Any, mode: str, buffered: bool) -> Any:
-    with open(os.devnull, mode.replace("x", "w"), buffering=-1 if buffered else 0) as file:
-        raw: Any = getattr(file, "buffer", file)
-        getattr(raw, "raw", raw).name = name
-    return file
-
-
-def _reduce_file(file: Any, carry: Carry) -> Reduced | None:
-    if isinstance(file, io.StringIO | io.BytesIO):
-        return None
-    if not file.closed and file.writable():
-        carry.release("a file open for writing")
-    if file.closed and type(file) in FILES and isinstance(getattr(file, "mode", None), str):
-        return _closed_file, (file.name, file.mode, type(file) is not io.FileIO)
-    return None
 
 
 def _cached_function(function: Any, parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(function)
+
+
+def _descriptor(cls: type, base: Any, *functions: Any) -> Any:
+    descriptor = base.__new__(cls)
+    base.__init__(descriptor, *functions)
+    return descriptor
+
+
+def _reduce_descriptor(obj: Any) -> Reduced:
+    """Of a subclass of property, classmethod or staticmethod."""
+    base = next(base for base in DESCRIPTORS if isinstance(obj, base))
+    functions = (obj.fget, obj.fset, obj.fdel) if base is property else (obj.__func__,)
+    attributes = getattr(obj, "__dict__", None) or None
+    return _descriptor, (type(obj), base, *functions), attributes, None, None, set_attributes
 
 
 def _dict_iterator(mapping: dict[Any, Any], view: Any, order: Any, size: int, left: int) -> Any:
@@ -165,12 +163,13 @@ def _live_resource(obj: Any) -> str | None:
 
 class StandardLibrary(Adapter):
     def handles(self, cls: type) -> bool:
-        kinds = io.IOBase, socket.socket, subprocess.Popen, threading.Thread, BaseException
+        kinds = socket.socket, subprocess.Popen, threading.Thread, BaseException
         return (
             issubclass(cls, kinds)
             or cls in (CACHED_FUNCTION, weakref.finalize, weakref.ref, functools.cached_property)
             or cls in (memoryview, MappingProxyType, *DICT_VIEWS, *DICT_ITERATORS, *PROXIES)
-            or cls is defaultdict
+            or (issubclass(cls, DESCRIPTORS) and cls not in DESCRIPTORS)
+            or cls in (defaultdict, struct.Struct, CONTEXT_MANAGER)
             or cls.__module__ == "multiprocessing.connection"
         )
 
@@ -184,8 +183,12 @@ class StandardLibrary(Adapter):
             return _reduce_dict_iterator(obj)
         if what := _live_resource(obj):
             carry.release(what)
-        if isinstance(obj, io.IOBase):
-            return _reduce_file(obj, carry)
+        if issubclass(cls, DESCRIPTORS):
+            return _reduce_descriptor(obj)
+        if cls is CONTEXT_MANAGER and hasattr(obj, "func"):  # not entered, as when it decorates
+            return cls, (obj.func, obj.args, obj.kwds)
+        if cls is struct.Struct:
+            return cls, (obj.format,)
         if isinstance(obj, BaseException):
             return _reduce_exception(obj)
         if cls is defaultdict and getattr(obj.default_factory, "__self__", None) is obj:

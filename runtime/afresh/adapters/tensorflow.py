@@ -1,5 +1,6 @@
 """TensorFlow. Its first operation starts threads, so none of its tensors can be in the host."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -176,6 +177,9 @@ class TensorFlow(Adapter):
             return same, (np.asarray(obj.numpy()),)
         what = "model" if isinstance(obj, tf.Module) else type(obj).__name__
         carry.release(f"a TensorFlow {what}")
+
+    def stamp(self, obj: Any) -> tuple[int, Hashable] | None:
+        return (_size(obj), "immutable") if isinstance(obj, tf.Tensor) else None
 
     def save_settings(self) -> Any:
         eager = context.context()

@@ -5,7 +5,9 @@ Kept tensors are rebuilt on the CPU, and go back to their devices together or no
 
 import contextlib
 import functools
+import inspect
 import operator
+from collections.abc import Hashable
 from typing import Any
 
 import torch
@@ -16,9 +18,10 @@ from afresh.carry.walker import Released
 
 _HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 _SCALER = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
+_BATCHES = torch.utils.data.dataloader._SingleProcessDataLoaderIter
 _HANDLED = (
     *(torch.Tensor, torch.UntypedStorage, torch.TypedStorage, torch.Generator),
-    *(torch.nn.Module, torch.optim.Optimizer, torch.utils.data.DataLoader, _SCALER),
+    *(torch.nn.Module, torch.optim.Optimizer, torch.utils.data.DataLoader, _BATCHES, _SCALER),
 )
 # Under torch.backends. Where two overlap, the later is the more exact.
 _FLAGS = (
@@ -146,6 +149,8 @@ def _reduce_tensor(tensor: torch.Tensor, carry: Carry) -> Reduced | None:
         carry.move(tensor.numel() * tensor.element_size(), on_device=True, to="CPU tensors")
         data = tensor.detach().cpu()
     source = (tensor.untyped_storage(), _layout(tensor)) if data is None else (data, None)
+    if data is None:
+        carry.vouch(source[0], tensor)
     names = ("grad", *_HOOKS) if tensor.is_leaf else ()
     fields = {name: value for name in names if (value := getattr(tensor, name, None)) is not None}
     state = (dict(vars(tensor)), fields) if fields or vars(tensor) else None
@@ -172,6 +177,35 @@ def _upload(away: list[tuple[torch.Tensor, str]]) -> None:
 def _fill_optimizer(optimizer: Any, attributes: dict[str, Any]) -> None:
     vars(optimizer).update(attributes)
     optimizer._patch_step_function()
+
+
+def _draws_privately(sampler: Any) -> bool:
+    """Whether, once begun, it can be run to its end without any other code noticing."""
+    data, cls = torch.utils.data, type(sampler)
+    if cls is data.BatchSampler:
+        return _draws_privately(sampler.sampler)
+    if cls in (data.RandomSampler, data.SubsetRandomSampler, data.WeightedRandomSampler):
+        return cls is not data.RandomSampler or sampler.generator is None
+    return cls in (data.SequentialSampler, data.DistributedSampler, list, tuple, range)
+
+
+def _fill_batches(batches: Any, attributes: dict[str, Any]) -> None:
+    vars(batches).update(attributes)
+    if batches._sampler_iter is None:
+        batches._sampler_iter = iter(batches._index_sampler)
+
+
+def _reduce_batches(batches: Any) -> Reduced | None:
+    """A DataLoader's iterator. The indices still to come are in a generator, so they are listed."""
+    indices, attributes = batches._sampler_iter, dict(vars(batches))
+    if inspect.isgenerator(indices):
+        if inspect.getgeneratorstate(indices) == inspect.GEN_CREATED:  # it has drawn no seed yet
+            attributes["_sampler_iter"] = None
+        elif _draws_privately(batches._index_sampler):
+            attributes["_sampler_iter"] = batches._sampler_iter = iter(list(indices))
+        else:
+            return None
+    return by_attributes(batches, attributes, _fill_batches)
 
 
 def _require_kept(holder: object, tensors: Any, what: str, carry: Carry) -> None:
@@ -259,6 +293,7 @@ class PyTorch(Adapter):
         if isinstance(obj, torch.UntypedStorage):
             return _reduce_storage(obj, carry)
         if isinstance(obj, torch.TypedStorage):
+            carry.vouch(obj._untyped_storage, obj)
             return _typed, (obj._untyped_storage, obj.dtype)
         if isinstance(obj, torch.nn.Module):
             _require_kept(obj, (*obj._parameters.values(), *obj._buffers.values()), "model", carry)
@@ -271,12 +306,19 @@ class PyTorch(Adapter):
             return by_attributes(obj, dict(vars(obj)), _fill_optimizer)
         elif isinstance(obj, torch.utils.data.DataLoader):
             return by_attributes(obj, vars(obj) | {"_iterator": None})  # its persistent workers
+        elif type(obj) is _BATCHES:
+            return _reduce_batches(obj)
         elif isinstance(obj, torch.Generator):
             _require_kept(obj, [obj], "generator", carry)
             return _generator, (obj.device, _state_bytes(obj), obj.initial_seed())
         elif isinstance(obj, _SCALER) and _on_device(getattr(obj, "_scale", None)):
             carry.move(0, on_device=True, to="host memory")  # its own pickling reads the scale
         return None
+
+    def stamp(self, obj: Any) -> tuple[int, Hashable] | None:
+        if not isinstance(obj, torch.Tensor) or not _on_device(obj) or obj.requires_grad:
+            return None
+        return obj.untyped_storage().nbytes(), (obj._version, obj.data_ptr())
 
     def save_settings(self) -> Any:
         values = {path: _read(path) for path in (*_EARLY, *_LATE_SWITCHES)}

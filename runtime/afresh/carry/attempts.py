@@ -4,10 +4,12 @@ import contextlib
 from collections.abc import Callable, Iterator
 
 from afresh import adapters
-from afresh.carry import session
+from afresh.carry import modules
+from afresh.carry.file_guard import FileChangeError
 from afresh.carry.link import Helper
 from afresh.carry.messages import Setback, SetbackError
 from afresh.carry.sender import Orders, Sender
+from afresh.carry.walker import has_unknown_pickling
 from afresh.loop import loop
 from afresh.shell import ZMQInteractiveShell
 
@@ -27,6 +29,13 @@ def _ignore(*_: object) -> None:
     pass
 
 
+def _hooks_of_modules(sender: Sender, root: int) -> set[type]:
+    """Such a hook may look its object up in its module, as if that had been imported."""
+    fate = sender.fates[root]
+    users = filter(sender.names.is_users_class, fate.hooked if fate.resident else ())
+    return {cls for cls in users if cls.__module__ != "__main__"}
+
+
 class _Setbacks:
     def __init__(self, orders: Orders, force: bool) -> None:
         self.orders = orders
@@ -42,19 +51,35 @@ class _Setbacks:
             orders.stay_clean = self.unclean < UNCLEAN_ATTEMPTS
             orders.last.update(keys)
             if setback.module:
-                session.late_packages.add(adapters.package_of(setback.module))
+                modules.late_packages.add(adapters.package_of(setback.module))
             return
-        label = next(filter(None, (sender.scopes[scope].label(name) for scope, name in keys)), None)
-        if keys and (self.force or not label):
+        if setback.root and setback.refusal:
+            self._spare_files(sender, setback.root, setback.refusal)
+        elif setback.root and (own := _hooks_of_modules(sender, setback.root)):
+            orders.unhooked |= own
+        elif setback.root:
+            if label := sender.label_of(setback.root):
+                self._override(f"{label} could not be loaded in the new context ({setback.error})")
             why = f"it could not be loaded in the new context ({setback.error})"
             orders.dropped |= dict.fromkeys(keys, why)
-        elif keys:
-            raise CarryError(f"{label} could not be loaded in the new context ({setback.error})")
         else:
             self.deaths += 1
-            if not self.force or self.deaths >= DEATHS:
-                raise CarryError(f"the new context failed: {setback.error}")
+            self._override(f"the new context failed: {setback.error}", can=self.deaths < DEATHS)
             orders.trust_host = self.deaths == 1
+
+    def _override(self, obstacle: str, *, can: bool = True) -> None:
+        if not (self.force and can):
+            raise CarryError(obstacle)
+        self.orders.overridden.append(obstacle)
+
+    def _spare_files(self, sender: Sender, root: int, refusal: FileChangeError) -> None:
+        """Objects whose hooks would change a file go by their attributes, or not at all."""
+        if hooked := sender.fates[root].hooked:
+            unknown = set(filter(has_unknown_pickling, hooked))
+            self.orders.unhooked |= refusal.culprits(unknown or hooked)
+        else:
+            why = f"loading it would {refusal.change}"
+            self.orders.dropped |= dict.fromkeys(sender.roots[root].keys, why)
 
 
 @contextlib.contextmanager
@@ -64,11 +89,11 @@ def carried(
     *,
     force: bool = False,
     review: Callable[[Sender], object] = _ignore,
-    progress: Callable[[int, int], None] | None = _ignore,
+    progress: Callable[[int, int], None] = _ignore,
 ) -> Iterator[Sender]:
     """Yields a sender whose helper has loaded everything, and ends that helper afterwards.
 
-    With no `progress`, it stops at the plan. `force` leaves out what cannot be loaded.
+    `force` leaves out what cannot be loaded.
     """
     setbacks = _Setbacks(orders, force)
     while True:
@@ -78,8 +103,7 @@ def carried(
             try:
                 sender.plan()
                 review(sender)
-                if progress:
-                    sender.deliver(progress)
+                sender.deliver(progress)
             except Replan:
                 continue
             except SetbackError as error:

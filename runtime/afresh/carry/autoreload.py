@@ -13,8 +13,12 @@ _SETTINGS = (
 )
 
 
+def _magics(shell: ZMQInteractiveShell) -> Any:
+    return shell.magics_manager.registry.get("AutoreloadMagics")
+
+
 def _reloader(shell: ZMQInteractiveShell) -> Any:
-    return getattr(shell.magics_manager.registry.get("AutoreloadMagics"), "_reloader", None)
+    return getattr(_magics(shell), "_reloader", None)
 
 
 def _tables(reloader: Any) -> list[dict[str, Any]]:
@@ -46,5 +50,7 @@ def restore(shell: ZMQInteractiveShell, state: tuple[Any, ...] | None) -> None:
     vars(reloader).update(settings)
     for table, entries in zip(_tables(reloader), tables, strict=True):
         table.update(entries)
+    # Any other module counts as just imported, and is given the time that its file has by now.
+    _magics(shell).loaded_modules.update(tables[0])
     for key, objects in earlier_versions.items():
         reloader.old_objects[key] = list(map(weakref.ref, objects))

@@ -1,8 +1,11 @@
-"""The user's classes by value. cloudpickle does most of it; this mends what it would change."""
+"""The user's classes by value. cloudpickle makes each one empty, and this fills it as it was."""
 
+import abc
 import contextlib
 import copy
 import dataclasses
+import gc
+import inspect
 import types
 from collections.abc import Callable, Iterator
 from enum import Enum
@@ -15,6 +18,7 @@ from afresh.carry.code import reduce_with_cloudpickle
 from afresh.carry.names import Names
 
 Hook = tuple[type, str]
+_MACHINERY = {"__dict__", "_abc_impl", "__annotate_func__", "__slotnames__"}
 
 
 def is_enum_machinery(cls: type[Enum], name: str) -> bool:
@@ -33,6 +37,11 @@ def _hooks(cls: type) -> list[Hook]:
         for owner, name in places
         if name in vars(owner) and owner not in (object, type)
     ]
+
+
+def _is_python(hook: Hook) -> bool:
+    code = vars(hook[0])[hook[1]]
+    return type(getattr(code, "__func__", code)) is types.FunctionType
 
 
 def _init_to_come(self: object) -> None:
@@ -74,6 +83,44 @@ def _make(hooks: list[Hook], make: Callable[..., type], *arguments: Any) -> type
         if isinstance(value, dataclasses.Field):  # declared for a hook that had no use for it
             type.__delattr__(cls, name)
     return cls
+
+
+def _make_anyhow(hooks: list[Hook], plainly: tuple[Any, ...], *recipe: Any) -> type:
+    """A library's hooks may register the class, so they run. But some refuse an empty one."""
+    try:
+        return _make(hooks, *recipe)
+    except Exception:
+        return _make(*plainly)
+
+
+def set_attribute(cls: type, name: str, value: Any) -> None:
+    if type(inspect.getattr_static(type(cls), name, None)) is property:  # which would intercept it
+        gc.get_referents(vars(cls))[0][name] = value
+        type.__setattr__(cls, "__module__", cls.__module__)  # empties the cache of lookups
+    else:  # past a metaclass's hooks, unless they are native
+        setters = (vars(metaclass).get("__setattr__") for metaclass in type.mro(type(cls)))
+        next(s for s in setters if type(s) is types.WrapperDescriptorType)(cls, name, value)
+
+
+def _fill_class(cls: Any, state: tuple[dict[str, Any], list[type]]) -> None:
+    attributes, virtual_subclasses = state
+    for name, value in attributes.items():
+        set_attribute(cls, name, value)
+    for subclass in virtual_subclasses:
+        abc.ABCMeta.register(cls, subclass)
+
+
+def is_made_with(cls: type, value: object) -> bool:
+    """As a slot's descriptor is, or that of a ctypes struct's field."""
+    if type(value) in (types.MemberDescriptorType, types.GetSetDescriptorType):
+        return value.__objclass__ is cls  # type: ignore[attr-defined]
+    return type(value).__name__ == "CField"
+
+
+def _attributes(cls: Any) -> dict[str, Any]:
+    """In their order, without those that making the class will make."""
+    entries = vars(cls).items()
+    return {k: v for k, v in entries if k not in _MACHINERY and not is_made_with(cls, v)}
 
 
 def _member(cls: Any, value: Any, *data: Any) -> Any:
@@ -134,12 +181,18 @@ def reduce_class(pickler: cloudpickle.Pickler, cls: type, names: Names) -> Reduc
     users_hooks = [hook for hook in hooks if names.is_users_class(hook[0])]  # they have run once
     if issubclass(cls, Enum):
         make, arguments, *rest = _reduce_enum(cls)
-    else:
-        make, arguments, *rest = reduce_with_cloudpickle(pickler, cls)
-        body = next((a for a in arguments if isinstance(a, dict) and "__module__" in a), {})
-        # cloudpickle would give the class a __dict__ instead. NamedTuple adds slots itself.
-        if "__slots__" in vars(cls) and NamedTuple not in vars(cls).get("__orig_bases__", ()):
-            body["__slots__"] = vars(cls)["__slots__"]
-        elif hooks != users_hooks:
-            body |= _field_declarations(cls)
-    return _make, (users_hooks, make, *arguments), *rest
+        return _make, (users_hooks, make, *arguments), *rest
+
+    bare_body = {"__module__": cls.__module__, "__qualname__": cls.__qualname__}
+    if "__slots__" in vars(cls):  # cloudpickle would give the class a __dict__ instead
+        bare_body["__slots__"] = vars(cls)["__slots__"]
+    make, arguments, (listed, _), *_ = reduce_with_cloudpickle(pickler, cls)
+    body = next(a for a in arguments if isinstance(a, dict) and "__module__" in a)
+    if NamedTuple not in vars(cls).get("__orig_bases__", ()):  # it adds slots itself
+        body |= bare_body
+    if "__slots__" not in body and hooks != users_hooks:
+        body |= _field_declarations(cls)
+    in_python = [hook for hook in hooks if _is_python(hook) and hook[0] is not abc.ABCMeta]
+    plainly = in_python, type(cls), cls.__name__, cls.__bases__, bare_body
+    state = _attributes(cls), listed.get("_abc_impl", [])
+    return _make_anyhow, (users_hooks, plainly, make, *arguments), state, None, None, _fill_class

@@ -6,10 +6,12 @@ back into the live module that it came from, and closures that shared a cell sti
 
 import contextlib
 import ctypes
+import functools
 import importlib
 import marshal
 import operator
 import sys
+import types
 from collections.abc import Iterator
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
@@ -19,6 +21,7 @@ import cloudpickle
 from afresh.adapters import Reduced
 from afresh.carry.names import globals_of
 
+_NATIVE_PARTS = types.GetSetDescriptorType, types.MethodDescriptorType, types.WrapperDescriptorType
 _FUNCTION_FIELDS = (
     *("__name__", "__qualname__", "__module__", "__doc__"),
     *("__defaults__", "__kwdefaults__", "__dict__"),
@@ -69,7 +72,35 @@ def reduce_c_type(cls: Any) -> Reduced | None:
         return operator.mul, (cls._type_, cls._length_)
     if bases == (ctypes._Pointer,) and hasattr(cls, "_type_") and cls is ctypes.POINTER(cls._type_):
         return ctypes.POINTER, (cls._type_,)
+    if getattr(cls, "__qualname__", None) == "CFUNCTYPE.<locals>.CFunctionType":
+        use_errno = bool(cls._flags_ & ctypes._FUNCFLAG_USE_ERRNO)  # type: ignore[attr-defined]
+        prototype = functools.partial(ctypes.CFUNCTYPE, use_errno=use_errno)
+        return prototype, (cls._restype_, *cls._argtypes_)
     return None
+
+
+def _native_class(module: str, name: str) -> type:
+    waiting = [object]
+    while waiting:
+        cls = waiting.pop()
+        if cls.__qualname__ == name and cls.__module__ == module and _is_native(cls):
+            return cls
+        waiting += type.__subclasses__(cls)
+    raise LookupError(f"there is no class {module}.{name}")
+
+
+def _is_native(cls: type) -> bool:
+    if getattr(vars(cls).get("__new__"), "__self__", None) is cls:
+        return True
+    own = (part for name, part in vars(cls).items() if name not in ("__dict__", "__weakref__"))
+    return any(type(part) in _NATIVE_PARTS and part.__objclass__ is cls for part in own)
+
+
+def reduce_native_class(cls: Any) -> Reduced | None:
+    """One that no module names, such as that of `{}.values()`."""
+    if not isinstance(cls, type) or not _is_native(cls):
+        return None
+    return _native_class, (cls.__module__, cls.__qualname__)
 
 
 def reduce_cell(cell: CellType) -> Reduced:
@@ -84,11 +115,24 @@ def reduce_code(code: CodeType) -> Reduced:
     return marshal.loads, (marshal.dumps(code, 2),)
 
 
+def _place_in_extension(module: ModuleType) -> tuple[object, str] | None:
+    """A compiled module may make others without listing them in sys.modules."""
+    for parent in list(sys.modules.values()):
+        entries = globals_of(parent)
+        if str(entries.get("__file__")).endswith(".so"):
+            for name, value in entries.items():
+                if value is module:
+                    return parent, name
+    return None
+
+
 def reduce_module(module: ModuleType, loose_modules: dict[int, ModuleType]) -> Reduced:
     entries = globals_of(module)
     name = entries.get("__name__", "")
     if sys.modules.get(name) is module:
         return importlib.import_module, (name,)
+    if "__builtins__" not in entries and (place := _place_in_extension(module)):
+        return getattr, place
     loose_modules[id(entries)] = module
     return ModuleType, (name,), _module_state(module), None, None, _fill_module
 
@@ -112,6 +156,13 @@ def _by_value(module: ModuleType | None) -> Iterator[None]:
         yield
     finally:
         cloudpickle.unregister_pickle_by_value(module)
+
+
+def reduce_type_variable(variable: Any) -> Reduced:
+    """cloudpickle would look for it in its module, which is still to be filled."""
+    with _by_value(sys.modules.get(variable.__module__)):
+        make, arguments = cloudpickle.Pickler.dispatch_table[type(variable)](variable)
+    return make, arguments, {"__module__": variable.__module__}, None, None, _set_fields
 
 
 def reduce_with_cloudpickle(pickler: cloudpickle.Pickler, obj: Any) -> Any:

@@ -64,7 +64,7 @@ def mutable_parts(
     shell: ZMQInteractiveShell, values: dict[str, Any], outside: Iterable[object] = ()
 ) -> dict[int, object]:
     """By id. It does not look into the objects in `outside`."""
-    reader = _Reader(Names(set()), [*fixtures(shell), *outside], None)
+    reader = _Reader(Names(), [*fixtures(shell), *outside], None)
     with deep_recursion():
         for value in values.values():
             reader.visit(value)
@@ -85,7 +85,7 @@ def rearranged(before: dict[str, Fingerprint], after: dict[str, Fingerprint]) ->
 
 
 def take(shell: ZMQInteractiveShell, values: dict[str, Any]) -> dict[str, Fingerprint]:
-    names, found = Names(set()), {}
+    names, found = Names(), {}
     hashes: _Hashes = {}
     with deep_recursion():
         for name, value in values.items():

@@ -7,7 +7,7 @@ count instances, convert values or expect attributes that are not there yet.
 import contextlib
 import copyreg
 from collections import Counter, OrderedDict, defaultdict, deque
-from types import FunctionType, SimpleNamespace
+from types import FunctionType, MemberDescriptorType, SimpleNamespace
 from typing import Any
 
 from afresh.adapters import Reduced
@@ -17,11 +17,14 @@ _IMMUTABLE = (tuple, int, float, complex, str, bytes)
 _SEQUENCES = (list, set, deque, bytearray)
 _BASES = (OrderedDict, dict, *_SEQUENCES, *_IMMUTABLE, frozenset, SimpleNamespace, object)
 _OWN_PICKLING = {"__reduce__", "__reduce_ex__", "__getstate__", "__setstate__"}
+_HEAP_TYPE = 1 << 9  # among a type's flags
 _HOOKS = {"__new__", "__getattr__", "__getattribute__", "__setattr__"}
 
 
 def plain_base(cls: type, names: Names) -> type | None:
     """The built-in type that holds all of an instance's data, unless pickle is to be trusted."""
+    if _cannot_be_made_blank(cls):
+        return python_base(cls)
     defined: set[str] = set()
     for ancestor in cls.__mro__:
         if names.is_users_class(ancestor):
@@ -36,6 +39,44 @@ def plain_base(cls: type, names: Names) -> type | None:
         return None
     base = next(base for base in _BASES if issubclass(cls, base))
     return base if base is not object or defined & _HOOKS or _has_own_hash(cls) else None
+
+
+def _cannot_be_made_blank(cls: type) -> bool:
+    """Its __new__ needs arguments, and nothing tells pickle what they are."""
+    new: Any = cls.__new__
+    if type(new) is not FunctionType or new.__code__.co_argcount - len(new.__defaults__ or ()) < 2:
+        return False
+    ways = _OWN_PICKLING | {"__getnewargs__", "__getnewargs_ex__"}
+    return not any(vars(base).keys() & ways for base in cls.__mro__[:-1])
+
+
+def python_base(cls: type) -> type | None:
+    """The built-in type under a class that adds only attributes and slots to it."""
+    base = next(base for base in _BASES if issubclass(cls, base))
+    words = len(_slot_names(cls))
+    words += cls.__dictoffset__ not in (-1, base.__dictoffset__)
+    words += cls.__weakrefoffset__ > base.__weakrefoffset__
+    is_python = cls.__flags__ & _HEAP_TYPE and cls.__basicsize__ <= base.__basicsize__ + 8 * words
+    return base if is_python else None
+
+
+def _slot_names(cls: type) -> list[str]:
+    names: list[str] = copyreg._slotnames(cls)  # type: ignore[attr-defined]
+    return names
+
+
+def fields(obj: Any) -> tuple[dict[str, Any] | None, dict[str, Any]]:
+    """Its very __dict__, and its slots, past any hook."""
+    cls, slots, attributes = type(obj), {}, None
+    factory = ["default_factory"] if issubclass(cls, defaultdict) else []
+    for name in (*_slot_names(cls), *factory):
+        with contextlib.suppress(AttributeError):
+            if type(type.__getattribute__(cls, name)) is MemberDescriptorType:  # or it is shadowed
+                slots[name] = object.__getattribute__(obj, name)
+    if cls.__dictoffset__:
+        with contextlib.suppress(AttributeError):
+            attributes = object.__getattribute__(obj, "__dict__")
+    return attributes, slots
 
 
 def _has_own_hash(cls: type) -> bool:
@@ -73,13 +114,7 @@ def _fill(obj: Any, state: tuple[Any, ...]) -> None:
 
 
 def reduce_instance(obj: Any, base: Any) -> Reduced:
-    cls, slots, attributes = type(obj), {}, None
-    factory = ["default_factory"] if issubclass(cls, defaultdict) else []
-    for name in (*copyreg._slotnames(cls), *factory):  # type: ignore[attr-defined]
-        with contextlib.suppress(AttributeError):
-            slots[name] = object.__getattribute__(obj, name)
-    if cls.__dictoffset__:
-        attributes = object.__getattribute__(obj, "__dict__")
+    cls, (attributes, slots) = type(obj), fields(obj)
     items: Any = None
     if issubclass(base, dict):
         items = list(base.keys(obj)), list(base.values(obj))
@@ -97,8 +132,8 @@ def reduce_instance(obj: Any, base: Any) -> Reduced:
     return _blank, arguments, *filling
 
 
-def _constants(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in fields.items() if _is_constant(value)}
+def _constants(entries: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in entries.items() if _is_constant(value)}
 
 
 def _set_state(obj: Any, state: Any) -> None:

@@ -1,5 +1,6 @@
 """A conversation between a worker and a helper that was forked for it."""
 
+import errno
 import os
 import pickle
 import socket
@@ -61,6 +62,19 @@ class Link:
 
     def receive(self) -> Any:
         return pickle.loads(self.receive_bytes())
+
+    def send_descriptors(self, descriptors: list[int]) -> None:
+        for descriptor in descriptors:
+            socket.send_fds(self._socket, [b"."], [descriptor])
+
+    def receive_descriptor(self) -> int:
+        mark, received, *_ = socket.recv_fds(self._socket, 1, 1)
+        if not mark:
+            raise EOFError("the other process has gone")
+        if not received:  # Linux drops one that there is no room for
+            raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
+        os.set_inheritable(received[0], False)
+        return received[0]
 
     def send_memory(self, spans: bytes, progress: Callable[[int], None]) -> None:
         batch, batch_size = [], 0

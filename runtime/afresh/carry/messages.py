@@ -4,6 +4,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
+from afresh.carry.file_guard import FileChangeError
+from afresh.carry.modules import Imports
 from afresh.carry.scopes import Key
 from afresh.carry.session import Process, Session
 
@@ -12,16 +14,23 @@ from afresh.carry.session import Process, Session
 class Opening:
     process: Process
     session: Session
-    modules: dict[str, str | None]
+    imports: Imports
     host_token: str  # empty if the receiver must not trust its own objects
     stay_clean: bool  # stop at the first step that would keep the receiver from becoming the host
 
 
 @dataclass
 class Layout:
-    fresh_modules: set[str]
     classes: set[str]
     roots: list[tuple[int | None, Key]]  # each one's address, if that can be compared, and a name
+
+
+@dataclass
+class Questions:
+    """Answered with a fingerprint of each, as a list."""
+
+    unpicklables: list[int]  # by address
+    deep_roots: list[int]
 
 
 @dataclass
@@ -29,14 +38,16 @@ class Manifest:
     bindings: dict[str, dict[Hashable, int]]  # by scope and name, a root's number
     in_place: set[int]  # roots that the receiver has already
     intact: set[int]  # of those, the ones that pickles may refer into
-    left_alone: set[Key]  # names that keep whatever the receiver has
     first: list[int]  # roots in the pickle stream, in order
     last: list[int]  # and those that follow, to be loaded after the host is taken
     regions: list[tuple[Hashable | None, int, tuple[Any, ...]]]  # a key if it has one, size, recipe
     patches: bytes
     buffer_count: int
-    unpicklables: set[Hashable]
-    rehearse_last: bool
+    descriptor_count: int
+    twins: set[int]  # the addresses of the receiver's own objects that pickles ask for
+    modules_with_arrays: set[str]  # that go back to a device
+    watched: set[int]  # roots with pickling hooks that afresh knows nothing of
+    unprovable: set[int]  # roots that may fail in a rehearsal, and yet load in the end
 
 
 @dataclass
@@ -46,6 +57,7 @@ class Setback:
     error: str | None  # None if the step worked, but made the receiver unclean
     module: str | None = None
     root: int | None = None
+    refusal: FileChangeError | None = None
 
 
 class SetbackError(Exception):

@@ -1,6 +1,7 @@
 """Telling the user's code from libraries, and naming what both processes already have."""
 
 import functools
+import glob
 import os
 import pickle
 import site
@@ -33,12 +34,43 @@ def _library_folders() -> tuple[str, ...]:
     return tuple(os.path.join(folder, "") for folder in folders)
 
 
+@functools.lru_cache(maxsize=256)
+def _installed_in(folder: str, _modified: int) -> frozenset[str]:
+    """The files and folders that pip has put here, as with --target."""
+    found: set[str] = set()
+    for record in glob.glob(os.path.join(glob.escape(folder), "*.dist-info", "RECORD")):
+        with open(record, errors="replace") as lines:
+            found.update(line.partition(",")[0].partition("/")[0] for line in lines)
+    return frozenset(found)
+
+
+def _is_installed(name: str, file: str) -> bool:
+    top = file
+    for _ in range(name.count(".") + file.endswith("/__init__.py")):
+        top = os.path.dirname(top)
+    folder, entry = os.path.split(top)
+    try:
+        return entry in _installed_in(folder, os.stat(folder).st_mtime_ns)
+    except OSError:
+        return False
+
+
 def user_file(module: object) -> str | None:
     """The source file of one of the user's own modules; None for a library's."""
-    file = globals_of(module).get("__file__")
+    entries = globals_of(module)
+    file = entries.get("__file__")
     if not isinstance(file, str) or "-packages/" in file or not file.endswith(".py"):
         return None
-    return None if file.startswith(_library_folders()) else file
+    if file.startswith(_library_folders()) or _is_installed(str(entries.get("__name__")), file):
+        return None
+    return file
+
+
+def is_namespace(obj: object) -> bool:
+    """A module, its globals or a class: a walk that entered one would reach everything."""
+    if type(obj) is dict:
+        return "__builtins__" in obj
+    return issubclass(type(obj), type | ModuleType)
 
 
 def _was_filled_by_exec(module: object) -> bool:
@@ -74,8 +106,7 @@ def simple_state(obj: object) -> dict[str, object]:
 class Names:
     """A name is the same in two processes only if it stands for the same thing in both."""
 
-    def __init__(self, fresh_modules: set[str]) -> None:
-        """`fresh_modules` were imported separately by each process, so their addresses differ."""
+    def __init__(self) -> None:
         self.user_modules = {
             name: module
             for name, module in _native.uninstalled_modules().items()
@@ -83,7 +114,6 @@ class Names:
             and globals_of(module).get("__name__") == name
         }
         self.user_modules["__main__"] = sys.modules["__main__"]
-        self.fresh_modules = fresh_modules
         self.classes: dict[str, type] = {}  # the classes that may be referred to by name
         self.library_objects: dict[tuple[str, str], object] = {}
         self._cache: dict[int, tuple[object, str | None]] = {}
@@ -97,7 +127,7 @@ class Names:
 
     def is_users_global(self, obj: object, name: str) -> bool:
         """For what pickles as a bare name. A ufunc, for one, does not say where it was made."""
-        return self.is_users(obj) or pickle.whichmodule(obj, name) == "__main__"  # type: ignore[attr-defined]
+        return self.is_users(obj) or pickle.whichmodule(obj, name) in self.user_modules  # type: ignore[attr-defined]
 
     def find_user_classes(self) -> dict[str, type]:
         return self.by_name(self.list_user_classes())
@@ -123,15 +153,13 @@ class Names:
 
     def class_name(self, cls: type) -> str:
         """Has all that cannot be changed in place, since a dead class's address may be reused."""
-        by_name = cls.__module__ in self.fresh_modules and is_importable(cls)
         lineage = [
             self.class_name(base) if self.is_users_class(base) else base.__qualname__
             for base in (*cls.__bases__, type(cls))
         ]
         members = _enum_values(cls) if issubclass(cls, Enum) else None
-        where = "" if by_name else id(cls)
         slots = vars(cls).get("__slots__")
-        return f"{cls.__module__}.{cls.__qualname__}@{where}{lineage}{slots}{members}"
+        return f"{cls.__module__}.{cls.__qualname__}@{id(cls)}{lineage}{slots}{members}"
 
     def library_global(self, obj: object) -> tuple[str, str] | None:
         """Where a library keeps this very object, as it does os.environ or a sentinel."""

@@ -2,32 +2,45 @@
 
 import bisect
 import ctypes
+import os
 import sys
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from types import FunctionType, GeneratorType, ModuleType, SimpleNamespace
-from typing import Any
+from types import FunctionType, ModuleType, SimpleNamespace
+from typing import Any, NoReturn
 
-from afresh import _native
+from afresh import _native, adapters
 from afresh.adapters import Reduced
 from afresh.carry import code
+from afresh.carry.culprits import Loss
+from afresh.carry.doubts import Verdict
 from afresh.carry.names import globals_of, is_importable, simple_state
+from afresh.carry.opaque import describe
+from afresh.carry.refills import Refills, edited
 from afresh.carry.survey import Region, Survey
-from afresh.carry.walker import Skipped, Walker, describe, identity, placeholder, witness
+from afresh.carry.walker import Skipped, Walker, has_own_pickling, placeholder
 from afresh.errors import summarise
 
 MOVE_LIMIT = 16 << 20  # of device arrays, for each variable
 
 # What the unpickling process already has, for the functions below. Its loader fills it in.
-at_hand = SimpleNamespace(classes={}, unpicklables={}, regions=[])
+at_hand = SimpleNamespace(classes={}, twins={}, regions=[], descriptors=[])
 
 
 def _class_at_hand(name: str) -> Any:
     return at_hand.classes[name]
 
 
-def _unpicklable_at_hand(key: Hashable) -> Any:
-    return at_hand.unpicklables[key]
+def _twin_at_hand(address: int) -> Any:
+    return at_hand.twins[address]
+
+
+def _descriptor_at_hand(index: int) -> int:
+    return os.dup(at_hand.descriptors[index])
+
+
+def _unpack(parcel: Any) -> Any:
+    return parcel.unpack()[0]
 
 
 def _region_at_hand(index: int) -> Any:
@@ -45,12 +58,34 @@ def _library_object(module: ModuleType, name: str) -> Any:
     return globals_of(module)[name]
 
 
+def _update_library_object(obj: object, changes: tuple[dict[str, Any], list[str]]) -> None:
+    vars(obj).update(changes[0])
+    for name in changes[1]:
+        vars(obj).pop(name, None)
+
+
+def _changes(obj: object, theirs: dict[str, object] | None) -> object:
+    """To a library's object, as far as its simple attributes show them."""
+    ours = simple_state(obj)
+    if theirs is None:
+        return None
+    changed = [n for n in ours | theirs if repr(ours.get(n, ...)) != repr(theirs.get(n, ...))]
+    if not changed:
+        return None
+    attributes = vars(obj)
+    removed = [name for name in changed if name not in attributes]
+    return {name: attributes[name] for name in changed if name in attributes}, removed
+
+
 @dataclass
-class _Loan:
-    arguments: tuple[int, int, int]
+class _Call:
+    """Unpickles as its result."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
 
     def __reduce__(self) -> Reduced:
-        return _borrow, self.arguments
+        return self.function, self.arguments
 
 
 @dataclass
@@ -60,13 +95,12 @@ class Holdings:
     digests: list[bytes] = field(default_factory=list)
     classes: set[str] = field(default_factory=set)
     regions: set[Hashable] = field(default_factory=set)
-    unpicklables: dict[Hashable, Hashable | None] = field(default_factory=dict)  # with witnesses
-    holders: dict[Hashable, list[Any]] = field(default_factory=dict)  # the names each is under
+    twins: set[int] = field(default_factory=set)  # the addresses of objects that are the host's
     # For each library object that the sender met: its simple state there, or None if it is absent.
     library_objects: dict[tuple[str, str], dict[str, object] | None] = field(default_factory=dict)
     modules: set[str] = field(default_factory=set)  # the top-level ones
     deferred_modules: set[str] = field(default_factory=set)
-    missing_modules: dict[str, str] = field(default_factory=dict)  # with why
+    missing_modules: set[str] = field(default_factory=set)
 
 
 @dataclass
@@ -74,9 +108,15 @@ class Fate:
     """What becomes of one root."""
 
     keep: bool = False  # it was named in --keep
+    resident: bool = False  # it is a module's or logging's, so no cell would open its files again
+    stays_on_device: bool = False  # as the few small arrays that a module's top level has made
     released: str | None = None  # why
-    stale: bool = False  # some of it is as the host had it, and may have changed since
+    loss: Loss | None = None  # if that is for something that it holds
+    keepable: bool = False  # --keep would have got it past that
+    stale: str | None = None  # some of it is as of this moment, and may have changed since
     last: bool = False
+    needs_the_old_context_gone: bool = False  # perhaps, so a failed rehearsal proves nothing
+    hooked: set[type] = field(default_factory=set)  # the classes whose own pickling it relies on
     moved_to: str | None = None
     device_bytes: int = 0
 
@@ -87,8 +127,11 @@ class Terms:
 
     survey: Survey
     theirs: Holdings
-    host_is_current: bool = False
     after_crash: bool = False
+    unhooked: set[type] = field(default_factory=set)  # their own pickling would change a file
+    verdicts: dict[int, Verdict] = field(default_factory=dict)  # on the host's unpicklables
+    refills: Refills = field(default_factory=Refills)
+    spares: dict[int, Any] = field(default_factory=dict)  # parcels, for arrays that a crash took
     kept: dict[int, object] = field(default_factory=dict)
     _readable: bytes = b""
     _outermost: list[Region] | None = None
@@ -124,21 +167,27 @@ class Packer(Walker):
         self.buffers: list[Any] = []
         self.regions: list[Region] = []
         self.classes: list[type] = []  # the user's, that went by value
-        self.unpicklables: set[Hashable] = set()
+        self.twins: set[int] = set()
+        self.descriptors: list[int] = []
         self.fate = Fate()
         self._region_numbers: dict[Hashable, int] = {}
-        self._current: object = None
+        self.current: object = None
+        self._not_kept: object = None
+        self._has_own_pickling: dict[type, bool] = {}
         file = SimpleNamespace(write=len if rehearsal else self.pieces.append)
         super().__init__(file, terms.survey.names, self.buffers.append)
         self.watch = terms.survey.watch
 
     @property
     def persistent_id(self) -> Callable[[object], object]:
-        return self._fixture if self.rehearsal else self.terms.survey.ledger.reference
+        place_of = self.place_of()
+        if stand_ins := self.terms.refills.stand_ins:
+            return lambda obj: stand_ins[id(obj)] if id(obj) in stand_ins else place_of(obj)
+        return place_of
 
-    def _fixture(self, obj: object) -> int | None:
-        place = self.terms.survey.ledger.reference(obj)
-        return place if place is not None and place >> _native.POSITION_BITS == 0 else None
+    def place_of(self) -> Callable[[object], object]:
+        """What gives the reference to an object that need not be pickled."""
+        return self.terms.survey.ledger.reference
 
     def pack(self, value: object, fate: Fate) -> None:
         self.fate = fate
@@ -146,11 +195,30 @@ class Packer(Walker):
         self.dump(value)
 
     def reducer_override(self, obj: Any) -> Any:
-        self._current = obj
+        self.current = obj
+        if id(obj) in self.terms.spares:
+            self.fate.last = self.fate.stays_on_device = True
+            return _unpack, (self.terms.spares[id(obj)],)
         try:
-            return self._by_reference(obj) or self.take_apart(obj)
+            reduced = self._by_reference(obj) or self.take_apart(obj)
         except Skipped:
             return placeholder, ()
+        edits = self.terms.refills.edits.get(id(obj))
+        if edits and self.classes and self.classes[-1] is obj:  # a class that goes by value
+            make, arguments, (attributes, *state), *rest = reduced
+            return make, arguments, (edited(attributes, edits), *state), *rest
+        return reduced
+
+    def release(self, what: str) -> NoReturn:
+        self.fate.keepable = self._not_kept is self.current
+        super().release(what)
+
+    def may_use_hooks(self, cls: type) -> bool:
+        if cls not in self._has_own_pickling:
+            self._has_own_pickling[cls] = has_own_pickling(cls)
+        if self._has_own_pickling[cls] and cls not in self.terms.unhooked:
+            self.fate.hooked.add(cls)
+        return cls not in self.terms.unhooked
 
     def _by_reference(self, obj: Any) -> Reduced | None:
         theirs, cls = self.terms.theirs, type(obj)
@@ -171,8 +239,8 @@ class Packer(Walker):
         elif place := self.names.library_global(obj):
             state = theirs.library_objects.get(place, simple_state(obj))
             if state is not None or place[0] in theirs.deferred_modules:
-                self.fate.stale |= state is not None and repr(state) != repr(simple_state(obj))
-                return _library_object, (sys.modules[place[0]], place[1])
+                reference = _library_object, (sys.modules[place[0]], place[1])
+                return *reference, _changes(obj, state), None, None, _update_library_object
         return None
 
     def _require_module(self, name: object) -> None:
@@ -182,17 +250,25 @@ class Packer(Walker):
         self.fate.last |= name in theirs.deferred_modules
 
     def unpicklable(self, obj: object, error: Exception) -> Reduced:
-        key, terms = identity(obj), self.terms
-        if key not in terms.theirs.unpicklables:
+        verdict = self.terms.verdicts.get(id(obj))
+        if verdict is None:
             why = "" if isinstance(error, TypeError) else f" ({summarise(error)})"
             self.release(f"{describe(obj)} that cannot be pickled{why}")
-        if type(obj) is GeneratorType:
-            proven = terms.survey.ledger.reference(obj) is not None
-        else:
-            proven = witness(obj) is not None and witness(obj) == terms.theirs.unpicklables[key]
-        self.fate.stale |= not proven and not terms.host_is_current
-        self.unpicklables.add(key)
-        return _unpicklable_at_hand, (key,)
+        if verdict.flaw:
+            self.release(f"{describe(obj)} that cannot be pickled, and {verdict.flaw}")
+        self.fate.stale = self.fate.stale or verdict.as_of
+        self.twins.add(id(obj))
+        return _twin_at_hand, (id(obj),)
+
+    def twin(self, obj: object) -> object | None:
+        if id(obj) not in self.terms.theirs.twins:
+            return None
+        self.twins.add(id(obj))
+        return _Call(_twin_at_hand, (id(obj),))
+
+    def descriptor(self, number: int) -> object:
+        self.descriptors.append(number)
+        return _Call(_descriptor_at_hand, (len(self.descriptors) - 1,))
 
     def move(self, size: int, *, on_device: bool, to: str) -> None:
         if self.terms.after_crash:
@@ -204,15 +280,24 @@ class Packer(Walker):
         if self.rehearsal:
             raise Skipped
 
-    def keeps(self, obj: object) -> bool:
-        if self.fate.keep:
+    def _is_kept(self, obj: object, *, is_wanted: bool) -> bool:
+        if is_wanted or self.fate.keep:
             self.terms.kept[id(obj)] = obj
-        kept = id(obj) in self.terms.kept
+        if id(obj) not in self.terms.kept:
+            self._not_kept = self.current
+        return id(obj) in self.terms.kept
+
+    def keeps(self, obj: object) -> bool:
+        kept = self._is_kept(obj, is_wanted=self.fate.stays_on_device)
         self.fate.last |= kept
         return kept
 
+    def reopens(self, obj: object) -> bool:
+        return self._is_kept(obj, is_wanted=self.fate.resident)
+
     def load_last(self) -> None:
         self.fate.last = True
+        self.fate.needs_the_old_context_gone |= self.adapter in adapters.registered
 
     def _number(self, region: Region) -> int:
         if self.terms.is_lost(region):
@@ -230,6 +315,6 @@ class Packer(Walker):
 
     def lender(self, address: int, size: int) -> object | None:
         region = self.terms.outermost_around(address, size) if size else None
-        if region is None or region.owner is self._current:
+        if region is None or region.owner is self.current:
             return None
-        return _Loan((self._number(region), address - region.address, size))
+        return _Call(_borrow, (self._number(region), address - region.address, size))

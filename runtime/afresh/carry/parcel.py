@@ -5,6 +5,7 @@ arrays of any size move to host memory.
 """
 
 import ctypes
+import functools
 import io
 import pickle
 import threading
@@ -13,19 +14,24 @@ from dataclasses import dataclass
 from typing import Any
 
 from afresh import adapters
+from afresh.carry.file_guard import FileChangeError, FileGuard, Work
 from afresh.carry.names import Names
 from afresh.carry.packer import Fate, Holdings, Packer, Terms, at_hand
+from afresh.carry.rehearsal import Stage, rehearse
 from afresh.carry.survey import Survey
-from afresh.carry.walker import deep_recursion
+from afresh.carry.walker import deep_recursion, has_unknown_pickling
+from afresh.carry.writers import never_freed
+
+REHEARSAL_LIMIT_S = 20  # a fork lacks the other threads, and may wait for one of their locks
 
 _unpacking = threading.RLock()  # at_hand is one for the whole process
 
 
 class _Packer(Packer):
-    def __init__(self, survey: Survey, keep_arrays: bool) -> None:
+    def __init__(self, survey: Survey, keep_arrays: bool, unhooked: set[type]) -> None:
         self.keep_arrays = keep_arrays
         self.places: set[int] = set()
-        super().__init__(Terms(survey, Holdings(modules={"__main__"})))
+        super().__init__(Terms(survey, Holdings(modules={"__main__"}), unhooked=unhooked))
 
     @property
     def persistent_id(self) -> Callable[[object], object]:
@@ -41,6 +47,12 @@ class _Packer(Packer):
         kept = self.keep_arrays or not is_array
         self.fate.last |= kept
         return kept
+
+    def reopens(self, obj: object) -> bool:
+        return False
+
+    def descriptor(self, number: int) -> object:
+        raise TypeError("an open file stays in its process")
 
     def move(self, size: int, *, on_device: bool, to: str) -> None:
         """Of any size."""
@@ -66,8 +78,33 @@ class Parcel:
     @classmethod
     def pack(cls, value: object, outside: list[Any], *, keep_arrays: bool = False) -> "Parcel":
         """Objects in `outside` are referred to, not copied. Call `address_to` before unpacking."""
-        survey, fate = Survey(Names(set()), outside), Fate()
-        packer = _Packer(survey, keep_arrays)
+        unhooked: set[type] = set()
+        while True:
+            parcel = cls._pack(value, outside, fate := Fate(), keep_arrays, unhooked)
+            unknown = set(filter(has_unknown_pickling, fate.hooked))
+            # A framework that has started may hang in a fork. Unpacking is guarded in any case.
+            if not unknown or fate.last:
+                return parcel
+            outcome = rehearse(functools.partial(parcel._rehearse, outside), REHEARSAL_LIMIT_S)
+            if not (refusal := outcome.refusal or outcome.result):
+                return parcel
+            unhooked |= refusal.culprits(unknown)
+
+    def _rehearse(self, outside: list[Any], stage: Stage) -> FileChangeError | None:
+        stage.begin(watch_files=True)
+        self.address_to(outside)
+        try:
+            never_freed.append(self.unpack())
+        except FileChangeError as refusal:
+            return refusal
+        return None
+
+    @classmethod
+    def _pack(
+        cls, value: object, outside: list[Any], fate: Fate, keep_arrays: bool, unhooked: set[type]
+    ) -> "Parcel":
+        survey = Survey(Names(), outside)
+        packer = _Packer(survey, keep_arrays, unhooked)
         try:
             with deep_recursion():
                 survey.visit(value)  # finds the arrays that views share
@@ -98,7 +135,10 @@ class Parcel:
         with _unpacking:
             before, at_hand.regions = at_hand.regions, regions
             try:
-                value = _Unpacker(self, resolve).load()
+                with FileGuard(Work.LOADING) as files:
+                    value = _Unpacker(self, resolve).load()
+                if refusal := files.take_refusal():
+                    raise refusal
             finally:
                 at_hand.regions = before
                 active = adapters.active() if self.starts_a_framework else []

@@ -1,34 +1,33 @@
 """The receiving end of a carry, in a fork of the host. sender.py describes the exchange."""
 
+import fcntl
 import importlib
-import io
 import os
-import pickle
 import sys
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any, NoReturn
 
 from afresh import _native, adapters, snapshots, streams
-from afresh.carry import session
+from afresh.carry import doubts, first_values, log_handlers, modules, session
+from afresh.carry.file_guard import FileChangeError, FileGuard, Work
 from afresh.carry.link import Link, pack_spans
-from afresh.carry.messages import Layout, Manifest, Opening, Setback
+from afresh.carry.loaders import Loader, PatientLoader
+from afresh.carry.messages import Layout, Manifest, Opening, Questions, Setback
 from afresh.carry.names import Names, globals_of, simple_state
 from afresh.carry.packer import Holdings, at_hand
-from afresh.carry.scopes import Key, Root, Scope, find_roots, find_scopes, fixtures
+from afresh.carry.rehearsal import Stage, rehearse
+from afresh.carry.scopes import Key, ModuleGlobals, Root, find_roots, find_scopes, fixtures
 from afresh.carry.superseded import Superseded
 from afresh.carry.survey import Survey
-from afresh.carry.walker import deep_recursion, no_collections, witness
+from afresh.carry.walker import deep_recursion, no_collections
 from afresh.errors import summarise
 from afresh.shell import ZMQInteractiveShell
 
 
-class Loader(pickle.Unpickler):
-    def __init__(self, data: bytearray, buffers: list[bytearray], survey: Survey) -> None:
-        super().__init__(io.BytesIO(data), buffers=buffers)
-        self.survey = survey
-
-    def persistent_load(self, place: int) -> Any:
-        return self.survey.at(place)
+def _setback(number: int, error: BaseException) -> Setback:
+    refusal = error if isinstance(error, FileChangeError) else None
+    return Setback(summarise(error), root=number, refusal=refusal)
 
 
 class Receiver:
@@ -38,8 +37,9 @@ class Receiver:
         self.extras: dict[Any, Any] = {}
         self.problems: list[str] = []
         self.theirs = Holdings()
-        self.deferred: dict[str, str | None] = {}
-        self.awaiting_import: dict[str, Scope] = {}  # stand-ins for the user's deferred modules
+        self.files = FileGuard(Work.LOADING)
+        self.deferred: list[str] = []  # the libraries to import last
+        self.descriptors: list[int] = []  # the sender's open files, until all is loaded
 
     def _give_up(self, setback: Setback) -> NoReturn:
         """Without unwinding: half-loaded twins of the sender's objects must not be finalised."""
@@ -59,12 +59,11 @@ class Receiver:
         try:
             with streams.silenced(), no_collections():
                 opening: Opening = self.link.receive()
-                fresh_modules = self._import(opening)
+                self._import(opening)
                 with deep_recursion():
-                    self._survey(
-                        fresh_modules, opening.host_token == snapshots.host.token, host_extras
-                    )
-                self.link.send(_native.hash_spans(self.link.receive()))
+                    self._survey(opening.host_token == snapshots.host.token, host_extras)
+                    self.link.send(_native.hash_spans(self.link.receive()))
+                    self._answer(self.link.receive())
                 self._take_delivery()
                 self._load()
         except (EOFError, ConnectionError):
@@ -72,50 +71,48 @@ class Receiver:
         except BaseException as error:
             self._give_up(Setback(summarise(error)))
 
-    def _import(self, opening: Opening) -> set[str]:
+    def _import(self, opening: Opening) -> None:
         self.stay_clean, self.session = opening.stay_clean, opening.session
+        self.imports = imports = opening.imports
         opening.process.restore()
         importlib.invalidate_caches()
-        for name in sys.modules.keys() - opening.modules.keys():
-            if session.is_users_import(name, sys.modules[name]):
-                del sys.modules[name]  # as the user did, to import its file afresh
-        missing = {name: file for name, file in opening.modules.items() if name not in sys.modules}
-        for name, file in missing.items():
+        imports.forget_removed()
+        missing = [name for name in imports.libraries if name not in sys.modules]
+        extensions = [name for name in missing if imports.is_within_users(name)]
+        for name in missing:
             if adapters.package_of(name) in opening.session.late_packages:
-                self.deferred[name] = file
-            elif name not in sys.modules:
-                self._import_one(name, file)
-                self._check_clean(module=name)
-        self.deferred = {
-            name: file for name, file in self.deferred.items() if name not in sys.modules
-        }
+                self.deferred.append(name)
+            elif name not in sys.modules and name not in extensions:
+                self._import_library(name)
+        imports.make_users()
+        for name in extensions:  # one that fails may only want its package to be filled
+            if name not in self.deferred and not modules.import_library(name):
+                self.deferred.append(name)
+            self._check_clean(module=name)
+        imports.attach_users()
+        self.deferred = [name for name in self.deferred if name not in sys.modules]
         self.theirs.deferred_modules = set(self.deferred)
-        opening.session.restore(self.shell)
+        with FileGuard(Work.IMPORTING):
+            opening.session.restore(self.shell, imports.users)
         opening.process.restore()  # imports may have changed it
-        return set(missing) if opening.host_token == snapshots.host.token else set(opening.modules)
 
-    def _import_one(self, name: str, file: str | None) -> None:
-        try:
-            session.import_again(name, file)
-        except MemoryError:
-            raise
-        except (Exception, SystemExit) as error:
-            self.theirs.missing_modules[name] = summarise(error)
+    def _import_library(self, name: str) -> None:
+        with self.imports.users_withheld(lambda: self._give_up(Setback(None, module=name))):
+            if not modules.import_library(name):
+                self.theirs.missing_modules.add(name)
+        self._check_clean(module=name)
 
-    def _survey(self, fresh_modules: set[str], related: bool, host_extras: dict[Any, Any]) -> None:
-        names = Names(fresh_modules)
-        classes = {
-            name: cls
-            for name, cls in names.find_user_classes().items()
-            if related or cls.__module__ in fresh_modules
-        }
+    def _survey(self, related: bool, host_extras: dict[Any, Any]) -> None:
+        names = Names()
+        classes = names.find_user_classes() if related else {}
         names.classes.update(classes)
         self.extras.update(host_extras | self.shell.kernel.comm_manager.loose_values())
+        self.extras.update(log_handlers.loose_values())
         host_extras.clear()
         self.scopes = find_scopes(self.shell, names, classes, self.extras)
         roots = find_roots(self.scopes)
         listed = [(id(root.value) if related else None, root.keys[0]) for root in roots]
-        self.link.send(Layout(fresh_modules, set(classes), listed))
+        self.link.send(Layout(set(classes), listed))
 
         paired: list[int] = self.link.receive()
         others = sorted(set(range(len(roots))).difference(paired))
@@ -129,18 +126,18 @@ class Receiver:
         theirs.classes = set(names.classes if related else classes)
         theirs.modules = {name for name in list(sys.modules) if "." not in name}
         if related:
-            theirs.regions = set(survey.regions)
-            theirs.unpicklables = {key: witness(obj) for key, obj in survey.unpicklables.items()}
-            theirs.holders = {
-                key: root.keys
-                for root, finding in zip(self.roots, survey.findings, strict=True)
-                for key in finding.unpicklables
-            }
+            theirs.regions, theirs.twins = survey.host_regions(), set(survey.twins)
         for module, name in self.link.receive():
             found = globals_of(sys.modules.get(module)).get(name)
             theirs.library_objects[module, name] = None if found is None else simple_state(found)
         self.link.send(theirs)
         self.stay_clean = self.stay_clean and not snapshots.obstacle()
+
+    def _answer(self, questions: Questions) -> None:
+        survey = self.survey
+        seen = [doubts.inspect(survey, survey.twins[key]) for key in questions.unpicklables]
+        seen += [doubts.inspect_deep(survey, self.roots[n].value) for n in questions.deep_roots]
+        self.link.send([inspection.digest for inspection in seen])
 
     def _take_delivery(self) -> None:
         manifest: Manifest = self.link.receive()
@@ -152,88 +149,122 @@ class Receiver:
                 regions.append(recipe[0](*recipe[1:]))
                 new.append((regions[-1][1], size))
         at_hand.regions, at_hand.classes = regions, self.survey.names.classes
-        at_hand.unpicklables = self.survey.unpicklables
+        at_hand.twins, at_hand.descriptors = self.survey.twins, self.descriptors
         self.link.send(None)
         self.link.receive_memory(manifest.patches + pack_spans(new))
         buffers = [self.link.receive_bytes() for _ in range(manifest.buffer_count)]
+        for _ in range(manifest.descriptor_count):
+            self.descriptors.append(descriptor := self.link.receive_descriptor())
+            if fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY:
+                snapshots.own_descriptors.add(descriptor)  # no parked copy may hold a writer
         self.loader = Loader(self.link.receive_bytes(), buffers, self.survey)
+        self.last_pickles = self.link.receive_bytes()
 
     def _bind(self, number: int, value: Any) -> None:
         for scope, name in self.keys.get(number, ()):
             self.scopes[scope].bind(name, value)
 
-    def _absent_module(self, name: str) -> Scope:
-        """One of the user's that is yet to be imported, or that no import made."""
-        if name in self.deferred:
-            return self.awaiting_import.setdefault(name, Scope({}, f"{name}."))
-        return Scope(vars(sys.modules.setdefault(name, ModuleType(name))), f"{name}.")
+    def _bind_what_is_here(self) -> None:
+        manifest = self.manifest
+        self.keys: dict[int, list[Key]] = {}
+        last = set(manifest.last)
+        for scope_name, bindings in manifest.bindings.items():
+            if scope_name not in self.scopes:  # a module that no import made
+                name = scope_name.removeprefix("module ")
+                module = sys.modules.setdefault(name, ModuleType(name))
+                self.scopes[scope_name] = ModuleGlobals(name, module)
+            scope = self.scopes[scope_name]
+            for name in scope.read():
+                if name not in bindings or bindings[name] in last:
+                    scope.unbind(name)
+            for key, number in bindings.items():
+                self.keys.setdefault(number, []).append((scope_name, key))
+        for number in manifest.in_place - {0}:
+            self._bind(number, self.roots[number].value)
 
     def _load(self) -> None:
         manifest = self.manifest
         self.superseded = Superseded(self.survey, manifest)
-        self.keys: dict[int, list[Key]] = {}
-        last = set(manifest.last)
-        for scope_name, bindings in manifest.bindings.items():
-            if scope_name not in self.scopes:
-                self.scopes[scope_name] = self._absent_module(scope_name.removeprefix("module "))
-            scope = self.scopes[scope_name]
-            for name in scope.read():
-                is_gone = name not in bindings or bindings[name] in last
-                if is_gone and (scope_name, name) not in manifest.left_alone:
-                    scope.unbind(name)
-            for name, number in bindings.items():
-                self.keys.setdefault(number, []).append((scope_name, name))
-        for number in manifest.in_place - {0}:
-            self._bind(number, self.roots[number].value)
+        self._bind_what_is_here()
+        if not manifest.watched.isdisjoint(manifest.first):
+            outcome = rehearse(self._rehearse_first)
+            if outcome.refusal:  # any other failure may be for lack of a GPU, so it is tried anew
+                self._give_up(_setback(outcome.position, outcome.refusal))
         for number in manifest.first:
             self.link.send(number)
-            try:
-                self._bind(number, self.loader.load())
-            except BaseException as error:
-                self._give_up(Setback(summarise(error), root=number))
+            if error := self._load_root(number, self.loader):
+                self._give_up(_setback(number, error))
             self._check_clean(root=number)
         self.link.send(0)
         self.classes: list[type] = self.loader.load()
-        self.problems += session.restore_loose_values(self.shell, self.extras)
-        if manifest.rehearse_last:
-            self._rehearse_last()
+        self._restore_the_rest()
+        if manifest.last:
+            self._prove_last()
 
-    def _rehearse_last(self) -> None:
-        """Proves in a fork, without the GPU, that kept objects load, while the old ones exist."""
-        pid = os.fork()
-        if pid == 0:
-            os.environ["CUDA_VISIBLE_DEVICES"] = ""
-            os.environ["JAX_PLATFORMS"] = "cpu"
-            failures = self._load_last(announce=True)
-            for number, error in list(failures.items())[:1]:
-                self.link.send(Setback(error, root=number))
-            os._exit(bool(failures))
-        if os.waitpid(pid, 0)[1] != 0:
-            os._exit(1)
+    def _load_root(self, number: int, loader: Loader | PatientLoader) -> BaseException | None:
+        self.files.take_refusal()
+        try:
+            with self.files:
+                self._bind(number, loader.load())
+        except BaseException as error:
+            return self.files.take_refusal() or error
+        return self.files.take_refusal()
 
-    def _move_into(self, module: str, stand_in: Scope) -> None:
-        carried, stand_in.entries = stand_in.entries, globals_of(sys.modules.get(module))
-        for name in stand_in.read():
-            if (f"module {module}", name) not in self.manifest.left_alone:
-                stand_in.unbind(name)
-        stand_in.entries.update(carried)
+    def _restore_the_rest(self, *, is_final: bool = False) -> None:
+        with self.files:
+            self.problems += session.restore_loose_values(
+                self.shell, self.extras, is_final=is_final
+            )
+            for name in self.imports.users.keys() & self.session.extensions:
+                carried = dict(entries := vars(sys.modules[name]))
+                self.session.load_extensions(self.shell, [name])
+                entries.update(carried)  # loading it must not start its globals anew
 
-    def _load_last(self, *, announce: bool = False) -> dict[int, str]:
+    def _rehearse_first(self, stage: Stage) -> None:
+        stage.begin(watch_files=True)
+        for number in self.manifest.first:
+            stage.reach(number)
+            if self._load_root(number, self.loader):
+                return
+
+    def _rehearse_last(self, stage: Stage) -> list[Setback]:
+        manifest = self.manifest
+        has_libraries = self._import_deferred()  # one may fail for lack of a GPU
+        stage.begin(watch_files=not manifest.watched.isdisjoint(manifest.last))
+        return [
+            _setback(number, error)
+            for number, error in self._load_last(stage.reach).items()
+            if isinstance(error, FileChangeError)
+            or (has_libraries and number not in manifest.unprovable)
+        ]
+
+    def _prove_last(self) -> None:
+        """In a fork, while the old context is still there to go back to."""
+        outcome = rehearse(self._rehearse_last)
+        number = outcome.position
+        if outcome.refusal:
+            self._give_up(_setback(number, outcome.refusal))
+        if outcome.ending and number and number not in self.manifest.unprovable:
+            self._give_up(Setback(f"its process {outcome.ending}", root=number))
+        if outcome.result:
+            self._give_up(outcome.result[0])
+
+    def _import_deferred(self) -> bool:
         with streams.silenced():
-            for name, file in self.deferred.items():
-                if name not in sys.modules:
-                    self._import_one(name, file)
-        while self.awaiting_import:
-            self._move_into(*self.awaiting_import.popitem())
-        self.problems += session.restore_loose_values(self.shell, self.extras)
-        for done, number in enumerate(self.manifest.last):
-            if announce:
-                self.link.send(number)
-            try:
-                self._bind(number, self.loader.load())
-            except Exception as error:  # the later pickles refer into this one
-                return dict.fromkeys(self.manifest.last[done:], summarise(error))
-        return {}
+            failed = [name for name in self.deferred if not modules.import_library(name)]
+        self.imports.attach_users()
+        return not failed
+
+    def _load_last(self, announce: Callable[[int], object] = id) -> dict[int, BaseException]:
+        self._restore_the_rest()
+        failures = {}
+        if self.manifest.last:
+            loader = PatientLoader(self.last_pickles, self.loader, self.files)
+            for number in self.manifest.last:
+                announce(number)
+                if error := self._load_root(number, loader):
+                    failures[number] = error
+        return failures
 
     def let_go(self) -> None:
         """Frees what the carry has replaced. Anything still to be loaded keeps its references."""
@@ -246,17 +277,24 @@ class Receiver:
     def _forget_survey(self) -> None:
         self.survey.forget()
         vars(self).pop("loader", None)
-        at_hand.regions, at_hand.classes, at_hand.unpicklables = [], {}, {}
+        self.last_pickles = bytearray()
+        at_hand.regions, at_hand.classes, at_hand.twins = [], {}, {}
+        while self.descriptors:
+            snapshots.own_descriptors.discard(self.descriptors[-1])
+            os.close(self.descriptors.pop())
 
     def names_still_to_load(self) -> list[Key]:
         return [key for number in self.manifest.last for key in self.keys[number]]
 
     def load_last(self) -> dict[Key, str]:
         """Call once the old context has gone. Returns the names that could not be loaded."""
-        failures = self._load_last()
-        self.problems += session.restore_loose_values(self.shell, self.extras)
+        self._import_deferred()
+        failures = {number: summarise(error) for number, error in self._load_last().items()}
+        self._restore_the_rest(is_final=True)
         for adapter in adapters.active():
             self.problems += adapter.finish()
+        for name in self.manifest.modules_with_arrays:
+            first_values.survey(sys.modules[name])
         self.abandon()
         self.session.hide_again(self.shell)
         return {key: why for number, why in failures.items() for key in self.keys[number]}

@@ -8,11 +8,11 @@ import sys
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from enum import Enum
-from types import FunctionType, GetSetDescriptorType, MemberDescriptorType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from afresh import streams
-from afresh.carry.classes import is_enum_machinery
+from afresh.carry.classes import is_enum_machinery, is_made_with, set_attribute
 from afresh.carry.names import Names, globals_of
 from afresh.loop import loop
 from afresh.shell import ZMQInteractiveShell
@@ -28,6 +28,8 @@ _INPUT_HISTORY = re.compile(r"_i(i|ii|\d+)?")
 
 class Scope:
     """A dict, whose entries are named in reports with `prefix`, or not at all for None."""
+
+    holder: object = None  # the module or class that it stands for
 
     def __init__(self, entries: dict[Any, Any], prefix: str | None = None) -> None:
         self.entries = entries
@@ -47,6 +49,25 @@ class Scope:
 
     def unbind(self, name: Any) -> None:
         self.entries.pop(name, None)
+
+
+class ModuleGlobals(Scope):
+    """With the module's class, if it has been given one, as lazy modules are."""
+
+    def __init__(self, name: str, module: object) -> None:
+        super().__init__(globals_of(module), f"{name}.")
+        self.name = name
+        self.holder = module
+
+    def read(self) -> dict[Any, Any]:
+        cls = type(self.holder)
+        return super().read() | ({} if cls is ModuleType else {"__class__": cls})
+
+    def bind(self, name: Any, value: Any) -> None:
+        if name == "__class__":
+            object.__setattr__(self.holder, name, value)
+        else:
+            super().bind(name, value)
 
 
 class Notebook(Scope):
@@ -78,7 +99,7 @@ class ClassAttributes(Scope):
     def __init__(self, cls: type) -> None:
         entries: Any = vars(cls)
         super().__init__(entries, f"{cls.__qualname__}.")
-        self.cls = cls
+        self.holder = self.cls = cls
 
     def read(self) -> dict[Any, Any]:
         entries = super().read()
@@ -91,15 +112,14 @@ class ClassAttributes(Scope):
     def covers(self, name: Any, value: Any) -> bool:
         if issubclass(self.cls, Enum) and is_enum_machinery(self.cls, name):
             return False  # its members are part of its name, and cannot be set
-        is_slot = type(value) in (MemberDescriptorType, GetSetDescriptorType)
-        return not is_slot and name not in _CLASS_MACHINERY
+        return not is_made_with(self.cls, value) and name not in _CLASS_MACHINERY
 
     def bind(self, name: Any, value: Any) -> None:
         if name == _REGISTERED:
             for subclass in value:
                 abc.ABCMeta.register(self.cls, subclass)  # type: ignore[arg-type]
         elif vars(self.cls).get(name, self) is not value:
-            type.__setattr__(self.cls, name, value)
+            set_attribute(self.cls, name, value)
 
     def unbind(self, name: Any) -> None:
         if name in vars(self.cls):
@@ -126,8 +146,8 @@ def find_scopes(
     shell: ZMQInteractiveShell, names: Names, classes: dict[str, type], extras: dict[Any, Any]
 ) -> dict[str, Scope]:
     """In the order of loading: what unpickling is likely to call comes first."""
-    scopes = {
-        f"module {name}": Scope(globals_of(module), f"{name}.")
+    scopes: dict[str, Scope] = {
+        f"module {name}": ModuleGlobals(name, module)
         for name, module in names.user_modules.items()
         if name != "__main__"
     }

@@ -1,13 +1,10 @@
 """The state of the process and of IPython that is not in any variable."""
 
 import contextlib
-import importlib
-import importlib.machinery
-import importlib.util
 import linecache
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -15,18 +12,17 @@ from traitlets import TraitError, TraitType
 
 from afresh import adapters
 from afresh.adapters import Adapter, Reduced
-from afresh.carry import autoreload
-from afresh.carry.names import SIMPLE, globals_of, user_file
+from afresh.carry import autoreload, first_values, log_handlers
+from afresh.carry.modules import late_packages
+from afresh.carry.names import SIMPLE
 from afresh.shell import ZMQInteractiveShell
 from afresh.variables import Variables
-
-late_packages: set[str] = set()  # importing these makes a process unclean, so they come last
 
 
 @dataclass
 class Process:
     environment: dict[bytes, bytes]
-    directory: str | None
+    directory: str
     path: list[str]
     argv: list[str]
     umask: int
@@ -36,8 +32,8 @@ class Process:
     def capture(cls) -> "Process":
         try:
             directory = os.getcwd()
-        except OSError:
-            directory = None
+        except OSError:  # it has been removed, but can still be entered through this link
+            directory = f"/proc/{os.getpid()}/cwd"
         os.umask(umask := os.umask(0o077))
         path, limit = list(map(str, sys.path)), sys.getrecursionlimit()
         return cls(dict(os.environb), directory, path, list(map(str, sys.argv)), umask, limit)
@@ -46,42 +42,10 @@ class Process:
         for name in os.environb.keys() - self.environment.keys():
             del os.environb[name]
         os.environb.update(self.environment.items() - os.environb.items())
-        if self.directory:
-            os.chdir(self.directory)
+        os.chdir(self.directory)
         sys.path[:], sys.argv[:] = self.path, self.argv
         os.umask(self.umask)
         sys.setrecursionlimit(self.recursion_limit)
-
-
-def _is_import(name: str, module: object) -> bool:
-    """Whether an import statement could bring it back."""
-    spec = globals_of(module).get("__spec__")
-    return getattr(spec, "name", None) == name and not name.endswith("__main__")
-
-
-def is_users_import(name: str, module: object) -> bool:
-    return _is_import(name, module) and user_file(module) is not None
-
-
-def imported_modules() -> dict[str, str | None]:
-    """The user's own come with their file."""
-    modules = sys.modules.copy().items()
-    return {name: user_file(module) for name, module in modules if _is_import(name, module)}
-
-
-def import_again(name: str, file: str | None) -> None:
-    if file is None:
-        importlib.import_module(name)
-        return
-    # The carry brings all of a user's module, so an empty one will do if its file is gone or bad.
-    with contextlib.suppress(Exception, SystemExit):
-        found = importlib.util.find_spec(name)
-        if found and found.origin == file:
-            importlib.import_module(name)
-    if name not in sys.modules:
-        spec = importlib.util.spec_from_file_location(name, file)
-        assert spec is not None
-        sys.modules[name] = importlib.util.module_from_spec(spec)
 
 
 def _is_plain(value: object) -> bool:
@@ -124,6 +88,7 @@ class Session:
     on_reset: list[str]
     has_run_startup: bool
     late_packages: set[str]
+    module_shapes: dict[str, first_values.Shape]
 
     @classmethod
     def capture(cls, shell: ZMQInteractiveShell) -> "Session":
@@ -153,17 +118,17 @@ class Session:
             shell.on_reset,
             shell.has_run_startup,
             late_packages,
+            first_values.shapes,
         )
 
-    def restore(self, shell: ZMQInteractiveShell) -> None:
+    def restore(self, shell: ZMQInteractiveShell, users: Collection[str]) -> None:
+        """Extensions among `users` have to wait until their modules are filled."""
         shell.execution_count = self.execution_count
         self._restore_history(shell.history_manager)
         for name, (number, lines) in self.sources.items():
             shell.compile._filename_map[name], linecache.cache[name] = number, lines
         shell.compile.flags = self.compiler_flags
-        for extension in self.extensions:
-            with contextlib.suppress(Exception):
-                shell.extension_manager.load_extension(extension)
+        self.load_extensions(shell, [name for name in self.extensions if name not in users])
         for name, command in set(self.aliases) - set(shell.alias_manager.aliases):
             shell.alias_manager.soft_define_alias(name, command)
         for part in _configurables(shell):
@@ -175,6 +140,12 @@ class Session:
         shell.variables, shell.on_reset = self.variables, self.on_reset
         shell.has_run_startup = self.has_run_startup
         late_packages.update(self.late_packages)
+        first_values.shapes = self.module_shapes
+
+    def load_extensions(self, shell: ZMQInteractiveShell, names: list[str]) -> None:
+        for name in names:
+            with contextlib.suppress(Exception):
+                shell.extension_manager.load_extension(name)
 
     def _restore_history(self, history: Any) -> None:
         known = list(zip(history.input_hist_parsed, history.input_hist_raw, strict=False))
@@ -210,14 +181,16 @@ def settings_key(adapter: Adapter) -> tuple[str, str]:
 def loose_values(shell: ZMQInteractiveShell) -> dict[Any, Any]:
     """Objects that the shell holds outside the namespace, to be carried as variables are."""
     values: dict[Any, Any] = {name: getattr(shell.displayhook, name) for name in ("_", "__", "___")}
-    values |= shell.kernel.comm_manager.loose_values()
+    values |= shell.kernel.comm_manager.loose_values() | log_handlers.loose_values()
     values["adapters"] = tuple(adapters.registered)
     values["autoreload"] = autoreload.capture(shell)
     values["last error"] = getattr(sys, "last_value", None)
     return values | {settings_key(adapter): Settings(adapter) for adapter in adapters.active()}
 
 
-def restore_loose_values(shell: ZMQInteractiveShell, values: dict[Any, Any]) -> list[str]:
+def restore_loose_values(
+    shell: ZMQInteractiveShell, values: dict[Any, Any], *, is_final: bool = False
+) -> list[str]:
     """Takes what it restores out of `values`, so it can be called again. Returns problems."""
     for name in ("_", "__", "___"):
         if name in values:
@@ -228,7 +201,7 @@ def restore_loose_values(shell: ZMQInteractiveShell, values: dict[Any, Any]) -> 
         adapters.registered[:] = values.pop("adapters")
     if (error := values.pop("last error", None)) is not None:
         sys.last_type, sys.last_value, sys.last_traceback = type(error), error, None
-    problems = []
+    problems = log_handlers.restore(values, is_final=is_final)
     for adapter in adapters.active():
         (settings,) = values.pop(settings_key(adapter), (None,))
         try:

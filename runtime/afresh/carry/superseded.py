@@ -12,36 +12,32 @@ from types import FunctionType, GeneratorType
 
 from afresh.carry.messages import Manifest
 from afresh.carry.survey import Survey
+from afresh.carry.writers import is_writer, layers, never_freed
 
 WORTH_COLLECTING = 16 << 20  # a full collection takes 0.1 s once a framework is imported
-
-# Nothing can free a suspended generator without running its `finally` blocks, or a file without
-# closing it, which makes a compressed one write its ending again.
-never_freed: list[object] = []
 
 
 def _nothing(_: object) -> None:
     pass
 
 
-def _is_writing(obj: object) -> bool:
-    if not isinstance(obj, io.IOBase) or isinstance(obj, io.BytesIO | io.StringIO):
-        return False
-    try:
-        return obj.writable()
-    except (OSError, ValueError):  # closed
-        return False
-
-
 class Superseded:
     def __init__(self, survey: Survey, manifest: Manifest) -> None:
         ledger = survey.ledger
+        survey.intact.update(manifest.intact)
         replaced = [n for n in range(len(survey.findings)) if n not in manifest.in_place]
         kinds: set[type] = set()
         for number in replaced:
             kinds |= ledger.types(survey.findings[number].start, survey.findings[number].stop)
         if any(issubclass(kind, io.IOBase) for kind in kinds):
-            never_freed.extend(o for n in replaced for o in survey.objects(n) if _is_writing(o))
+            for obj in (obj for number in replaced for obj in survey.objects(number)):
+                if issubclass(type(obj), io.IOBase) and id(obj) not in manifest.twins:
+                    is_around_one_in_use = any(
+                        id(inner) in manifest.twins or ledger.reference(inner) is not None
+                        for inner in layers(obj)
+                    )
+                    if is_around_one_in_use or is_writer(obj):
+                        never_freed.append(obj)
         self.finalisers = {
             base: vars(base)["__del__"]
             for kind in kinds
@@ -53,14 +49,13 @@ class Superseded:
             type(entry.weakref()) in kinds for entry in watched
         )
         self.bulk: list[tuple[weakref.ref[object], int]] = []
-        survey.intact.update(manifest.intact)
         in_use = {key for key, _, _ in manifest.regions}
         for key, region in survey.regions.items():
             if key not in in_use and ledger.reference(region.owner) is None:
                 with contextlib.suppress(TypeError):
                     self.bulk.append((weakref.ref(region.owner), region.size))
         for key, obj in survey.unpicklables.items():
-            unused = key not in manifest.unpicklables and ledger.reference(obj) is None
+            unused = key not in manifest.twins and ledger.reference(obj) is None
             if unused and type(obj) is GeneratorType and obj.gi_frame:
                 never_freed.append(obj)
 

@@ -5,15 +5,16 @@ Bulk memory is left out of the fingerprints. It is listed as regions, and compar
 
 import functools
 import gc
+import os
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
-from types import CodeType, FrameType, GeneratorType
 from typing import Any
 
 from afresh import _native
 from afresh.adapters import Reduced
+from afresh.carry import opaque
 from afresh.carry.names import Names
-from afresh.carry.walker import Released, Skipped, Walker, identity, placeholder, witness
+from afresh.carry.walker import Released, Skipped, Walker, placeholder
 from afresh.errors import summarise
 
 _HASHED_AT_ONCE = 1 << 20
@@ -41,29 +42,11 @@ class Finding:
     start: int = 0  # its first entry in the ledger
     stop: int = 0
     regions: list[Region] = field(default_factory=list)
-    unpicklables: list[Hashable] = field(default_factory=list)
+    unpicklables: list[int] = field(default_factory=list)  # their addresses
     special: bool = False  # holds something to be moved, released or loaded last
     opaque: bool = False  # holds something unpicklable
     doubtful: bool = False  # and that thing's state cannot be seen
     error: str | None = None  # why it could not be walked to its end
-
-
-def _generator_state(generator: Any) -> list[object]:
-    frame = generator.gi_frame
-    if frame is None:
-        return []
-    held = gc.get_referents(generator)
-    if held and frame in held[:2] and not hasattr(generator, "gi_suspended"):  # Python 3.10
-        held = gc.get_referents(frame)
-    frames = frame.f_globals, frame.f_builtins
-    return [
-        frame.f_lasti,
-        *(
-            x
-            for x in held
-            if type(x) not in (FrameType, CodeType) and all(x is not f for f in frames)
-        ),
-    ]
 
 
 def _cache_state(function: Any) -> list[object]:
@@ -83,7 +66,13 @@ class Survey(Walker):
         super().__init__(self.ledger, names, self._hash_buffer)
         self.fast = True  # the ledger is the memo
         self.regions: dict[Hashable, Region] = {}
-        self.unpicklables: dict[Hashable, object] = {}
+        # These are by address.
+        self.unpicklables: dict[int, object] = {}
+        self.hidden: dict[int, object] = {}  # the unpicklables whose state may not all show
+        self.twins: dict[int, object] = {}  # what a pickle may ask for, and the host has
+        self._vouched: dict[int, object] = {}
+        self._owners: list[tuple[object, Hashable]] = []  # of each region, with its key
+        self.fixtures = fixtures
         for fixture in fixtures:
             self.ledger.add(fixture)
         self.findings = [Finding(*self.ledger.finish_root(), len(self.ledger))]
@@ -116,6 +105,16 @@ class Survey(Walker):
         finding = self.findings[number]
         return map(self.ledger.__getitem__, range(finding.start, finding.stop))
 
+    def host_regions(self) -> set[Hashable]:
+        """Those that were the same object's in the host. An equal address does not show that."""
+        return {key for owner, key in self._owners if self._is_from_host(owner)}
+
+    def _is_from_host(self, owner: object) -> bool:
+        if id(owner) in self._vouched or _native.is_in_host(owner):
+            return True
+        lender = getattr(owner, "base", None)  # of an array that a hook has made just now
+        return type(lender) not in (type(None), memoryview) and _native.is_in_host(lender)
+
     def forget(self) -> None:
         self.ledger.clear()
         super().forget()
@@ -136,14 +135,32 @@ class Survey(Walker):
             return placeholder, ()
 
     def unpicklable(self, obj: object, error: Exception) -> Reduced:
-        key = identity(obj)
-        self.unpicklables[key] = obj
-        is_generator = type(obj) is GeneratorType
-        state = _generator_state(obj) if is_generator else witness(obj)
-        self._finding.unpicklables.append(key)
+        state, is_all = opaque.visible_state(obj)
+        self.unpicklables[id(obj)] = obj
+        if not is_all:
+            self.hidden[id(obj)] = obj
+        self.twin(obj)
+        self._finding.unpicklables.append(id(obj))
         self._finding.opaque = True
-        self._finding.doubtful |= state is None
-        return placeholder, (key, state)
+        self._finding.doubtful |= not is_all
+        return placeholder, (id(obj), state)
+
+    def twin(self, obj: object) -> object | None:
+        if not _native.is_in_host(obj):
+            return None
+        self.twins[id(obj)] = obj
+        return id(obj)
+
+    def descriptor(self, number: int) -> object:
+        file = os.fstat(number)
+        return file.st_dev, file.st_ino
+
+    def reopens(self, obj: object) -> bool:
+        raise Skipped
+
+    def vouch(self, owner: object, holder: object) -> None:
+        if _native.is_in_host(holder):
+            self._vouched[id(owner)] = owner
 
     def move(self, size: int, *, on_device: bool, to: str) -> None:
         raise Skipped
@@ -161,6 +178,7 @@ class Survey(Walker):
         key = region.key
         if size:
             self._finding.regions.append(self.regions.setdefault(key, region))
+            self._owners.append((owner, key))
         return placeholder, (key, recipe)
 
     def lender(self, address: int, size: int) -> None:

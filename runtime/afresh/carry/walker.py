@@ -1,27 +1,26 @@
 """How a carry takes any object apart. Surveys and packers are both this pickler."""
 
-import _thread
 import contextlib
 import copyreg
 import gc
 import io
-import os
 import pickle
 import sys
-from collections.abc import Callable, Hashable, Iterator
-from types import CellType, CodeType, FunctionType, GeneratorType, ModuleType
-from typing import Any, NoReturn
+from collections.abc import Callable, Iterator
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import Any, NoReturn, TypeVar
 
 import cloudpickle
 
 from afresh import adapters
 from afresh.adapters import Adapter, Reduced
 from afresh.carry import classes, code, instances
+from afresh.carry.file_guard import FileGuard, Work
 from afresh.carry.names import Names, is_importable
 
 RECURSION_LIMIT = 10_000  # about 3,000 levels of nesting, and well within a stack of 8 MiB
 _DISALLOW_INSTANTIATION = 1 << 7  # among a type's flags
-_LOCKS = (_thread.LockType, _thread.RLock)
+_LOADING_HOOKS = {"__reduce__", "__reduce_ex__", "__setstate__"}
 
 
 class Released(Exception):
@@ -36,28 +35,19 @@ def placeholder(*_: object) -> NoReturn:
     raise AssertionError("this pickle was made only to be looked at")
 
 
-def identity(obj: Any) -> Hashable:
-    """Tells an unpicklable object from the others that have had its address."""
-    origin = id(obj.gi_code) if type(obj) is GeneratorType else None
-    if isinstance(obj, io.IOBase):
-        origin = repr(getattr(obj, "name", None))  # type: ignore[assignment]
-    return id(obj), type(obj).__qualname__, origin
+def has_own_pickling(cls: type) -> bool:
+    """Whether loading one runs code that its class has chosen."""
+    own = (vars(base).keys() for base in cls.__mro__ if base.__module__ != "builtins")
+    return cls in copyreg.dispatch_table or any(names & _LOADING_HOOKS for names in own)
 
 
-def witness(obj: Any) -> Hashable | None:
-    """All of an unpicklable object's state, where that can be seen from outside."""
-    if type(obj) in _LOCKS:
-        return repr(obj)
-    if type(obj) in (io.TextIOWrapper, io.BufferedReader, io.FileIO):
-        with contextlib.suppress(OSError, ValueError):
-            return obj.tell(), os.fstat(obj.fileno()).st_ino  # the path may have a new file
-    return None
-
-
-def describe(obj: object) -> str:
-    name = "lock" if type(obj) in _LOCKS else type(obj).__name__
-    name = "file open for reading" if isinstance(obj, io.IOBase) else name
-    return f"{'an' if name[0] in 'aeiouAEIOU' else 'a'} {name}"
+def has_unknown_pickling(cls: type) -> bool:
+    """Whether that code is from elsewhere than Python or a library that afresh is tested with."""
+    owners = [base for base in cls.__mro__ if vars(base).keys() & _LOADING_HOOKS]
+    if reducer := copyreg.dispatch_table.get(cls):
+        owners.append(reducer)  # type: ignore[arg-type]
+    packages = {str(getattr(owner, "__module__", "")).partition(".")[0] for owner in owners}
+    return not packages <= sys.stdlib_module_names | adapters.KNOWN_PACKAGES
 
 
 @contextlib.contextmanager
@@ -94,6 +84,12 @@ class Walker(cloudpickle.Pickler):  # type: ignore[misc]
         self._adapters_by_class: dict[type, list[Adapter]] = {}
         self._plain_bases: dict[type, type | None] = {}
         self._loose_modules: dict[int, ModuleType] = {}
+        self._files = FileGuard(Work.SAVING)
+        self.adapter: Adapter | None = None  # the one that was asked last
+
+    def dump(self, obj: object) -> None:
+        with self._files:
+            pickle.Pickler.dump(self, obj)
 
     def forget(self) -> None:
         """Lets go of every object now. A pickler is part of a cycle, so it would be freed late."""
@@ -102,6 +98,13 @@ class Walker(cloudpickle.Pickler):  # type: ignore[misc]
 
     def release(self, what: str) -> NoReturn:
         raise Released(what)
+
+    def vouch(self, owner: object, holder: object) -> None:
+        pass
+
+    def may_use_hooks(self, cls: type) -> bool:
+        """Asked before an object is left to its class's own pickling."""
+        return True
 
     def unpicklable(self, obj: object, error: Exception) -> Reduced:
         raise NotImplementedError
@@ -131,7 +134,7 @@ class Walker(cloudpickle.Pickler):  # type: ignore[misc]
             reduced := code.reduce_function(obj, self._loose_modules)
         ):
             return reduced
-        if reduced := code.reduce_c_type(obj):
+        if reduced := code.reduce_c_type(obj) or code.reduce_native_class(obj):
             return reduced
         if is_users and isinstance(obj, type):
             return classes.reduce_class(self, obj, self.names)
@@ -145,14 +148,21 @@ class Walker(cloudpickle.Pickler):  # type: ignore[misc]
             self._adapters_by_class[cls] = [a for a in self._adapters if a.handles(cls)]
             self._plain_bases[cls] = instances.plain_base(cls, self.names)
         for adapter in self._adapters_by_class[cls]:
+            self.adapter = adapter
             if (reduced := adapter.reduce(obj, self)) is not None:
                 return reduced
         if cls is io.TextIOWrapper:  # cloudpickle would turn it into a StringIO
             raise TypeError("cannot pickle an open file")
+        if cls is TypeVar and self.names.is_users(obj):
+            return code.reduce_type_variable(obj)
         reducer = self.dispatch_table.get(cls)
         if not reducer and (base := self._plain_bases[cls]):
             return instances.reduce_instance(obj, base)
-        reduced = reducer(obj) if reducer else obj.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
+        reduced = self._call_hooks(obj, reducer) if self.may_use_hooks(cls) else None
+        if reduced is None:
+            if not (base := instances.python_base(cls)):
+                raise RuntimeError("its own pickling would change a file")
+            return instances.reduce_instance(obj, base)
         if isinstance(reduced, str) and self.names.is_users_global(obj, reduced):
             # That name is about to be bound to this very pickle, so it cannot stand for it.
             has_own_new = cls.__new__ is not object.__new__  # type: ignore[comparison-overlap]
@@ -160,3 +170,14 @@ class Walker(cloudpickle.Pickler):  # type: ignore[misc]
                 raise TypeError(f"cannot pickle {reduced} except by its name")
             return copyreg.__newobj__, (cls,), vars(obj)  # type: ignore[attr-defined]
         return instances.past_getattr(cls, reduced)
+
+    def _call_hooks(self, obj: Any, reducer: Callable[[Any], Any] | None) -> Any:
+        """None if they tried to change a file."""
+        self._files.take_refusal()
+        try:
+            reduced = reducer(obj) if reducer else obj.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
+        except Exception:
+            if self._files.take_refusal():
+                return None
+            raise
+        return None if self._files.take_refusal() else reduced

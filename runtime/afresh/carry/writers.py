@@ -5,11 +5,24 @@ import gc
 import io
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import GeneratorType
 from typing import Any
 
 from afresh import _native, snapshots
+
+# The host's twins of objects that a carry has replaced. Nothing can free a suspended generator
+# without running its `finally` blocks, or a file without closing it, which would have a compressed
+# one write its ending again.
+never_freed: list[object] = []
+
+
+def layers(wrapper: object, depth: int = 6) -> list[Any]:
+    """The file objects beneath one, or beneath an archive."""
+    held = gc.get_referents(wrapper)
+    held += [value for part in held if type(part) is dict for value in part.values()]
+    inner = [part for part in held if issubclass(type(part), io.IOBase)] if depth else []
+    return inner + [deeper for part in inner for deeper in layers(part, depth - 1)]
 
 
 def _depth(obj: Any) -> int:
@@ -23,20 +36,24 @@ def _depth(obj: Any) -> int:
     return 2
 
 
-def _is_writer(obj: Any) -> bool:
+def is_writer(obj: Any) -> bool:
     """An open file for writing, or an archive or database that writes through one."""
-    if isinstance(obj, io.IOBase):
-        return not isinstance(obj, io.StringIO | io.BytesIO) and not obj.closed and obj.writable()
-    if isinstance(obj, type | GeneratorType) or not callable(getattr(type(obj), "close", None)):
+    cls = type(obj)
+    if issubclass(cls, io.IOBase):
+        try:
+            return not issubclass(cls, io.StringIO | io.BytesIO) and obj.writable()
+        except Exception:  # closed, or detached
+            return False
+    if issubclass(cls, type | GeneratorType) or not callable(getattr(cls, "close", None)):
         return False
-    home = type(obj).__module__.partition(".")[0]
-    return home in _WRITING_LIBRARIES or "Writer" in type(obj).__name__
+    home = str(cls.__module__).partition(".")[0]
+    return home in _WRITING_LIBRARIES or "Writer" in cls.__name__
 
 
 # Closing anything at all could delete a temporary file, or wait for a pool of processes.
 _WRITING_LIBRARIES = {
     *("zipfile", "tarfile", "shelve", "dbm", "_dbm", "_gdbm", "sqlite3", "wave", "logging"),
-    *("h5py", "tables", "netCDF4", "pandas", "imageio", "soundfile"),
+    *("tables", "netCDF4", "pandas", "imageio", "soundfile"),
 }
 _NEED_AN_ENDING = (
     *(("gzip", "GzipFile"), ("bz2", "BZ2File"), ("lzma", "LZMAFile"), ("io", "TextIOWrapper")),
@@ -49,25 +66,28 @@ def _unfinished_files() -> list[Any]:
     if not _native.written_files():
         return []
     kinds = {getattr(sys.modules.get(module), name, None) for module, name in _NEED_AN_ENDING}
-    found = [obj for obj in gc.get_objects() if type(obj) in kinds]
+    twins = {id(layer) for twin in never_freed for layer in (twin, *layers(twin))}
+    found = [obj for obj in gc.get_objects() if type(obj) in kinds and id(obj) not in twins]
     texts = [text for text in found if type(text) is io.TextIOWrapper]
     found = [obj for obj in found if type(obj) is not io.TextIOWrapper]
     for text in texts:
         with contextlib.suppress(ValueError):  # detached
             if type(text.buffer) in kinds:
                 found.append(text)
+    found = list(filter(is_writer, found))
     if h5py := sys.modules.get("h5py"):
         open_parts = h5py.h5f.get_obj_ids(types=h5py.h5f.OBJ_ALL & ~h5py.h5f.OBJ_DATATYPE)
         found += [h5py.File(h5py.h5i.get_file_id(part)) for part in open_parts]
     return found
 
 
-def close_writers(objects: Iterable[Any]) -> list[str]:
+def close_writers(objects: Iterable[Any], is_carried: Callable[[object], bool]) -> list[str]:
     """Returns a sentence for each that could not be closed, or that lost something."""
     writers, problems = {}, []
-    for obj in (*objects, *_unfinished_files()):
+    for obj in (*filter(is_writer, objects), *_unfinished_files()):
         with contextlib.suppress(Exception):
-            if _is_writer(obj):
+            # Nothing more can be written through a file that its owner has closed.
+            if not any(layer.closed for layer in layers(obj)) and not is_carried(obj):
                 writers[id(obj)] = obj
     for writer in sorted(writers.values(), key=_depth):
         with contextlib.suppress(Exception):

@@ -58,7 +58,7 @@ def pack(
     one as it was could start CUDA there.
     """
     inside = set(map(id, values.values()))
-    outside: list[tuple[Any, Any]] = [(cls, cls) for cls in Names(set()).list_user_classes()]
+    outside: list[tuple[Any, Any]] = [(cls, cls) for cls in Names().list_user_classes()]
     outside += [
         (value, _Variable(name) if to_live_context else value)
         for name, value in others.items()

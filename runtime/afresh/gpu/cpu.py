@@ -92,7 +92,7 @@ def _unchanged(
 
 def _held_elsewhere(shell: ZMQInteractiveShell, altered: dict[str, Any]) -> list[str]:
     """Those that share a part with the user's modules or classes, which do not go back."""
-    names = Names(set())
+    names = Names()
     classes = names.find_user_classes()
     scopes = find_scopes(shell, names, classes, {})
     held = {

@@ -166,6 +166,18 @@ class Inspector:
         self.was_asked_to_keep = True
         return False
 
+    def reopens(self, obj: object) -> bool:
+        return False
+
+    def twin(self, obj: object) -> None:
+        return None
+
+    def descriptor(self, number: int) -> object:
+        return number
+
+    def vouch(self, owner: object, holder: object) -> None:
+        pass
+
     def load_last(self) -> None:
         pass
 

@@ -39,7 +39,7 @@ class _JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def _pickle_job(plan: Plan) -> _JobPickler:
-    names = Names(set())
+    names = Names()
     pickler = _JobPickler(names)
     with contextlib.ExitStack() as stack:
         already = cloudpickle.list_registry_pickle_by_value()

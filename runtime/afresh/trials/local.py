@@ -153,7 +153,7 @@ def _make_template(stack: contextlib.ExitStack, plan: Plan) -> LocalRunner:
         )
     users = sender.names.find_user_classes()
     shared = {name: cls for name, cls in users.items() if name in sender.terms.theirs.classes}
-    sender.link.send((report.released, sender.names.fresh_modules, list(shared)))
+    sender.link.send((report.released, list(shared)))
     if obstacle := sender.link.receive():
         raise CarryError(f"no fork could take over from it: {obstacle}")
     return LocalRunner(plan, sender.link.pid, [*shared.values(), *sender.first_classes])

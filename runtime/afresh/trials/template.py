@@ -29,10 +29,10 @@ _template: _Template
 
 def park(receiver: Receiver) -> NoReturn:
     global _template
-    released, fresh_modules, class_names = receiver.link.receive()
+    released, class_names = receiver.link.receive()
     for name, reason in released.items():
         receiver.shell.variables.release(name, "the move to a trial's fresh context", reason)
-    known = Names(fresh_modules).find_user_classes()
+    known = Names().find_user_classes()
     matched = [known.get(name, object) for name in class_names]  # a dead one may have been freed
     _template = _Template(receiver, [*matched, *receiver.classes])
     receiver.link.send(snapshots.obstacle())

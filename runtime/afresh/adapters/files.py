@@ -1,0 +1,185 @@
+"""Open files, layer by layer. A reader keeps its position, and its file even if that has gone."""
+
+import codecs
+import functools
+import gc
+import io
+import os
+import stat
+from typing import Any
+
+from afresh.adapters import Adapter, Carry, Reduced
+from afresh.adapters.transfer import set_attributes
+from afresh.carry.native_fields import Field
+
+FILES = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.FileIO)
+_COMPRESSED = {"gzip.GzipFile", "bz2.BZ2File", "lzma.LZMAFile"}
+_BYTES_PER_CHARACTER = 8  # at most: a CRLF in UTF-32
+
+
+def _closed_file(name: Any, mode: str, buffered: bool) -> Any:
+    with open(os.devnull, mode.replace("x", "w"), buffering=-1 if buffered else 0) as file:
+        raw: Any = getattr(file, "buffer", file)
+        getattr(raw, "raw", raw).name = name
+    return file
+
+
+def _bottom(file: Any) -> Any:
+    if type(file) is io.TextIOWrapper:
+        return _bottom(file.buffer)
+    return file.raw if type(file) in FILES and type(file) is not io.FileIO else file
+
+
+def _raw_file(descriptor: int, mode: str) -> io.FileIO:
+    if mode == "rb":  # with an offset of its own
+        shared, descriptor = descriptor, os.open(f"/proc/self/fd/{descriptor}", os.O_RDONLY)
+        os.close(shared)
+    return io.FileIO(descriptor, mode)
+
+
+def _twin(twin: Any, *_layers_beneath: object) -> Any:
+    return twin
+
+
+def _fill(file: Any, state: tuple[dict[str, Any], int | None]) -> None:
+    attributes, position = state
+    vars(file).update(attributes)
+    if position is not None:
+        if type(file) is io.BufferedReader and type(file.raw) is io.FileIO:
+            file.seek(0, os.SEEK_END)  # makes a twin forget its buffer
+        file.seek(position)
+
+
+@functools.cache
+def _text_fields() -> tuple[Field, Field, Field]:
+    """A text file's `newline`, the text that it has decoded, and how much of that it has given."""
+    line = "x" * 76 + "\r\n"
+    specimen = io.TextIOWrapper(io.BytesIO(2 * line.encode()), "ascii", newline="\r\n")
+    next(specimen)
+    held = {part: id(part) for part in gc.get_referents(specimen) if type(part) is str}
+    return (
+        Field.find(specimen, "P", held["\r\n"]),
+        Field.find(specimen, "P", held[2 * line]),
+        Field.find(specimen, "n", len(line)),
+    )
+
+
+def _decoder(encoding: str, errors: str, newline: str | None) -> Any:
+    decoder = codecs.getincrementaldecoder(encoding)(errors)
+    return decoder if newline else io.IncrementalNewlineDecoder(decoder, newline is None)
+
+
+def _text_position(file: Any) -> Any:
+    """While a text file is being iterated over, tell() refuses. Then it is described instead."""
+    try:
+        return file.tell()
+    except OSError:
+        _, decoded, given = (field.read(file) for field in _text_fields())
+        decoder = next(part for part in gc.get_referents(file) if hasattr(part, "getstate"))
+        return file.buffer.tell(), (decoded or "")[given:], decoder.getstate()
+
+
+def _find_position(file: Any, end: int, waiting: str, state: tuple[bytes, int]) -> int:
+    """The place from which the bytes up to `end` decode as the text that was `waiting`."""
+    newline = _text_fields()[0].read(file)
+    decoder = _decoder(file.encoding, file.errors, newline)
+    flags = state[1] if newline else state[1] & ~1  # the lowest bit is a CR that awaits its LF
+    start = max(0, end - _BYTES_PER_CHARACTER * (len(waiting) + 2))
+    file.buffer.seek(start)
+    window = file.buffer.read(end - start)
+    for size in range(len(waiting), len(window) + 1):
+        decoder.setstate((b"", flags))
+        try:
+            if decoder.decode(window[len(window) - size :]) != waiting:
+                continue
+        except UnicodeError:
+            continue
+        if decoder.getstate() == state:
+            return end - size | flags << 64  # as tell() would have it
+    raise OSError(f"the place where reading had stopped in {file!r} is not to be found")
+
+
+def _text_file(buffer: Any, *options: Any) -> io.TextIOWrapper:
+    return io.TextIOWrapper(buffer, *options)
+
+
+def _fill_text(file: Any, state: tuple[dict[str, Any], Any]) -> None:
+    attributes, position = state
+    if type(position) is tuple:
+        position = _find_position(file, *position)
+    _fill(file, (attributes, position))
+
+
+def _reduce_layer(file: Any, carry: Carry, *, is_reader: bool) -> Reduced:
+    cls, is_plain = type(file), type(_bottom(file)) is io.FileIO
+    # The host's own object has the same descriptor, and is the one that its libraries hold.
+    twin = carry.twin(file) if is_plain else None
+    if cls is io.FileIO:
+        make: Reduced = _twin, (twin,)
+        if twin is None:
+            make = _raw_file, (carry.descriptor(file.fileno()), file.mode)
+    elif cls is io.TextIOWrapper:
+        newline = _text_fields()[0].read(file)
+        options = file.encoding, file.errors, newline, file.line_buffering, file.write_through
+        make = _text_file, (file.buffer, *options)
+    else:
+        make = cls, (file.raw,)
+    if twin is not None and cls is not io.FileIO:
+        make = _twin, (twin, *make[1])
+    if cls is io.TextIOWrapper:
+        position = _text_position(file) if is_reader else None
+        return *make, (dict(vars(file)), position), None, None, _fill_text
+    return *make, (dict(vars(file)), file.tell() if is_reader else None), None, None, _fill
+
+
+def _reduce_writer(file: Any, carry: Carry) -> Reduced:
+    """It goes on through the same open file, so at the same offset and with the same locks."""
+    raw = _bottom(file)
+    is_plain = type(raw) is io.FileIO and raw.closefd and not raw.readable()
+    # After a crash, only a log's descriptor still leads to its file.
+    if not is_plain or not stat.S_ISREG(os.fstat(raw.fileno()).st_mode):
+        carry.release("a file open for writing")
+    if carry.twin(raw) is None and not carry.reopens(raw):
+        carry.release("a file open for writing")
+    if "a" not in raw.mode:
+        carry.load_last()
+    return _reduce_layer(file, carry, is_reader=False)
+
+
+def _blank(cls: Any) -> Any:
+    return cls.__new__(cls)
+
+
+def _start_decompressing(reader: Any, attributes: dict[str, Any]) -> None:
+    set_attributes(reader, attributes)
+    reader._rewind()
+
+
+def _reduce_reader(file: Any, carry: Carry) -> Reduced | None:
+    cls = type(file)
+    if f"{cls.__module__}.{cls.__name__}" in _COMPRESSED:
+        return _blank, (cls,), vars(file), None, None, set_attributes
+    if file.closed or not file.seekable() or not getattr(_bottom(file), "closefd", True):
+        return None
+    if any(base.__name__ == "DecompressReader" for base in cls.__mro__):
+        # The buffer around it then seeks, which decompresses up to that point again.
+        attributes = vars(file) | {"_decompressor": None}
+        return _blank, (cls,), attributes, None, None, _start_decompressing
+    return _reduce_layer(file, carry, is_reader=True) if cls in FILES else None
+
+
+class Files(Adapter):
+    module = "io"
+
+    def handles(self, cls: type) -> bool:
+        return issubclass(cls, io.IOBase) and not issubclass(cls, io.StringIO | io.BytesIO)
+
+    def reduce(self, obj: Any, carry: Carry) -> Reduced | None:
+        if not obj.closed and obj.writable():
+            return _reduce_writer(obj, carry)
+        if obj.closed and type(obj) in FILES and isinstance(getattr(obj, "mode", None), str):
+            return _closed_file, (obj.name, obj.mode, type(obj) is not io.FileIO)
+        return _reduce_reader(obj, carry)
+
+
+ADAPTER = Files()

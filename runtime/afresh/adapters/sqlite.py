@@ -1,0 +1,202 @@
+"""SQLite. A database in memory goes with its rows; one in a file is opened again."""
+
+import contextlib
+import functools
+import gc
+import sqlite3
+from dataclasses import dataclass
+from sqlite3 import Connection, Cursor
+from typing import Any
+
+from afresh import _native
+from afresh.adapters import Adapter, Carry, Reduced
+from afresh.carry.native_fields import Field
+
+_ATTRIBUTES = "isolation_level", "row_factory", "text_factory"
+_PRAGMAS = (
+    *("foreign_keys", "recursive_triggers", "ignore_check_constraints"),
+    *("busy_timeout", "cache_size", "query_only"),
+)
+_CURSOR_FIELDS = "description", "lastrowid", "rowcount", "row_factory"
+
+
+@functools.cache
+def _detect_types() -> Field:
+    with contextlib.closing(sqlite3.connect(":memory:", detect_types=0x5A5A5A5A)) as specimen:
+        return Field.find(specimen, "i", 0x5A5A5A5A)
+
+
+def _ask(db: Connection, question: str) -> list[tuple[Any, ...]]:
+    """Past the user's factories, which shape rows and text."""
+    cursor, factory = Cursor(db), db.text_factory
+    db.text_factory = str
+    try:
+        return cursor.execute(question).fetchall()
+    finally:
+        db.text_factory = factory
+
+
+def _image(db: Connection, schema: str) -> bytes | str:
+    if not _ask(db, f'pragma "{schema}".page_count')[0][0]:
+        return ""
+    if hasattr(db, "serialize"):
+        return db.serialize(name=schema)
+    if schema != "main" or db.row_factory or db.text_factory is not str:
+        raise TypeError("cannot dump this database before Python 3.11")
+    return "\n".join(db.iterdump())
+
+
+def _restore_image(db: Connection, schema: str, image: bytes | str) -> None:
+    if schema != "main":
+        if image:
+            db.deserialize(image, name=schema)  # type: ignore[arg-type]
+        return
+    # By way of another, since a database that is deserialised cannot grow past 1 GiB.
+    with contextlib.closing(sqlite3.connect(":memory:")) as source:
+        if isinstance(image, str):
+            source.executescript(image)
+        else:
+            source.deserialize(image)
+        source.backup(db)
+
+
+class _NoRollback:
+    """An open transaction's rows are carried, but the way to undo them cannot be."""
+
+    def __init__(self) -> None:
+        self.is_open = True
+
+    def __call__(self, action: int, what: str | None, *_: object) -> int:
+        if action == sqlite3.SQLITE_TRANSACTION and self.is_open:
+            if what == "ROLLBACK":
+                return sqlite3.SQLITE_DENY
+            self.is_open = what != "COMMIT"
+        return sqlite3.SQLITE_OK
+
+
+@dataclass
+class _Recipe:
+    cls: type[Connection]
+    detect_types: int
+    path: str  # empty for memory
+    images: dict[str, bytes | str]  # by schema
+    pragmas: dict[str, int]
+
+    def connect(self) -> Connection:
+        db = Connection.__new__(self.cls)
+        path = self.path or ":memory:"
+        Connection.__init__(db, path, detect_types=self.detect_types, check_same_thread=False)
+        return db
+
+    def load(self, db: Connection) -> Connection:
+        if db.in_transaction:
+            db.set_authorizer(lambda *_: sqlite3.SQLITE_OK)
+            _ask(db, "rollback")
+        _ask(db, "pragma query_only = 0")
+        attached = [name for _, name, _ in _ask(db, "pragma database_list")]
+        for schema in attached:
+            if schema not in ("main", "temp"):
+                _ask(db, f'detach "{schema}"')
+        for schema, image in self.images.items():
+            if schema != "main":
+                _ask(db, f"attach ':memory:' as \"{schema}\"")
+            _restore_image(db, schema, image)
+        for name, value in self.pragmas.items():
+            _ask(db, f"pragma {name} = {value}")
+        return db
+
+
+def _connection(twin: Connection | None, recipe: _Recipe) -> Connection:
+    if twin is not None:  # it has the functions that were registered before the host
+        with contextlib.suppress(sqlite3.OperationalError):  # a cursor there is still reading
+            return recipe.load(twin)
+    return recipe.load(recipe.connect())
+
+
+def _fill_connection(db: Connection, state: tuple[dict[str, Any], bool]) -> None:
+    attributes, in_transaction = state
+    for name, value in attributes.items():
+        if getattr(db, name, state) != value:  # setting isolation_level may commit
+            setattr(db, name, value)
+    if in_transaction:
+        if not db.in_transaction:
+            _ask(db, "begin")
+        db.set_authorizer(_NoRollback())
+
+
+def _closed_connection(cls: type[Connection]) -> Connection:
+    db = _Recipe(cls, 0, "", {}, {}).connect()
+    Connection.close(db)
+    return db
+
+
+def _is_closed(db: Connection) -> bool:
+    try:
+        return db.total_changes < 0
+    except sqlite3.ProgrammingError as error:
+        return "closed" in str(error)
+
+
+def _reduce_connection(db: Connection, carry: Carry) -> Reduced:
+    if _is_closed(db):
+        return _closed_connection, (type(db),)
+    files = {name: path for _, name, path in _ask(db, "pragma database_list")}
+    if files.pop("temp", None) is not None and _ask(db, "select 1 from temp.sqlite_master"):
+        carry.release("an SQLite connection with temporary tables")
+    twin, path = carry.twin(db), files["main"]
+    if any(file for name, file in files.items() if name != "main"):
+        carry.release("an SQLite connection with attached files")
+    if path:
+        del files["main"]
+        if db.in_transaction:
+            carry.release("an SQLite connection in a transaction")
+        if twin is None:  # the host holds a file only for reading
+            if not carry.reopens(db):
+                carry.release("a connection to an SQLite file")
+            carry.load_last()
+    recipe = _Recipe(
+        type(db),
+        _detect_types().read(db),
+        path,
+        {schema: _image(db, schema) for schema in files},
+        {name: _ask(db, f"pragma {name}")[0][0] for name in _PRAGMAS},
+    )
+    attributes = {name: getattr(db, name) for name in _ATTRIBUTES} | getattr(db, "__dict__", {})
+    state = attributes, db.in_transaction
+    return _connection, (twin, recipe), state, None, None, _fill_connection
+
+
+def _cursor(cls: type[Cursor], db: Connection, fields: dict[str, Any]) -> Cursor:
+    cursor = Cursor.__new__(cls)
+    with contextlib.suppress(sqlite3.ProgrammingError):  # its connection is closed
+        Cursor.__init__(cursor, db)
+    for name, value in fields.items():
+        _native.set_member(Cursor, cursor, name, value)
+    return cursor
+
+
+def _reduce_cursor(cursor: Cursor, carry: Carry) -> Reduced:
+    holds_statement = any(type(part).__name__ == "Statement" for part in gc.get_referents(cursor))
+    if holds_statement and cursor.description and not _is_closed(cursor.connection):
+        carry.release("an SQLite cursor with rows still to fetch")
+    fields = {name: getattr(cursor, name) for name in _CURSOR_FIELDS}
+    return (
+        _cursor,
+        (type(cursor), cursor.connection, fields),
+        (None, {"arraysize": cursor.arraysize}),
+    )
+
+
+class Sqlite(Adapter):
+    module = "sqlite3"
+
+    def handles(self, cls: type) -> bool:
+        return issubclass(cls, Connection | Cursor)
+
+    def reduce(self, obj: Any, carry: Carry) -> Reduced | None:
+        if isinstance(obj, Cursor):
+            return _reduce_cursor(obj, carry)
+        return _reduce_connection(obj, carry)
+
+
+ADAPTER = Sqlite()

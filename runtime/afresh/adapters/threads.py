@@ -1,0 +1,124 @@
+"""Locks, queues, idle pools, and variables that belong to a thread or a context."""
+
+import contextvars
+import gc
+import itertools
+import queue
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from afresh.adapters import Adapter, Carry, Reduced
+from afresh.adapters.transfer import by_attributes
+from afresh.carry.opaque import LOCKS
+
+BRIEFLY_HELD_S = 0.1
+
+
+def _is_free(lock: Any) -> bool:
+    """Another thread may be in the middle of a call that takes it."""
+    if getattr(lock, "_is_owned", bool)() or not lock.acquire(timeout=BRIEFLY_HELD_S):
+        return False
+    lock.release()
+    return True
+
+
+def _lock(twin: Any, is_reentrant: bool) -> Any:
+    if twin is not None and _is_free(twin):
+        return twin
+    return threading.RLock() if is_reentrant else threading.Lock()
+
+
+def _items(waiting: queue.SimpleQueue[Any]) -> list[Any]:
+    """Takes each item out and puts it back, in one call that no other thread can break into."""
+    taken = itertools.starmap(waiting.get_nowait, itertools.repeat((), waiting.qsize()))
+    kept, returned = itertools.tee(taken)
+    return [item for item, _ in list(zip(kept, map(waiting.put, returned), strict=False))]
+
+
+def _queue(cls: type, twin: Any) -> Any:
+    if twin is None:
+        return queue.SimpleQueue.__new__(cls)
+    while not twin.empty():
+        twin.get_nowait()
+    return twin
+
+
+def _fill_queue(waiting: queue.SimpleQueue[Any], items: list[Any]) -> None:
+    for item in items:
+        waiting.put(item)
+
+
+def _local(cls: type, twin: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    return threading.local.__new__(cls, *arguments, **keywords) if twin is None else twin
+
+
+def _fill_local(local: Any, attributes: dict[str, Any]) -> None:
+    entries = threading.local.__getattribute__(local, "__dict__")
+    entries.clear()
+    entries.update(attributes)
+
+
+def _reduce_local(local: Any, carry: Carry) -> Reduced:
+    """With this thread's attributes, and the arguments for those of later threads."""
+    held = gc.get_referents(local)
+    arguments = next((part for part in held if type(part) is tuple), ())
+    named = (part for part in held if type(part) is dict and part and type(next(iter(part))) is str)
+    attributes = dict(threading.local.__getattribute__(local, "__dict__"))
+    recipe = type(local), carry.twin(local), arguments, next(named, {})
+    return _local, recipe, attributes, None, None, _fill_local
+
+
+def _is_set(variable: contextvars.ContextVar[Any]) -> bool:
+    return variable in contextvars.copy_context()
+
+
+def _variable(twin: Any, name: str, default: dict[str, Any], is_set: bool) -> Any:
+    if twin is not None and (is_set or not _is_set(twin)):  # nothing can unset one
+        return twin
+    return contextvars.ContextVar(name, **default)
+
+
+def _set_variable(variable: contextvars.ContextVar[Any], value: list[Any]) -> None:
+    variable.set(*value)
+
+
+def _reduce_variable(variable: contextvars.ContextVar[Any], carry: Carry) -> Reduced:
+    try:
+        default = {"default": contextvars.Context().run(variable.get)}
+    except LookupError:
+        default = {}
+    recipe = carry.twin(variable), variable.name, default, _is_set(variable)
+    value = [variable.get()] if _is_set(variable) else None
+    return _variable, recipe, value, None, None, _set_variable
+
+
+def _reduce_pool(pool: Any) -> Reduced | None:
+    """An idle one starts new threads when it is next given work."""
+    if pool._idle_semaphore._value < len(pool._threads) or not pool._work_queue.empty():
+        return None
+    unstarted = {"_threads": set(), "_idle_semaphore": threading.Semaphore(0)}
+    return by_attributes(pool, vars(pool) | unstarted)
+
+
+class Threads(Adapter):
+    module = "threading"
+
+    def handles(self, cls: type) -> bool:
+        kinds = *LOCKS, queue.SimpleQueue, contextvars.ContextVar, ThreadPoolExecutor
+        return cls in kinds or issubclass(cls, threading.local)
+
+    def reduce(self, obj: Any, carry: Carry) -> Reduced | None:
+        cls = type(obj)
+        if cls in LOCKS:
+            return (_lock, (carry.twin(obj), cls is LOCKS[1])) if _is_free(obj) else None
+        if cls is queue.SimpleQueue:
+            return _queue, (cls, carry.twin(obj)), _items(obj), None, None, _fill_queue
+        if cls is contextvars.ContextVar:
+            return _reduce_variable(obj, carry)
+        if cls is ThreadPoolExecutor:
+            return _reduce_pool(obj)
+        return _reduce_local(obj, carry)
+
+
+ADAPTER = Threads()

@@ -1,0 +1,111 @@
+"""Giving the receiver the modules that it lacks.
+
+Libraries are imported. The user's own start empty and are filled by the carry, since their top
+level must not run twice.
+"""
+
+import builtins
+import contextlib
+import importlib
+import importlib.machinery
+import importlib.util
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from afresh.carry.file_guard import FileGuard, Work
+from afresh.carry.names import globals_of, user_file
+
+late_packages: set[str] = set()  # importing these makes a process unclean, so they come last
+
+
+def _is_import(name: str, module: object) -> bool:
+    """Whether an import statement could bring it back."""
+    spec = globals_of(module).get("__spec__")
+    return getattr(spec, "name", None) == name and not name.endswith("__main__")
+
+
+@dataclass
+class Imports:
+    libraries: list[str]
+    users: dict[str, str]  # each with its file
+    aliases: dict[str, str]  # further names that the user's have in sys.modules
+
+    @classmethod
+    def capture(cls) -> "Imports":
+        imports, modules = cls([], {}, {}), sys.modules.copy()
+        for name, module in modules.items():
+            own_name = globals_of(module).get("__name__")
+            if not _is_import(name, module):
+                if isinstance(own_name, str) and modules.get(own_name) is module:
+                    imports.aliases[name] = own_name
+            elif file := user_file(module):
+                imports.users[name] = file
+            else:
+                imports.libraries.append(name)
+        imports.aliases = {a: name for a, name in imports.aliases.items() if name in imports.users}
+        return imports
+
+    def is_within_users(self, name: str) -> bool:
+        """As a compiled extension in the user's package is."""
+        parents = (name.rsplit(".", cuts)[0] for cuts in range(1, name.count(".") + 1))
+        return any(parent in self.users for parent in parents)
+
+    def forget_removed(self) -> None:
+        """As the user did, to import a file afresh."""
+        for name in sys.modules.keys() - self.users.keys():
+            if _is_import(name, sys.modules[name]) and user_file(sys.modules[name]):
+                del sys.modules[name]
+
+    def make_users(self) -> None:
+        for name, file in self.users.items():
+            if name not in sys.modules:
+                spec = importlib.util.spec_from_file_location(name, file)
+                assert spec is not None
+                sys.modules[name] = importlib.util.module_from_spec(spec)
+                vars(sys.modules[name])["__builtins__"] = vars(builtins)
+        for alias, name in self.aliases.items():
+            sys.modules[alias] = sys.modules[name]
+
+    def attach_users(self) -> None:
+        """To their packages. One without an __init__.py has no globals that the carry brings."""
+        for name in self.users:
+            package, _, child = name.rpartition(".")
+            if package in sys.modules and package not in self.users:
+                globals_of(sys.modules[package]).setdefault(child, sys.modules[name])
+
+    @contextlib.contextmanager
+    def users_withheld(self, on_demand: Callable[[], object]) -> Iterator[None]:
+        """A library may import one of the user's modules, such as its settings."""
+        finder = _Withholder(self.users, on_demand)
+        sys.meta_path.insert(0, finder)
+        try:
+            yield
+        finally:
+            sys.meta_path.remove(finder)
+
+
+@dataclass
+class _Withholder:
+    files: dict[str, str]
+    on_demand: Callable[[], object]
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
+        if name in self.files:
+            # A library that generates a module gives it a new file each time, and may run it.
+            found = importlib.machinery.PathFinder.find_spec(name, path)
+            if found is None or found.origin == self.files[name]:
+                self.on_demand()
+
+
+def import_library(name: str) -> bool:
+    """False if it failed."""
+    try:
+        with FileGuard(Work.IMPORTING):
+            importlib.import_module(name)
+    except MemoryError:
+        raise
+    except (Exception, SystemExit):
+        return False
+    return True

@@ -1,0 +1,119 @@
+"""Trying a step in a disposable fork, while this process judges what the fork does to files."""
+
+import contextlib
+import mmap
+import os
+import select
+import signal
+import socket
+import struct
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from afresh import _native, streams
+from afresh.carry.file_guard import FileChangeError, FileGuard, Work
+from afresh.carry.link import Link
+from afresh.carry.writers import flush_all
+
+_POSITION = struct.Struct("q")
+
+
+@dataclass
+class Outcome:
+    """With none of its last three, the rehearsal showed nothing."""
+
+    position: int = 0  # the last that the step reached
+    result: Any = None
+    refusal: FileChangeError | None = None
+    ending: str | None = None  # how the fork died
+
+
+class Stage:
+    """The fork's end."""
+
+    def __init__(self, link: socket.socket, board: mmap.mmap) -> None:
+        self._link = link
+        self._board = board
+        self._is_watched = False
+
+    def begin(self, *, watch_files: bool) -> None:
+        """Call once. Where Linux has no trap to give, files have the audit hook alone."""
+        listeners = []
+        if watch_files:
+            with contextlib.suppress(OSError):
+                listeners.append(_native.set_file_trap())
+        self._is_watched = bool(listeners)
+        socket.send_fds(self._link, [b"."], listeners)
+
+    def reach(self, position: int) -> None:
+        if self._is_watched:
+            flush_all()  # so that what was written is laid at the right door
+        _POSITION.pack_into(self._board, 0, position)
+
+
+def _perform(step: Callable[[Stage], Any], link: socket.socket, board: mmap.mmap) -> NoReturn:
+    try:
+        os.setpgid(0, 0)
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # the card is still the old context's
+        os.environ["JAX_PLATFORMS"] = "cpu"
+        with streams.silenced():
+            stage = Stage(link, board)
+            result = step(stage)
+            stage.reach(0)
+        Link(link.detach()).send(result)
+    finally:
+        os._exit(1)
+
+
+def _judge(link: socket.socket, outcome: Outcome, patience: float | None) -> None:
+    """Raises EOFError if the fork has died."""
+    guard, poller = FileGuard(Work.LOADING), select.poll()
+    deadline = None if patience is None else time.monotonic() + patience
+    with contextlib.ExitStack() as stack:
+        for listener in socket.recv_fds(link, 1, 1)[1]:
+            stack.callback(os.close, listener)
+            poller.register(listener, select.POLLIN)
+        poller.register(link, select.POLLIN)
+        while deadline is None or time.monotonic() < deadline:
+            for descriptor, events in poller.poll(1000):
+                if descriptor == link.fileno():
+                    reply = stack.enter_context(contextlib.closing(Link(link.detach())))
+                    outcome.result = reply.receive()
+                    return
+                if events & select.POLLIN and (call := _native.trapped_call(descriptor)):
+                    if change := guard.objection(*call[1:]):
+                        outcome.refusal = FileChangeError(change, set())
+                        return
+                    _native.allow_call(descriptor, call[0])
+
+
+def _describe_end(status: int) -> str:
+    if os.WIFSIGNALED(status):
+        return f"was killed by {signal.Signals(os.WTERMSIG(status)).name}"
+    return f"exited with code {os.WEXITSTATUS(status)}"
+
+
+def rehearse(step: Callable[[Stage], Any], patience: float | None = None) -> Outcome:
+    """Calls `step` in a fork that sees no GPU, for at most `patience` seconds."""
+    outcome, has_died = Outcome(), False
+    ours, theirs = socket.socketpair()
+    with ours, theirs, mmap.mmap(-1, _POSITION.size) as board:
+        if (pid := os.fork()) == 0:
+            _perform(step, theirs, board)
+        try:
+            theirs.close()
+            _judge(ours, outcome, patience)
+        except (EOFError, ConnectionError):
+            has_died = True
+        except OSError:  # Linux before 5.5 can hold a call, but cannot let it go on
+            pass
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(pid, signal.SIGKILL)
+            os.kill(pid, signal.SIGKILL)
+            status = os.waitpid(pid, 0)[1]
+        (outcome.position,) = _POSITION.unpack_from(board)
+    outcome.ending = _describe_end(status) if has_died else None
+    return outcome
