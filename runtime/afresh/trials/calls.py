@@ -7,9 +7,10 @@ import numbers
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ParamSpec, TypeVar
 
+from afresh.trials.interrupts import Interrupts
 from afresh.trials.local import local_runner
 from afresh.trials.records import Record, Records
-from afresh.trials.sweep import Plan, Sweep
+from afresh.trials.sweep import CannotStart, OpenRunner, Plan, Sweep
 from afresh.trials.table import Table
 
 TRIAL_LIMIT = 100_000
@@ -96,22 +97,29 @@ def refit(
     records = Records(Record(trial) for trial in plan.trials)
     if not records:
         return records
+    open_runner: OpenRunner = local_runner
     if on == "ray":
-        from afresh.trials.cluster import ray_runner as open_runner
-    else:
-        open_runner = local_runner  # type: ignore[assignment]
-    with open_runner(plan) as runner:
-        table = Table(records)
-        Sweep(plan, runner, records, table.refresh).run()
-    table.finish()
+        from afresh.trials.cluster import ray_runner
+
+        open_runner = ray_runner
+    table = Table(records)
+    with Interrupts() as interrupts:
+        try:
+            Sweep(plan, records, interrupts, table.refresh).run(open_runner)
+        except CannotStart:
+            table.finish()
+            raise
+        table.finish()
     return records
 
 
 def call_aside(fn: Callable[[Any], R], argument: Any, *, hide_gpus: bool = False) -> R:
     """One call in a fresh context, beside the live one."""
     plan, record = Plan(fn, [argument], hide_gpus=hide_gpus), Record(None)
-    with local_runner(plan) as runner:
-        Sweep(plan, runner, [record]).run()
+    with Interrupts() as interrupts:
+        Sweep(plan, [record], interrupts).run(local_runner)
+    if interrupts.arrived:  # even if the call got to its end, the loop around it must stop
+        raise KeyboardInterrupt
     if record.error is not None:
         raise record.error
     value: R = record.value

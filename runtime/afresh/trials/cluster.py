@@ -10,6 +10,7 @@ import cloudpickle
 
 from afresh.carry.names import Names
 from afresh.trials import remote
+from afresh.trials.interrupts import Interrupts
 from afresh.trials.sweep import Plan
 from afresh.trials.trial import Outcome
 
@@ -87,13 +88,16 @@ class RayRunner:
                     traceback=f"{error}\n",
                     out_of_memory=isinstance(error, ray.exceptions.OutOfMemoryError),
                 )
+            if outcome.parcel:
+                outcome.parcel.address_to(self.shared_classes)
             outcomes[self.running.pop(task)] = outcome
         return outcomes
 
 
 @contextlib.contextmanager
-def ray_runner(plan: Plan) -> Iterator[RayRunner]:
-    runner = RayRunner(plan)
+def ray_runner(plan: Plan, interrupts: Interrupts) -> Iterator[RayRunner]:
+    with interrupts.raising_once():
+        runner = RayRunner(plan)
     try:
         yield runner
     finally:

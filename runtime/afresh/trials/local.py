@@ -1,40 +1,31 @@
-"""Trials on this machine.
-
-The live context carries everything to a fork of the host, as for a reset, but keeps its own place.
-That fork parks as the *template*, and each trial is a fork of it. template.py is the other side.
-"""
+"""Trials on this machine: starting them, watching them and the GPUs, and ending them."""
 
 import contextlib
 import os
 import select
 import socket
 import sys
-import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from afresh import _native, devices, overview, shell, snapshots
-from afresh.carry.attempts import CarryError, carried
+from afresh import _native, devices, overview
 from afresh.carry.link import Helper
-from afresh.carry.scopes import EXTRAS
-from afresh.carry.sender import Orders, Sender
-from afresh.loop import loop
-from afresh.report import Report
 from afresh.trials import template
-from afresh.trials.sweep import Plan
+from afresh.trials.forks import Forks, end
+from afresh.trials.interrupts import Interrupts
+from afresh.trials.sweep import CannotStart, Plan
 from afresh.trials.trial import TIMEOUT_GRACE_S, Outcome
 
 POLL_S = 0.2
-
-_carrying = threading.Lock()  # a carry changes the recursion limit and other process-wide state
 
 
 @dataclass
 class _Running:
     link: Helper
     crash_log: int
+    shared_classes: list[type]
     baseline: int  # GPU memory in use before it started
     started: float = field(default_factory=time.monotonic)
     peak: int | None = None
@@ -52,10 +43,9 @@ def _visible_gpus(reading: devices.Reading) -> list[str]:
 
 
 class LocalRunner:
-    def __init__(self, plan: Plan, template_pid: int, shared_classes: list[type]) -> None:
+    def __init__(self, plan: Plan, forks: Forks) -> None:
         self.plan = plan
-        self.template_pid = template_pid
-        self.shared_classes = shared_classes
+        self.forks = forks
         self.running: dict[int, _Running] = {}
         self.reading = devices.reading()
         self.gpus = _visible_gpus(self.reading) if plan.jobs > 1 else []
@@ -64,16 +54,25 @@ class LocalRunner:
 
     def start(self, slot: int, number: int, changes: dict[str, Any]) -> None:
         gpu = self.gpus[slot % len(self.gpus)] if self.gpus else None
-        with loop.interrupts(allowed=False):  # a trial that nobody knows of could not be ended
-            link = Helper(self.template_pid)
-            trial = _Running(link, os.memfd_create("afresh-trial"), _memory_in_use(self.reading))
-            self.running[slot] = trial
-            with contextlib.suppress(EOFError, ConnectionError):  # wait() will find it dead
-                link.await_greeting()
-                link.send(template.TRIAL)
-                link.send((number, changes, gpu, self.plan.timeout))
-                with socket.socket(fileno=os.dup(link.fileno())) as duplicate:
-                    socket.send_fds(duplicate, [b"."], [trial.crash_log])
+        try:
+            crash_log = os.memfd_create("afresh-trial")
+        except OSError as error:
+            raise CannotStart(str(error)) from None
+
+        def instruct(link: Helper) -> None:
+            link.send(template.TRIAL)
+            link.send((number, changes, gpu, self.plan.timeout))
+            with socket.socket(fileno=os.dup(link.fileno())) as duplicate:
+                socket.send_fds(duplicate, [b"."], [crash_log])
+            link.receive()  # from here on, its death is the trial's own
+
+        try:
+            link = self.forks.start(instruct)
+        except BaseException:
+            os.close(crash_log)
+            raise
+        in_use = _memory_in_use(self.reading)
+        self.running[slot] = _Running(link, crash_log, self.forks.shared_classes, in_use)
 
     def gpu_peak(self, slot: int) -> int | None:
         return self.running[slot].peak
@@ -81,7 +80,10 @@ class LocalRunner:
     def _sample(self) -> None:
         if not self.reading.devices:
             return
-        latest = devices.reading()
+        try:
+            latest = devices.reading()
+        except OSError:  # out of descriptors; the trials matter more than their peaks
+            return
         self.reading = latest if latest.devices else self.reading
         listed = [p for device in self.reading.devices for p in device.processes or ()]
         for trial in self.running.values():
@@ -109,19 +111,23 @@ class LocalRunner:
         with contextlib.suppress(EOFError, ConnectionError):
             outcome = trial.link.receive() if has_spoken else None
         seconds, pid = time.monotonic() - trial.started, trial.link.pid
-        ending = trial.link.end()
+        ending = end(trial.link)
         outcome = outcome or Outcome.of_death(ending, trial.crash_log, seconds, self.plan.timeout)
         os.close(self.running.pop(slot).crash_log)
         outcome.gpu_peak = trial.peak
+        if outcome.parcel:
+            outcome.parcel.address_to(trial.shared_classes)
         if self.reading.devices:  # or the next trial could find the card still full
-            devices.await_release(self.reading, [pid])
+            with contextlib.suppress(OSError):
+                devices.await_release(self.reading, [pid])
             self._sample()
         return outcome
 
     def close(self) -> None:
         for trial in self.running.values():
-            trial.link.end()
+            end(trial.link)
             os.close(trial.crash_log)
+        self.forks.close()
 
 
 def _warn_of_held_memory() -> None:
@@ -134,43 +140,9 @@ def _warn_of_held_memory() -> None:
         )
 
 
-def _require_job(sender: Sender) -> None:
-    for key, what in ((template.FUNCTION, "the function"), (template.TRIALS, "its arguments")):
-        fate = sender.fate_of((EXTRAS, key))
-        if fate and fate.released:
-            raise TypeError(f"{what} cannot be taken to a fresh context: {fate.released}")
-
-
-def _make_template(stack: contextlib.ExitStack, plan: Plan) -> LocalRunner:
-    extras = {template.FUNCTION: plan.fn, template.TRIALS: plan.trials}
-    orders = Orders(template.TEMPLATE, extras, stay_clean=True)
-    sender = stack.enter_context(carried(shell.current(), orders, force=True, review=_require_job))
-    report = Report.of(sender, snapshots.host.moment)
-    if report.stale:
-        print(
-            f"afresh: trials see {', '.join(report.stale)} as of {report.host_moment}.",
-            file=sys.stderr,
-        )
-    users = sender.names.find_user_classes()
-    shared = {name: cls for name, cls in users.items() if name in sender.terms.theirs.classes}
-    sender.link.send((report.released, list(shared)))
-    if obstacle := sender.link.receive():
-        raise CarryError(f"no fork could take over from it: {obstacle}")
-    return LocalRunner(plan, sender.link.pid, [*shared.values(), *sender.first_classes])
-
-
 @contextlib.contextmanager
-def local_runner(plan: Plan) -> Iterator[LocalRunner]:
+def local_runner(plan: Plan, interrupts: Interrupts) -> Iterator[LocalRunner]:
     if not plan.hide_gpus:
         _warn_of_held_memory()
-    with contextlib.ExitStack() as stack:
-        try:
-            with _carrying:
-                runner = _make_template(stack, plan)
-        except (CarryError, EOFError, ConnectionError) as error:
-            raise RuntimeError(f"could not make a fresh context: {error}") from None
-        try:
-            yield runner
-        finally:
-            with loop.interrupts(allowed=False):
-                runner.close()
+    with contextlib.closing(LocalRunner(plan, Forks(plan, interrupts))) as runner:
+        yield runner

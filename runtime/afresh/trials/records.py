@@ -28,7 +28,7 @@ class Record:
         self.seconds: float | None = None
         self.gpu_peak: int | None = None  # bytes; None if unknown
         self.attempts = 0
-        self.state = "waiting"  # then running, and done, failed or interrupted
+        self.state = "waiting"  # then running, and done, failed, interrupted or not started
         self._value: Any = None
         self._parcel: Parcel | None = None
 

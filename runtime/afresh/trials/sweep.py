@@ -3,9 +3,11 @@
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from afresh.trials.interrupts import Interrupts
 from afresh.trials.records import Record
 from afresh.trials.trial import Outcome
 
@@ -21,13 +23,29 @@ class Plan:
     hide_gpus: bool = False
 
 
+class CannotStart(RuntimeError):
+    """No process could be had for a trial, which is no fault of that trial."""
+
+    records: Sequence[Record] = ()  # of the sweep that it stopped
+
+    def __str__(self) -> str:
+        text = f"could not make a fresh context: {self.args[0]}"
+        if finished := sum(record.state in ("done", "failed") for record in self.records):
+            text += (
+                f". {finished} of {len(self.records)} trials had finished. Their records are in "
+                "this error: run `records = sys.last_value.records` next"
+            )
+        return text
+
+
 class Runner(Protocol):
     """Runs at most one trial in each slot. Closing it ends those that are still running."""
 
-    shared_classes: list[type]
-
     def start(self, slot: int, number: int, changes: dict[str, Any]) -> None:
-        """Starts the trial with this number, with `changes` made to its parameters."""
+        """Starts the trial with this number, with `changes` made to its parameters.
+
+        If it raises CannotStart, it has left nothing behind.
+        """
 
     def wait(self) -> dict[int, Outcome]:
         """Waits briefly. Returns the outcome of each slot whose trial has ended."""
@@ -36,51 +54,78 @@ class Runner(Protocol):
         """So far."""
 
 
+OpenRunner = Callable[[Plan, Interrupts], AbstractContextManager[Runner]]
+
+
 class Sweep:
     def __init__(
         self,
         plan: Plan,
-        runner: Runner,
         records: Sequence[Record],
+        interrupts: Interrupts,
         on_progress: Callable[[], None] = lambda: None,
     ) -> None:
         self.plan = plan
-        self.runner = runner
         self.records = records
+        self.interrupts = interrupts
         self.on_progress = on_progress
         self.waiting = deque(range(len(records)))
         self.running: dict[int, tuple[int, float]] = {}  # by slot: a trial, and when it started
         self.changes: dict[int, dict[str, Any]] = {}
+        self.is_crowded = False  # no more can start until one has ended
 
-    def run(self) -> None:
+    def run(self, open_runner: OpenRunner) -> None:
+        """Gives every record its last state, also when it raises CannotStart."""
         try:
-            while self.waiting or self.running:
-                self._fill_slots()
-                self.on_progress()
-                for slot, outcome in self.runner.wait().items():
-                    self._conclude(self.running.pop(slot)[0], outcome)
-                for slot, (number, started) in self.running.items():
-                    self.records[number].seconds = time.monotonic() - started
-                    self.records[number].gpu_peak = self.runner.gpu_peak(slot)
+            with open_runner(self.plan, self.interrupts) as runner:
+                while (self.waiting or self.running) and not self.interrupts.arrived:
+                    self._advance(runner)
         except KeyboardInterrupt:
-            for record in self.records:
-                if record.state in ("waiting", "running"):
-                    record.state, record.error = "interrupted", KeyboardInterrupt()
+            pass
+        except CannotStart as error:
+            self._give_up("not started", CannotStart(*error.args))
+            error.records = self.records
+            raise
+        self._give_up("interrupted", KeyboardInterrupt())
 
-    def _fill_slots(self) -> None:
+    def _give_up(self, state: str, error: BaseException) -> None:
+        for record in self.records:
+            if record.state in ("waiting", "running"):
+                record.state, record.error = state, error
+
+    def _advance(self, runner: Runner) -> None:
+        self._fill_slots(runner)
+        self.on_progress()
+        for slot, outcome in runner.wait().items():
+            self._conclude(self.running.pop(slot)[0], outcome)
+            self.is_crowded = False
+        for slot, (number, started) in self.running.items():
+            self.records[number].seconds = time.monotonic() - started
+            self.records[number].gpu_peak = runner.gpu_peak(slot)
+
+    def _fill_slots(self, runner: Runner) -> None:
         for slot in range(self.plan.jobs):
-            if self.waiting and slot not in self.running:
-                number = self.waiting.popleft()
-                record = self.records[number]
-                record.state, record.seconds = "running", 0.0
-                record.attempts += 1
-                self.running[slot] = number, time.monotonic()
-                self.runner.start(slot, number, self.changes.get(number, {}))
+            if not self.waiting or self.is_crowded or self.interrupts.arrived:
+                return
+            if slot not in self.running:
+                self._start_next(runner, slot)
+
+    def _start_next(self, runner: Runner, slot: int) -> None:
+        number = self.waiting[0]
+        try:
+            runner.start(slot, number, self.changes.get(number, {}))
+        except CannotStart:
+            if not self.running:
+                raise
+            self.is_crowded = True
+            return
+        record = self.records[self.waiting.popleft()]
+        record.state, record.seconds = "running", 0.0
+        record.attempts += 1
+        self.running[slot] = number, time.monotonic()
 
     def _conclude(self, number: int, outcome: Outcome) -> None:
         record, shrink = self.records[number], self.plan.shrink
-        if outcome.parcel:
-            outcome.parcel.address_to(self.runner.shared_classes)
         record.conclude(outcome)
         if record.error is None or record.attempts > self.plan.retries:
             return

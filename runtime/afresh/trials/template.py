@@ -1,4 +1,4 @@
-"""The template that trials are forked from, and those forks. local.py is the other side."""
+"""The template that trials are forked from, and those forks. forks.py is the other side."""
 
 import os
 import socket
@@ -45,6 +45,7 @@ def run_trial(link: Link) -> NoReturn:
     with socket.socket(fileno=os.dup(link.fileno())) as duplicate:
         (crash_log,) = socket.recv_fds(duplicate, 1, 1)[1]
     snapshots.own_descriptors.add(crash_log)
+    link.send(None)
     if gpu is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = gpu
     streams.write_whole_lines()
