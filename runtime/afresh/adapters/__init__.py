@@ -3,7 +3,8 @@
 import importlib
 import sys
 import threading
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, NoReturn, Protocol
 
 # What pickle's __reduce__ returns: a callable, its arguments, and optionally a state and so on.
@@ -61,6 +62,17 @@ class Carry(Protocol):
         """If other carried memory contains this range, what unpickles as a buffer on it."""
 
 
+@dataclass(frozen=True, slots=True)
+class Contents:
+    """The user's data in a library's object, without its caches: what a trial is watched for."""
+
+    parts: Sequence[object] = ()  # objects to be watched in their turn
+    state: Sequence[object] = ()  # compared: numbers and strings by value, others by identity
+    memory: tuple[int, int] = (0, 0)  # the address and size of bytes that the object keeps alive
+    vital: Sequence[object] = ()  # the part of `state` that it is always a mistake to change
+    remedy: str = ""  # the error's message then
+
+
 class Adapter:
     """Override what the library needs. It is used only once the user has imported `module`."""
 
@@ -94,6 +106,10 @@ class Adapter:
 
     def reseed(self) -> None:
         """Called in each trial, so that trials which set no seed draw different numbers."""
+
+    def contents(self, obj: Any) -> Contents | None:
+        """None for a class that it does not know. Such a class is not offered again."""
+        return None
 
     def stop_threads(self) -> list[threading.Thread]:
         """Stops, and returns, helper threads that the library will start again by itself."""
@@ -137,6 +153,7 @@ _BUILT_IN = {
     "polars": "polars",
     "h5py": "h5py",
     "numba": "numba",
+    "optuna": "optuna",
     "afresh.feeder.batch": "feeder",
 }
 KNOWN_PACKAGES = {module.partition(".")[0] for module in _BUILT_IN} | {"pyarrow", "scipy"}

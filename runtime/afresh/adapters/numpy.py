@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from afresh.adapters import Adapter, Carry, Reduced
+from afresh.adapters import Adapter, Carry, Contents, Reduced
 
 Array = np.ndarray[Any, Any]
 
@@ -208,6 +208,17 @@ class NumPy(Adapter):
             reduced = _view, (cls, top, offset, _layout(obj))
         attributes = None if isinstance(obj, np.memmap) else getattr(obj, "__dict__", None)
         return (*reduced, attributes, None, None, _set_attributes) if attributes else reduced
+
+    def contents(self, obj: Any) -> Contents | None:
+        if not issubclass(type(obj), np.ndarray):
+            return None
+        top, mask = _top(obj), [obj._mask] if type(obj).__name__ == "MaskedArray" else []
+        if top is not obj:
+            return Contents(parts=[top, *mask], state=mask)
+        if isinstance(obj, np.memmap) and obj.mode != "c":  # its writes reach the file
+            return Contents()
+        below, size = _extent(obj.shape, obj.strides, obj.itemsize)
+        return Contents(parts=mask, state=mask, memory=(_address(obj) - below, size))
 
     def save_settings(self) -> Any:
         printing: Any = np.get_printoptions()

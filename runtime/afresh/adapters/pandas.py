@@ -14,15 +14,17 @@ import pandas as pd
 from pandas._config import config
 from pandas._libs.internals import BlockPlacement, BlockValuesRefs
 from pandas.core import groupby, window
+from pandas.core.arrays import ExtensionArray
 from pandas.core.generic import NDFrame
 from pandas.core.internals.blocks import Block
 from pandas.core.internals.managers import SingleBlockManager
 from pandas.io.parsers import TextFileReader
 
-from afresh.adapters import Adapter, Carry, Reduced
+from afresh.adapters import Adapter, Carry, Contents, Reduced
 from afresh.adapters.transfer import by_attributes
 
 _ROWS_AT_ONCE = 100_000
+_ARRAY_FIELDS = "_ndarray", "_data", "_mask", "_pa_array", "_sparse_values"
 
 
 def _block(cls: type, values: Any, placement: Any, ndim: int, refs: Any) -> Any:
@@ -117,6 +119,16 @@ class Pandas(Adapter):
             return None
         rebuild, arguments, *_ = obj.__reduce__()
         return _index, (rebuild, arguments, obj._references)
+
+    def contents(self, obj: Any) -> Contents | None:
+        if issubclass(type(obj), NDFrame):
+            arrays = [block.values for block in obj._mgr.blocks]
+            names = [name for axis in obj.axes for name in axis.names]
+            return Contents(parts=[*arrays, obj.attrs], state=[*arrays, *obj.axes, *names])
+        if issubclass(type(obj), ExtensionArray):
+            arrays = [getattr(obj, name) for name in _ARRAY_FIELDS if hasattr(obj, name)]
+            return Contents(parts=arrays, state=arrays)
+        return None
 
     def save_settings(self) -> Any:
         return _options(), _progress_methods()

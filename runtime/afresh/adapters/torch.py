@@ -12,8 +12,10 @@ from typing import Any
 
 import torch
 
-from afresh.adapters import Adapter, Carry, Reduced
+from afresh import _native
+from afresh.adapters import Adapter, Carry, Contents, Reduced
 from afresh.adapters.transfer import Homecoming, by_attributes, same
+from afresh.carry.link import pack_spans
 from afresh.carry.walker import Released
 
 _HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
@@ -213,6 +215,26 @@ def _require_kept(holder: object, tensors: Any, what: str, carry: Carry) -> None
         carry.release(f"a PyTorch {what} on a device")
 
 
+def _storage_contents(storage: Any) -> Contents:
+    if storage.device.type != "cpu" or getattr(storage, "filename", None):
+        return Contents()
+    span = storage.data_ptr(), storage.nbytes()
+    if storage.is_shared():  # a trial has a copy, but Linux cannot say who wrote to such pages
+        return Contents(state=[_native.hash_spans(pack_spans([span]))])
+    return Contents(memory=span)
+
+
+def _module_contents(module: torch.nn.Module) -> Contents:
+    """Neither eval() nor a move to a device counts. Versions show the training that follows one."""
+    weights = [p for p in module._parameters.values() if p is not None]
+    children = list(module._modules.values())
+    public = [value for name, value in vars(module).items() if not name.startswith("_")]
+    return Contents(
+        parts=[*weights, *module._buffers.values(), *children, *public],
+        state=[*(weight._version for weight in weights), *children],
+    )
+
+
 def _state_bytes(generator: torch.Generator) -> bytes:
     return bytes(generator.get_state().tolist())
 
@@ -319,6 +341,13 @@ class PyTorch(Adapter):
         if not isinstance(obj, torch.Tensor) or not _on_device(obj) or obj.requires_grad:
             return None
         return obj.untyped_storage().nbytes(), (obj._version, obj.data_ptr())
+
+    def contents(self, obj: Any) -> Contents | None:
+        if issubclass(type(obj), torch.Tensor):
+            return Contents(parts=[obj.untyped_storage()] if _is_dense(obj) else [])
+        if issubclass(type(obj), torch.UntypedStorage):
+            return _storage_contents(obj)
+        return _module_contents(obj) if issubclass(type(obj), torch.nn.Module) else None
 
     def save_settings(self) -> Any:
         values = {path: _read(path) for path in (*_EARLY, *_LATE_SWITCHES)}

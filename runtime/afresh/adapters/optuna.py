@@ -1,0 +1,50 @@
+"""Optuna: a study in memory is copied into each trial's context, and one in a database is not."""
+
+import weakref
+from typing import Any
+
+import optuna
+
+from afresh.adapters import Adapter, Contents
+
+_REMEDY = (
+    "an Optuna trial was asked for a suggestion in a fresh context, where its study cannot see it. "
+    "Call trial.suggest_* outside the function, and pass in the values"
+)
+
+
+def _is_in_memory(study: Any) -> bool:
+    return isinstance(study._storage, optuna.storages.InMemoryStorage)
+
+
+def _summary(trial: Any) -> str:
+    return repr((trial.state, trial.params, trial.intermediate_values, trial.user_attrs))
+
+
+class Optuna(Adapter):
+    module = "optuna"
+
+    def __init__(self) -> None:
+        self._shared_trials: weakref.WeakSet[Any] = weakref.WeakSet()
+
+    def contents(self, obj: Any) -> Contents | None:
+        if issubclass(type(obj), optuna.Study):
+            if not _is_in_memory(obj):
+                return Contents()
+            trials = obj.get_trials(deepcopy=False)
+            return Contents(state=[repr(obj.user_attrs), *map(_summary, trials)])
+        if not issubclass(type(obj), optuna.Trial):
+            return None
+        if not _is_in_memory(obj.study):
+            self._shared_trials.add(obj)
+            return Contents()
+        stored = obj.storage.get_trial(obj._trial_id)
+        return Contents(state=[_summary(stored)], vital=[repr(stored.params)], remedy=_REMEDY)
+
+    def reseed(self) -> None:
+        # Their suggestions arrive, but the sampler's progress does not: all would be the same.
+        for trial in self._shared_trials:
+            trial.study.sampler.reseed_rng()
+
+
+ADAPTER = Optuna()
