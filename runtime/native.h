@@ -14,6 +14,7 @@ int add_names(PyObject *module);
 int add_objects(PyObject *module);
 int add_imports(PyObject *module);
 int add_file_guard(PyObject *module);
+int add_changes(PyObject *module);
 int add_ledger(PyObject *module);
 int add_device(PyObject *module);
 int add_cell(PyObject *module);

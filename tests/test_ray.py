@@ -98,6 +98,23 @@ ray.put = put
     assert cluster.value("len(puts)") == 1
 
 
+def test_writes_that_stay_on_a_worker_do_not_pass_for_success(cluster):
+    result = cluster.run("""
+scores, weights, strided = [], np.zeros(4), np.zeros(8)[::2]
+def fit(n):
+    global best
+    if n == 0:
+        best = strided[0] = 1  # it is copied, where `weights` is shared and read-only
+    if n == 1:
+        scores.append(n)
+        return weights.sum()
+records = afresh.refit(fit, range(3), jobs=2, on="ray")
+""")
+    assert cluster.value("[r.state for r in records]") == ["failed", "done", "done"]
+    assert "its changes to best, strided stayed" in cluster.value("str(records[0].error)")
+    assert "afresh: changes to scores stayed" in result.stderr
+
+
 def waiting_trials(cluster, name):
     """Starts a sweep whose trials wait for a file. Returns once one runs on each node."""
     request = cluster.send(f"""

@@ -3,18 +3,21 @@
 # The launcher imports this module on its way to the kernel, so it imports nothing up front.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from afresh.adapters import Adapter, Carry, register_adapter
+    from afresh.adapters import Adapter, Carry, Contents, register_adapter
     from afresh.feeder.epochs import feed
     from afresh.overview import status
     from afresh.reset import ResetError
     from afresh.trials.calls import isolated, refit
+    from afresh.trials.losses import LostWriteError
     from afresh.trials.records import ContextDied
 
 __version__ = "0.1.0"
 __all__ = [
     "Adapter",
     "Carry",
+    "Contents",
     "ContextDied",
+    "LostWriteError",
     "ResetError",
     "feed",
     "isolated",
@@ -26,7 +29,9 @@ __all__ = [
 _HOMES = {
     "Adapter": "afresh.adapters",
     "Carry": "afresh.adapters",
+    "Contents": "afresh.adapters",
     "ContextDied": "afresh.trials.records",
+    "LostWriteError": "afresh.trials.losses",
     "ResetError": "afresh.reset",
     "feed": "afresh.feeder.epochs",
     "isolated": "afresh.trials.calls",

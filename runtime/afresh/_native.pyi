@@ -116,6 +116,25 @@ def transfer_spans(socket: int, sending: bool, spans: bytes, /) -> None: ...
 def readable_spans() -> bytes: ...
 def spans_cover(sorted_spans: bytes, address: int, size: int, /) -> bool: ...
 
+# What a trial has changed.
+def parts_of(container: object, /) -> list[Any]:
+    """What it refers to. For a dict, keys and values by turns."""
+
+def walk_containers(
+    start: object, seen: dict[int, object], stops: dict[int, Any], /
+) -> tuple[list[Any], list[Any]]:
+    """The lists, dicts and tuples under `start`, and the other objects in those.
+
+    It skips the containers in `seen`, and adds the rest to it, by id. Those in `stops` count as
+    other objects. None, numbers and strings are left out.
+    """
+
+def altered_objects(containers: list[Any], parts: list[list[Any]], /) -> list[int]:
+    """The indices of those that no longer hold the very objects that parts_of gave."""
+
+def altered_spans(spans: bytes, parent_memory: int, has_forks: bool, /) -> list[int]:
+    """The indices of those that differ from the parent's. runtime/forked.h has the details."""
+
 class Ledger:
     def __init__(self, anchor: Callable[[Any], str | None], intact: set[int], /) -> None: ...
     def add(self, obj: object, /) -> None: ...

@@ -7,11 +7,14 @@ import numbers
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ParamSpec, TypeVar
 
+from afresh import shell
+from afresh.trials import losses
 from afresh.trials.interrupts import Interrupts
 from afresh.trials.local import local_runner
 from afresh.trials.records import Record, Records
 from afresh.trials.sweep import CannotStart, OpenRunner, Plan, Sweep
 from afresh.trials.table import Table
+from afresh.trials.trial import Arguments
 
 TRIAL_LIMIT = 100_000
 JOB_LIMIT = 128
@@ -85,6 +88,7 @@ def refit(
     `retries` times. If it ran out of memory, the parameter named by `shrink` is halved first.
     `jobs` trials run at once, spread over the visible GPUs, or over a cluster with `on="ray"`.
     An interrupt ends the running trials, and the call returns with the finished ones.
+    Changes to the notebook's data stay in the trial, so return what you need.
     """
     _check_function(fn)
     if on not in (None, "ray"):
@@ -104,38 +108,48 @@ def refit(
         open_runner = ray_runner
     table = Table(records)
     with Interrupts() as interrupts:
+        sweep = Sweep(plan, records, interrupts, table.refresh)
         try:
-            Sweep(plan, records, interrupts, table.refresh).run(open_runner)
+            sweep.run(open_runner)
         except CannotStart:
             table.finish()
             raise
         table.finish()
+        losses.tell(sweep.left_behind)
     return records
 
 
-def call_aside(fn: Callable[[Any], R], argument: Any, *, hide_gpus: bool = False) -> R:
-    """One call in a fresh context, beside the live one."""
-    plan, record = Plan(fn, [argument], hide_gpus=hide_gpus), Record(None)
+def _call_once(plan: Plan) -> tuple[Any, set[str]]:
+    """Returns the value, and the names of the data whose changes stayed behind."""
+    record = Record(None)
     with Interrupts() as interrupts:
-        Sweep(plan, [record], interrupts).run(local_runner)
+        sweep = Sweep(plan, [record], interrupts)
+        sweep.run(local_runner)
     if interrupts.arrived:  # even if the call got to its end, the loop around it must stop
         raise KeyboardInterrupt
     if record.error is not None:
         raise record.error
-    value: R = record.value
+    return record.value, sweep.left_behind
+
+
+def call_aside(fn: Callable[[Any], R], argument: Any, *, hide_gpus: bool = False) -> R:
+    """One call in a fresh context, beside the live one. `fn` answers for what it changes there."""
+    value: R = _call_once(Plan(fn, [argument], hide_gpus=hide_gpus, is_watched=False))[0]
     return value
-
-
-def _call(fn: Callable[..., R], arguments: tuple[tuple[Any, ...], dict[str, Any]]) -> R:
-    return fn(*arguments[0], **arguments[1])
 
 
 def isolated(fn: Callable[P, R]) -> Callable[P, R]:
     """Makes each call of `fn` run in a fresh context, and return its value or raise its error."""
     _check_function(fn)
+    told_in: dict[str, int] = {}  # the cell that each name was last mentioned in
 
     @functools.wraps(fn)
     def call_in_fresh_context(*arguments: P.args, **keywords: P.kwargs) -> R:
-        return call_aside(functools.partial(_call, fn), (arguments, keywords))
+        value: R
+        value, left_behind = _call_once(Plan(fn, [Arguments(arguments, keywords)]))
+        cell = shell.current().kernel.count
+        losses.tell(label for label in left_behind if told_in.get(label) != cell)
+        told_in.update(dict.fromkeys(left_behind, cell))
+        return value
 
     return call_in_fresh_context

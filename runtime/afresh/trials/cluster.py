@@ -52,7 +52,7 @@ def _pickle_job(plan: Plan) -> _JobPickler:
             pickler.dump((plan.fn, plan.trials))
         except Exception as error:
             raise TypeError(f"the function or its data cannot be sent to Ray: {error}") from error
-        pickler.dump(list(pickler.classes))
+        pickler.dump((list(pickler.classes), set(names.user_modules)))
     return pickler
 
 

@@ -112,7 +112,7 @@ class Forks:
             )
         users = sender.names.find_user_classes()
         shared = {name: cls for name, cls in users.items() if name in sender.terms.theirs.classes}
-        sender.link.send((report.released, list(shared)))
+        sender.link.send((report.released, list(shared), self.plan.is_watched))
         if obstacle := sender.link.receive():
             raise CarryError(f"no fork could take over from it: {obstacle}")
         self.shared_classes = [*shared.values(), *sender.first_classes]

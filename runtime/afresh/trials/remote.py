@@ -8,11 +8,12 @@ import select
 import signal
 import sys
 import time
-from collections.abc import Callable
 from typing import Any, NoReturn
 
 from afresh.trials import trial
+from afresh.trials.reach import Reach
 from afresh.trials.trial import TIMEOUT_GRACE_S, Outcome
+from afresh.trials.watch import Watch
 
 _PR_SET_PDEATHSIG = 1
 
@@ -29,11 +30,13 @@ def _be_trial(
 ) -> NoReturn:
     classes: list[type] = []
 
-    def prepare() -> tuple[Callable[[Any], Any], Any]:
+    def prepare() -> trial.Prepared:
         loader = pickle.Unpickler(io.BytesIO(job[0]), buffers=job[1])
         fn, trials = loader.load()
-        classes.extend(loader.load())
-        return fn, {**trials[number], **changes} if changes else trials[number]
+        user_classes, user_modules = loader.load()
+        classes.extend(user_classes)
+        params = {**trials[number], **changes} if changes else trials[number]
+        return fn, params, Watch(Reach(user_modules, {}, [sys.stdout, sys.stderr]), fn)
 
     try:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

@@ -8,19 +8,21 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from afresh.trials.interrupts import Interrupts
+from afresh.trials.losses import LostWriteError
 from afresh.trials.records import Record
 from afresh.trials.trial import Outcome
 
 
 @dataclass
 class Plan:
-    fn: Callable[[Any], Any]
+    fn: Callable[..., Any]
     trials: list[Any]
     jobs: int = 1
     retries: int = 0
     timeout: float | None = None
     shrink: str | None = None
     hide_gpus: bool = False
+    is_watched: bool = True  # for changes to the caller's data
 
 
 class CannotStart(RuntimeError):
@@ -72,6 +74,7 @@ class Sweep:
         self.waiting = deque(range(len(records)))
         self.running: dict[int, tuple[int, float]] = {}  # by slot: a trial, and when it started
         self.changes: dict[int, dict[str, Any]] = {}
+        self.left_behind: set[str] = set()
         self.is_crowded = False  # no more can start until one has ended
 
     def run(self, open_runner: OpenRunner) -> None:
@@ -127,7 +130,9 @@ class Sweep:
     def _conclude(self, number: int, outcome: Outcome) -> None:
         record, shrink = self.records[number], self.plan.shrink
         record.conclude(outcome)
-        if record.error is None or record.attempts > self.plan.retries:
+        self.left_behind.update(outcome.left_behind)
+        is_final = record.error is None or isinstance(record.error, LostWriteError)
+        if is_final or record.attempts > self.plan.retries:
             return
         if shrink and outcome.out_of_memory:
             self.changes[number] = {shrink: max(1, record.params[shrink] // 2)}

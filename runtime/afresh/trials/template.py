@@ -1,18 +1,24 @@
 """The template that trials are forked from, and those forks. forks.py is the other side."""
 
+import contextlib
+import gc
 import os
 import socket
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from afresh import snapshots, streams
 from afresh.carry.link import Link
 from afresh.carry.names import Names
 from afresh.carry.receiver import Receiver
+from afresh.carry.scopes import fixtures
+from afresh.carry.walker import no_collections
 from afresh.carry.writers import flush_all
+from afresh.gpu import inventory
 from afresh.loop import loop
 from afresh.trials import trial
+from afresh.trials.reach import Reach
+from afresh.trials.watch import NO_TEMPLATE, Watch
 
 TEMPLATE, TRIAL = "template", "trial"  # what a helper is for
 FUNCTION, TRIALS = "trial function", "trials"  # among a carry's extras
@@ -22,6 +28,25 @@ FUNCTION, TRIALS = "trial function", "trials"  # among a carry's extras
 class _Template:
     receiver: Receiver
     shared_classes: list[type]
+    is_watched: bool
+    memory: int = NO_TEMPLATE
+    watch: Watch | None = None
+
+    def make_watch(self) -> Watch:
+        shell = self.receiver.shell
+        reach = Reach(Names().user_modules, inventory.variables(shell), fixtures(shell))
+        return Watch(reach, self.receiver.extras[FUNCTION], self.memory)
+
+    def prepare_watch(self) -> None:
+        # Only a process itself is sure to be allowed to open this. Its forks can then read it.
+        with contextlib.suppress(OSError):
+            self.memory = os.open("/proc/self/mem", os.O_RDONLY)
+        # Otherwise each trial has more to load or set up first, and makes its own.
+        if not self.receiver.names_still_to_load() and not self.receiver.shell.on_reset:
+            with no_collections():
+                self.watch = self.make_watch()
+                gc.freeze()
+                gc.unfreeze()  # into the oldest generation, or each trial would go through it all
 
 
 _template: _Template
@@ -29,12 +54,14 @@ _template: _Template
 
 def park(receiver: Receiver) -> NoReturn:
     global _template
-    released, class_names = receiver.link.receive()
+    released, class_names, is_watched = receiver.link.receive()
     for name, reason in released.items():
         receiver.shell.variables.release(name, "the move to a trial's fresh context", reason)
     known = Names().find_user_classes()
     matched = [known.get(name, object) for name in class_names]  # a dead one may have been freed
-    _template = _Template(receiver, [*matched, *receiver.classes])
+    _template = _Template(receiver, [*matched, *receiver.classes], is_watched)
+    if is_watched:
+        _template.prepare_watch()
     receiver.link.send(snapshots.obstacle())
     receiver.link.close()
     snapshots.park()
@@ -52,13 +79,14 @@ def run_trial(link: Link) -> NoReturn:
     receiver = _template.receiver
     shell = receiver.shell
 
-    def prepare() -> tuple[Callable[[Any], Any], Any]:
+    def prepare() -> trial.Prepared:
         for (_, name), why in receiver.load_last().items():
             shell.variables.release(str(name), "the move to a trial's fresh context", why)
         for source in shell.on_reset:
             exec(shell.transform_cell(source), shell.user_global_ns, shell.user_ns)
         params = receiver.extras[TRIALS][number]
-        return receiver.extras[FUNCTION], {**params, **changes} if changes else params
+        watch = _template.watch or (_template.make_watch() if _template.is_watched else None)
+        return receiver.extras[FUNCTION], {**params, **changes} if changes else params, watch
 
     with loop.interrupts(allowed=True):
         outcome = trial.run(

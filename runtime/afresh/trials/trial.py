@@ -1,21 +1,41 @@
 """What happens inside a trial's process, on this machine or another."""
 
 import faulthandler
+import inspect
 import os
 import re
 import time
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from afresh import adapters
 from afresh.carry.parcel import Parcel
 from afresh.carry.walker import Released
 from afresh.errors import summarise
 from afresh.gpu.failures import is_out_of_memory
+from afresh.trials import losses
+from afresh.trials.losses import LostWriteError
+from afresh.trials.watch import Watch
 
 TIMEOUT_GRACE_S = 2.0  # a trial ends itself at its timeout, to leave a traceback; then it is killed
+
+
+class Arguments(NamedTuple):
+    """As a trial, it stands for all of a call's arguments. Any other trial is the only one."""
+
+    positional: tuple[Any, ...]
+    named: dict[str, Any]
+
+    def by_name(self, fn: Callable[..., Any]) -> dict[str, object]:
+        try:
+            return dict(inspect.signature(fn).bind(*self.positional, **self.named).arguments)
+        except (TypeError, ValueError):
+            return {f"#{n}": value for n, value in enumerate(self.positional, 1)} | self.named
+
+
+Prepared = tuple[Callable[..., Any], Any, Watch | None]  # a function, its trial, and their watch
 
 
 @dataclass
@@ -28,6 +48,7 @@ class Outcome:
     timed_out: bool = False
     out_of_memory: bool = False
     gpu_peak: int | None = None
+    left_behind: list[str] = field(default_factory=list)  # the data that it changed in vain
 
     @classmethod
     def of_death(
@@ -63,24 +84,35 @@ def _pack_value(value: object, shared_classes: list[type]) -> Parcel:
 
 
 def run(
-    prepare: Callable[[], tuple[Callable[[Any], Any], Any]],
+    prepare: Callable[[], Prepared],
     shared_classes: list[type],
     crash_log: int,
     timeout: float | None,
     explain: Callable[[BaseException], object] = id,
 ) -> Outcome:
-    """`prepare` gives the function and its argument. It may fail as the trial itself may."""
+    """`prepare` may fail as the trial itself may."""
     faulthandler.enable(crash_log, all_threads=False)
     if timeout is not None:
         faulthandler.dump_traceback_later(timeout, exit=True, file=crash_log)
     started = time.monotonic()
     try:
-        fn, trial = prepare()
+        fn, trial, watch = prepare()
+        arguments = trial if isinstance(trial, Arguments) else Arguments((trial,), {})
+        if watch:
+            watch.begin(arguments.by_name(fn))
         for adapter in adapters.active():
             adapter.reseed()
-        value = fn(trial)
-        faulthandler.cancel_dump_traceback_later()
-        outcome = Outcome(parcel=_pack_value(value, shared_classes))
+        try:
+            value = fn(*arguments.positional, **arguments.named)
+        finally:  # a trial that is pruned, say, has lost its suggestions all the same
+            faulthandler.cancel_dump_traceback_later()
+            if watch and (remedy := watch.remedy()):
+                raise LostWriteError(remedy)
+        changes = watch.changes() if watch else []
+        if mistake := losses.mistake(changes, value):
+            raise LostWriteError(mistake)
+        left_behind = losses.left_behind(changes, value)
+        outcome = Outcome(parcel=_pack_value(value, shared_classes), left_behind=left_behind)
     except BaseException as error:
         faulthandler.cancel_dump_traceback_later()
         explain(error)

@@ -1,0 +1,101 @@
+#include "runtime/forked.h"
+
+#include "protocol/channel.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* In an entry of /proc/self/pagemap. */
+#define PAGE_EXCLUSIVE (UINT64_C(1) << 56)
+#define PAGE_FILE_OR_SHARED (UINT64_C(1) << 61)
+#define PAGE_SWAPPED (UINT64_C(1) << 62)
+#define PAGE_PRESENT (UINT64_C(1) << 63)
+
+enum { WINDOW_PAGES = 512, PIECE_SIZE = 1 << 16 };
+
+struct forked {
+    int parent, own, pagemap;
+    bool has_forks;
+    uint64_t page_size;
+    uint64_t window; /* which run of pages `entries` describes */
+    uint64_t entries[WINDOW_PAGES];
+    char ours[PIECE_SIZE], theirs[PIECE_SIZE];
+};
+
+static bool may_be_written(struct forked *forked, uint64_t page)
+{
+    uint64_t window = page / WINDOW_PAGES;
+    if (window != forked->window) {
+        ssize_t size = pread(forked->pagemap, forked->entries, sizeof forked->entries,
+                             (off_t)(window * sizeof forked->entries));
+        forked->window = size == sizeof forked->entries ? window : UINT64_MAX;
+        if (forked->window != window)
+            return true;
+    }
+    uint64_t entry = forked->entries[page % WINDOW_PAGES];
+    if (entry & PAGE_FILE_OR_SHARED)
+        return false;
+    bool is_own = (entry & PAGE_EXCLUSIVE) || forked->has_forks;
+    return (entry & PAGE_SWAPPED) || ((entry & PAGE_PRESENT) && is_own);
+}
+
+struct forked *forked_new(int parent, bool has_forks)
+{
+    struct forked *forked = malloc(sizeof *forked);
+    if (!forked)
+        return NULL;
+    forked->parent = parent;
+    forked->own = open("/proc/self/mem", O_RDONLY | O_CLOEXEC);
+    forked->pagemap = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
+    forked->has_forks = has_forks;
+    forked->page_size = (uint64_t)sysconf(_SC_PAGESIZE);
+    forked->window = UINT64_MAX;
+    /* The self-test: that page has just been written. Without the map, all pages are compared. */
+    if (!may_be_written(forked, (uintptr_t)&forked->window / forked->page_size)) {
+        descriptor_close(&forked->pagemap);
+        forked->window = UINT64_MAX;
+    }
+    return forked;
+}
+
+void forked_free(struct forked *forked)
+{
+    if (!forked)
+        return;
+    descriptor_close(&forked->own);
+    descriptor_close(&forked->pagemap);
+    free(forked);
+}
+
+/* Our own side is read through a descriptor too, since its array may have been freed. */
+static bool piece_differs(struct forked *forked, uint64_t address, size_t size)
+{
+    if (forked->parent == NO_DESCRIPTOR)
+        return true;
+    ssize_t theirs = pread(forked->parent, forked->theirs, size, (off_t)address);
+    if (theirs == 0 || forked->own == NO_DESCRIPTOR)
+        return false;
+    return theirs != (ssize_t)size ||
+           pread(forked->own, forked->ours, size, (off_t)address) != (ssize_t)size ||
+           memcmp(forked->ours, forked->theirs, size) != 0;
+}
+
+bool forked_differs(struct forked *forked, struct span span)
+{
+    uint64_t end = span.address + span.size, page_size = forked->page_size;
+    for (uint64_t at = span.address; at < end;) {
+        uint64_t stop = (at / page_size + 1) * page_size;
+        if (may_be_written(forked, at / page_size)) {
+            while (stop < end && stop - at < PIECE_SIZE && may_be_written(forked, stop / page_size))
+                stop += page_size;
+            stop = stop < end ? stop : end;
+            stop = stop - at < PIECE_SIZE ? stop : at + PIECE_SIZE;
+            if (piece_differs(forked, at, stop - at))
+                return true;
+        }
+        at = stop;
+    }
+    return false;
+}
