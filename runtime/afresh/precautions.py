@@ -26,7 +26,9 @@ class Logbook(Guard):
         self.current: type | None = None
         record = self.book[_SUSPECT_SIZE:]
         self.suspects: list[bytes] = pickle.loads(record) if record[0] else []
-        self.suspects.append(bytes(self.book[:_SUSPECT_SIZE]))
+        latest = bytes(self.book[:_SUSPECT_SIZE])
+        if self.suspects.count(latest) < 2:  # attempts have no limit, but the book has
+            self.suspects.append(latest)
         encoded = pickle.dumps(self.suspects)
         record[: len(encoded)] = encoded
         self.__exit__()
