@@ -52,3 +52,11 @@ bool is_due(instant deadline)
 {
     return deadline != NEVER && deadline <= now();
 }
+
+instant backoff(int failures, instant first, instant longest)
+{
+    instant pause = first;
+    while (failures-- > 0 && pause < longest)
+        pause *= 2;
+    return pause < longest ? pause : longest;
+}

@@ -7,10 +7,13 @@
 
 /* One line on the kernel's own stderr, which is the Jupyter server's log. */
 void log_line(const char *format, ...) __attribute__((format(printf, 1, 2)));
-/* Logs and exits with status 1. The sweeper ends whatever was running. */
+/* Logs and exits with status 1. Only for start-up: later, the user has data to lose. */
 _Noreturn void fatal(const char *format, ...) __attribute__((format(printf, 1, 2)));
-/* Returns its argument. For small allocations, which the kernel cannot go on without. */
+/* Returns its argument, or exits if that is NULL. Only for start-up. */
 void *must(void *allocation);
+
+/* Room for the words that explain a failure. They are not allocated, as memory may be the cause. */
+enum { REASON_SIZE = 1024 };
 
 /* Milliseconds on the monotonic clock. A deadline of NEVER, the zero value, is not set. */
 typedef int64_t instant;
@@ -19,5 +22,7 @@ enum { NEVER = 0 };
 instant now(void);
 instant earlier(instant a, instant b);
 bool is_due(instant deadline);
+/* A pause that doubles with each earlier failure. */
+instant backoff(int failures, instant first, instant longest);
 
 #endif

@@ -72,8 +72,11 @@ static void take(struct capture *capture, enum stream stream, struct bytes text)
     }
     capture->latest = stream;
     buffer_append(&capture->text[stream], text.data, text.size);
-    if (capture->text[stream].failed)
-        fatal("out of memory");
+    if (capture->text[stream].failed) {
+        log_line("dropped %zu bytes of output: out of memory", text.size);
+        publish(capture, stream);
+        buffer_free(&capture->text[stream]);
+    }
     if (capture->text[stream].size >= MESSAGE_TEXT)
         publish(capture, stream);
     if (capture->flush_at == NEVER)
@@ -128,25 +131,21 @@ void capture_set_parent(struct capture *capture, struct bytes header)
     /* What start-up printed has no request of its own, so it goes to the first one. */
     if (capture->parent.size > 0)
         capture_flush(capture);
-    buffer_consume(&capture->parent, capture->parent.size);
+    buffer_free(&capture->parent);
     buffer_append(&capture->parent, header.data, header.size);
+}
+
+void capture_add(struct capture *capture, enum stream stream, struct bytes text)
+{
+    capture_read(capture);
+    if (text.size > 0)
+        take(capture, stream, text);
 }
 
 void capture_say(struct capture *capture, const char *line)
 {
-    capture_read(capture);
-    take(capture, STREAM_ERR, bytes_of(line));
+    capture_add(capture, STREAM_ERR, bytes_of(line));
     publish_both(capture);
-}
-
-const char *capture_last_error(struct capture *capture)
-{
-    capture_read(capture);
-    struct buffer *text = &capture->text[STREAM_ERR];
-    while (text->size > 0 && text->data[text->size - 1] == '\n')
-        text->data[--text->size] = '\0';
-    const char *all = buffer_bytes(text).data, *newline = strrchr(all, '\n');
-    return newline ? newline + 1 : all;
 }
 
 instant capture_advance(struct capture *capture)

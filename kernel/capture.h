@@ -31,10 +31,10 @@ void capture_read(struct capture *capture);
 void capture_flush(struct capture *capture);
 /* Flushes, then gives later output to the request with this header. */
 void capture_set_parent(struct capture *capture, struct bytes header);
+/* As if a worker had just written it. */
+void capture_add(struct capture *capture, enum stream stream, struct bytes text);
 /* Adds a line of the kernel's own to the cell's stderr. */
 void capture_say(struct capture *capture, const char *line);
-/* The last line on stderr that has not been published. Valid until the next call here. */
-const char *capture_last_error(struct capture *capture);
 
 /* Publishes what is due. Returns when it next needs a turn. */
 instant capture_advance(struct capture *capture);

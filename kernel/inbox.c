@@ -2,8 +2,11 @@
 
 #include "kernel/kernel.h"
 #include "kernel/process.h"
+#include "kernel/revive.h"
 
+#include <errno.h>
 #include <signal.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -42,6 +45,16 @@ static void on_hello(const struct letter *letter)
         supervisor_on_hello(letter->kernel, letter->sender, pid);
 }
 
+/* On a new worker's channel it is the parked copy that speaks, having failed to fork. */
+static void on_failed(const struct letter *letter)
+{
+    int error = (int)letter->frame->number;
+    if (letter->sender->ready)
+        shell_on_undelivered(letter->kernel, error);
+    else
+        revive_refuse(letter->kernel, letter->sender, error);
+}
+
 static void on_ready(const struct letter *letter)
 {
     struct buffer *info = &letter->kernel->shell.kernel_info;
@@ -75,16 +88,20 @@ static void on_publish(const struct letter *letter)
     struct capture *capture = &letter->kernel->capture;
     const struct bytes *parts = letter->frame->parts;
     capture_flush(capture);
-    iopub_publish(&letter->kernel->iopub,
-                  &(struct draft){
-                      .type = parts[0],
-                      .parent = parts[1].size ? parts[1] : buffer_bytes(&capture->parent),
-                      .metadata = parts[2],
-                      .content = parts[3],
-                      .buffers = parts + 4,
-                      .buffer_count = letter->frame->part_count - 4,
-                  });
-    channel_answer(take_descriptor(letter), 0, bytes_of(""));
+    bool taken =
+        iopub_publish(&letter->kernel->iopub,
+                      &(struct draft){
+                          .type = parts[0],
+                          .parent = parts[1].size ? parts[1] : buffer_bytes(&capture->parent),
+                          .metadata = parts[2],
+                          .content = parts[3],
+                          .buffers = parts + 4,
+                          .buffer_count = letter->frame->part_count - 4,
+                      });
+    if (taken)
+        channel_answer(take_descriptor(letter), 0, bytes_of(""));
+    else
+        channel_fail(letter->delivery->descriptor, ENOMEM, strerror(ENOMEM));
 }
 
 static void on_sync(const struct letter *letter)
@@ -114,8 +131,10 @@ static void on_comm_done(const struct letter *letter)
 static void on_offer(const struct letter *letter)
 {
     struct shell *shell = &letter->kernel->shell;
-    if (!shell->running && !shell->first)
-        shell_enqueue(shell, request_without_client(letter->frame->parts));
+    struct request *request =
+        shell->running || shell->first ? NULL : request_without_client(letter->frame->parts);
+    if (request)
+        shell_enqueue(shell, request);
 }
 
 static void append_pid(struct buffer *out, const char *name, const struct worker *worker)
@@ -146,7 +165,10 @@ static void on_status(const struct letter *letter)
     append_host_memory(&status, letter);
     buffer_printf(&status, "\"generation\":%d,\"children\":[%s]}",
                   letter->kernel->supervisor.generation, buffer_bytes(&family).data);
-    channel_answer(take_descriptor(letter), 0, buffer_bytes(&status));
+    if (status.failed || family.failed)
+        channel_fail(letter->delivery->descriptor, ENOMEM, strerror(ENOMEM));
+    else
+        channel_answer(take_descriptor(letter), 0, buffer_bytes(&status));
     buffer_free(&status);
     buffer_free(&family);
 }
@@ -159,8 +181,8 @@ static void on_devices(const struct letter *letter)
 
 static void on_revive(const struct letter *letter)
 {
-    supervisor_revive(letter->kernel, letter->sender, (pid_t)letter->frame->number,
-                      take_descriptor(letter));
+    revive_helper(letter->kernel, letter->sender, (pid_t)letter->frame->number,
+                  take_descriptor(letter));
 }
 
 static void on_end(const struct letter *letter)
@@ -199,6 +221,7 @@ static const struct rule {
     unsigned senders;
     bool descriptor;
 } rules[FRAME_TYPE_COUNT] = {
+    [FRAME_FAILED] = {on_failed, .senders = ACTIVE},
     [FRAME_HELLO] = {on_hello, .senders = ACTIVE | HOST},
     [FRAME_READY] = {on_ready, .senders = CONTEXT, .parts = 1},
     [FRAME_HOST] = {on_snapshot, .senders = CONTEXT | HELPER, .descriptor = true},
@@ -231,6 +254,15 @@ static void handle(struct kernel *kernel, struct worker *sender, struct delivery
     delivery_free(delivery);
 }
 
+/* A call has been told, or sees its socket close. Only a reply has a client waiting for it. */
+static void on_lost(struct kernel *kernel, const struct worker *sender, enum frame_type type,
+                    int error)
+{
+    log_line("lost frame type %d from process %d: %s", type, sender->pid, strerror(error));
+    if (type == FRAME_REPLY && sender->role == ROLE_CONTEXT)
+        shell_on_reply_lost(kernel, error);
+}
+
 /* A running worker that has closed its channel is of no more use. Its death is handled as any. */
 static void on_closed(struct kernel *kernel, struct worker *worker)
 {
@@ -251,6 +283,9 @@ void inbox_read(struct kernel *kernel, struct worker *worker)
             break;
         case CHANNEL_GARBAGE:
             log_line("ignored a malformed frame from process %d", worker->pid);
+            break;
+        case CHANNEL_LOST:
+            on_lost(kernel, worker, delivery.frame.type, errno);
             break;
         case CHANNEL_CLOSED:
             on_closed(kernel, worker);

@@ -3,7 +3,6 @@
 #include "protocol/json.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 
 enum {
     PATIENCE_MS = 15000,
@@ -16,7 +15,7 @@ static void drop_first(struct iopub *iopub)
     struct outgoing *message = iopub->first;
     iopub->first = message->next;
     iopub->waiting_bytes -= message->size;
-    free(message);
+    outgoing_free(message);
 }
 
 /* ZeroMQ then leaves the full subscriber out of every send, until it reads again. */
@@ -50,24 +49,25 @@ static void send_waiting(struct iopub *iopub)
     }
 }
 
-static void enqueue(struct iopub *iopub, struct bytes topic, const struct draft *draft)
+static bool enqueue(struct iopub *iopub, struct bytes topic, const struct draft *draft)
 {
     struct outgoing *message = sockets_compose(iopub->sockets, &topic, 1, draft);
     if (!message)
-        return;
+        return false;
     while (iopub->shedding && iopub->first && iopub->waiting_bytes > STATUS_BACKLOG_LIMIT)
         drop_first(iopub);
     *(iopub->first ? &iopub->last->next : &iopub->first) = message;
     iopub->last = message;
     iopub->waiting_bytes += message->size;
     send_waiting(iopub);
+    return true;
 }
 
-void iopub_publish(struct iopub *iopub, const struct draft *draft)
+bool iopub_publish(struct iopub *iopub, const struct draft *draft)
 {
-    if (!iopub->shedding) {
-        enqueue(iopub, draft->type, draft);
-    } else if (!iopub->told) {
+    if (!iopub->shedding)
+        return enqueue(iopub, draft->type, draft);
+    if (!iopub->told) {
         iopub->told = true;
         struct draft note = {
             .type = bytes_of("stream"),
@@ -77,6 +77,7 @@ void iopub_publish(struct iopub *iopub, const struct draft *draft)
         };
         enqueue(iopub, note.type, &note);
     }
+    return true;
 }
 
 void iopub_publish_text(struct iopub *iopub, struct bytes parent, const char *stream,

@@ -20,7 +20,8 @@ struct iopub {
     bool told;     /* the running request's output already says so */
 };
 
-void iopub_publish(struct iopub *iopub, const struct draft *draft);
+/* False if memory ran out. */
+bool iopub_publish(struct iopub *iopub, const struct draft *draft);
 void iopub_publish_text(struct iopub *iopub, struct bytes parent, const char *stream,
                         struct bytes text);
 /* `request` may be NULL. */

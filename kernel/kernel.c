@@ -3,11 +3,13 @@
 #include "kernel/control.h"
 #include "kernel/inbox.h"
 
-#include <errno.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
+
+enum { BLIND_PAUSE_US = 10000 };
 
 enum slot {
     SLOT_CONTROL,
@@ -19,6 +21,11 @@ enum slot {
     SLOT_STDERR,
     SLOT_WORKERS, /* one for each worker from here on, in the list's order */
 };
+
+static const enum port ports[] = {[SLOT_CONTROL] = PORT_CONTROL,
+                                  [SLOT_SHELL] = PORT_SHELL,
+                                  [SLOT_STDIN] = PORT_STDIN,
+                                  [SLOT_IOPUB] = PORT_IOPUB};
 
 static void read_signals(struct kernel *kernel)
 {
@@ -48,71 +55,113 @@ static instant advance(struct kernel *kernel)
     return earlier(next, iopub_advance(&kernel->iopub));
 }
 
-static zmq_pollitem_t watch(void *socket, int descriptor, bool wanted)
+static struct pollfd watch(int descriptor, bool wanted)
 {
-    return (zmq_pollitem_t){socket, wanted ? descriptor : NO_DESCRIPTOR, wanted ? ZMQ_POLLIN : 0,
-                            0};
+    return (struct pollfd){wanted ? descriptor : NO_DESCRIPTOR, POLLIN, 0};
 }
 
-static int list_sources(struct kernel *kernel, zmq_pollitem_t **list)
-{
-    int count = SLOT_WORKERS;
-    for (struct worker *worker = kernel->workers.first; worker; worker = worker->next)
-        count++;
-    zmq_pollitem_t *items = *list = must(reallocarray(*list, (size_t)count, sizeof *items));
+struct sources {
+    struct pollfd *slots;
+    size_t count;
+};
 
-    void **sockets = kernel->sockets.at;
+/* False if memory ran out. */
+static bool list_sources(struct kernel *kernel, struct sources *sources)
+{
+    sources->count = SLOT_WORKERS;
+    for (struct worker *worker = kernel->workers.first; worker; worker = worker->next)
+        sources->count++;
+    struct pollfd *slots = reallocarray(sources->slots, sources->count, sizeof *slots);
+    if (!slots)
+        return false;
+    sources->slots = slots;
+
+    for (enum slot slot = 0; slot < COUNT_OF(ports); slot++)
+        slots[slot] = watch(sockets_descriptor(&kernel->sockets, ports[slot]),
+                            slot != SLOT_SHELL || shell_has_room(&kernel->shell));
     bool output = capture_wants_input(&kernel->capture);
-    items[SLOT_CONTROL] = watch(sockets[PORT_CONTROL], 0, true);
-    items[SLOT_SHELL] = watch(sockets[PORT_SHELL], 0, shell_has_room(&kernel->shell));
-    items[SLOT_STDIN] = watch(sockets[PORT_STDIN], 0, true);
-    items[SLOT_IOPUB] = watch(sockets[PORT_IOPUB], 0, true);
-    items[SLOT_SIGNALS] = watch(NULL, kernel->signals, true);
-    items[SLOT_STDOUT] = watch(NULL, kernel->capture.read_end[STREAM_OUT], output);
-    items[SLOT_STDERR] = watch(NULL, kernel->capture.read_end[STREAM_ERR], output);
-    items += SLOT_WORKERS;
+    slots[SLOT_SIGNALS] = watch(kernel->signals, true);
+    slots[SLOT_STDOUT] = watch(kernel->capture.read_end[STREAM_OUT], output);
+    slots[SLOT_STDERR] = watch(kernel->capture.read_end[STREAM_ERR], output);
+    slots += SLOT_WORKERS;
     for (struct worker *worker = kernel->workers.first; worker; worker = worker->next)
-        *items++ = watch(NULL, worker->channel, !iopub_is_congested(&kernel->iopub));
-    return count;
+        *slots++ = watch(worker->channel, !iopub_is_congested(&kernel->iopub));
+    return true;
 }
 
-static void serve(struct kernel *kernel, const zmq_pollitem_t *items)
+/*
+ * Not zmq_poll, which aborts when memory or descriptors run out. A socket's descriptor only tells
+ * of changes, so the socket is asked first. False if it could not wait.
+ */
+static bool await_sources(struct kernel *kernel, const struct sources *sources, instant deadline)
 {
-    bool output = items[SLOT_STDOUT].revents || items[SLOT_STDERR].revents;
+    struct pollfd *slots = sources->slots;
+    bool has_input[COUNT_OF(ports)];
+    instant wait = deadline - now();
+    for (enum slot slot = 0; slot < COUNT_OF(ports); slot++) {
+        has_input[slot] =
+            sockets_have_input(&kernel->sockets, ports[slot]) && slots[slot].fd != NO_DESCRIPTOR;
+        wait = has_input[slot] ? 0 : wait;
+    }
+    if (poll(slots, sources->count, wait > 0 ? (int)wait : 0) < 0)
+        return false;
+    for (enum slot slot = 0; slot < COUNT_OF(ports); slot++)
+        if (has_input[slot] || slots[slot].revents)
+            slots[slot].revents = sockets_have_input(&kernel->sockets, ports[slot]) ? POLLIN : 0;
+    return true;
+}
+
+static void serve(struct kernel *kernel, const struct pollfd *slots)
+{
+    bool output = slots[SLOT_STDOUT].revents || slots[SLOT_STDERR].revents;
     /* New workers join at the head of the list and none leaves here, so the slots still match. */
-    const zmq_pollitem_t *item = items + SLOT_WORKERS;
-    for (struct worker *worker = kernel->workers.first; worker; worker = worker->next, item++)
-        if (item->revents || (output && worker->role == ROLE_CONTEXT))
+    const struct pollfd *slot = slots + SLOT_WORKERS;
+    for (struct worker *worker = kernel->workers.first; worker; worker = worker->next, slot++)
+        if (slot->revents || (output && worker->role == ROLE_CONTEXT))
             inbox_read(kernel, worker); /* before the output, which its frames may precede */
     if (output)
         capture_read(&kernel->capture);
-    if (items[SLOT_SIGNALS].revents)
+    if (slots[SLOT_SIGNALS].revents)
         read_signals(kernel);
-    if (items[SLOT_SHELL].revents)
+    if (slots[SLOT_SHELL].revents)
         shell_receive(kernel);
-    if (items[SLOT_STDIN].revents)
+    if (slots[SLOT_STDIN].revents)
         shell_receive_input(kernel);
-    if (items[SLOT_CONTROL].revents) {
+    if (slots[SLOT_CONTROL].revents) {
         shell_advance(kernel); /* an interrupt may be meant for the cell that has just arrived */
         control_receive(kernel);
     }
 }
 
+/* For when poll itself lacks memory or descriptors. No read waits, so all can simply be tried. */
+static void serve_blindly(struct kernel *kernel)
+{
+    usleep(BLIND_PAUSE_US);
+    for (struct worker *worker = kernel->workers.first; worker; worker = worker->next)
+        if (!iopub_is_congested(&kernel->iopub))
+            inbox_read(kernel, worker);
+    if (capture_wants_input(&kernel->capture))
+        capture_read(&kernel->capture);
+    read_signals(kernel);
+    if (shell_has_room(&kernel->shell))
+        shell_receive(kernel);
+    shell_receive_input(kernel);
+    control_receive(kernel);
+}
+
 void kernel_run(struct kernel *kernel)
 {
-    zmq_pollitem_t *items = NULL;
+    struct sources sources = {0};
     iopub_publish_status(&kernel->iopub, NULL, "starting");
     for (;;) {
         instant next = advance(kernel);
         if (kernel->supervisor.phase == PHASE_STOPPED)
             break;
-        int count = list_sources(kernel, &items);
-        instant wait = next - now();
-        if (zmq_poll(items, count, wait > 0 ? wait : 0) >= 0)
-            serve(kernel, items);
-        else if (errno != EINTR)
-            fatal("could not poll: %s", zmq_strerror(errno));
+        if (list_sources(kernel, &sources) && await_sources(kernel, &sources, next))
+            serve(kernel, sources.slots);
+        else
+            serve_blindly(kernel);
     }
     capture_flush(&kernel->capture);
-    free(items);
+    free(sources.slots);
 }

@@ -3,12 +3,13 @@
  *
  * The kernel is what must not die. It therefore holds no Python and no CUDA, trusts neither
  * clients nor workers, and waits in exactly one place: signals arrive through a descriptor, and
- * each part says when it next needs a turn.
+ * each part says when it next needs a turn. Once a context has served, no failure ends it.
  */
 #ifndef AFRESH_KERNEL_H
 #define AFRESH_KERNEL_H
 
 #include "kernel/capture.h"
+#include "kernel/host.h"
 #include "kernel/pressure.h"
 #include "kernel/shell.h"
 #include "kernel/supervisor.h"
@@ -20,6 +21,7 @@ struct kernel {
     struct shell shell;
     struct workers workers;
     struct supervisor supervisor;
+    struct host_starter host;
     struct pressure pressure;
     int signals;    /* a signalfd */
     pid_t launcher; /* the parent that the kernel must not outlive, or 0 */

@@ -33,6 +33,7 @@ static int redirect_signals(void)
     sigprocmask(SIG_BLOCK, &set, NULL);
     signal(SIGCHLD, SIG_DFL); /* if the launcher ignored it, children could not be waited for */
     signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN); /* a limit on the size of files binds memfds too */
     int descriptor = signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
     if (descriptor < 0)
         fatal("could not make a signalfd: %s", strerror(errno));
@@ -70,14 +71,15 @@ int main(int argc, char **argv)
     kernel.workers.kernel_mark = draw_mark();
     if (prctl(PR_SET_CHILD_SUBREAPER, 1) != 0)
         fatal("could not become a subreaper: %s", strerror(errno));
-    workers_add(&kernel.workers, ROLE_SERVICE, sweeper_start(kernel.workers.kernel_mark),
-                NO_DESCRIPTOR);
+    pid_t sweeper = sweeper_start(kernel.workers.kernel_mark);
+    must(workers_add(&kernel.workers, ROLE_SERVICE, sweeper, NO_DESCRIPTOR));
 
     sockets_open(&kernel.sockets, &connection);
     connection_free(&connection);
     capture_open(&kernel.capture, &kernel.iopub);
     pressure_open(&kernel.pressure);
-    supervisor_start(&kernel, argv + 3, argv[2]);
+    host_open(&kernel.host, argv + 3);
+    supervisor_start(&kernel, argv[2]);
 
     kernel_run(&kernel);
     sockets_close(&kernel.sockets);

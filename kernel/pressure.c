@@ -134,7 +134,7 @@ static bool relieve(struct kernel *kernel, int64_t much)
     struct worker *context = workers_find(&kernel->workers, ROLE_CONTEXT);
     struct worker *host = workers_find(&kernel->workers, ROLE_HOST);
     struct worker *lifeboat = workers_find(&kernel->workers, ROLE_LIFEBOAT);
-    if (!context || !host)
+    if (!context || (!host && !lifeboat))
         return false;
     /*
      * A dying context leaves its pages to the copies, which then look heavy just when they are
@@ -148,7 +148,7 @@ static bool relieve(struct kernel *kernel, int64_t much)
     int64_t held = of_host.share + of_lifeboat.share + of_context.share - of_context.resident;
     if (held < much)
         return false;
-    bool lifeboat_helps = lifeboat && held - of_host.own >= much / 2;
+    bool lifeboat_helps = lifeboat && (!host || held - of_host.own >= much / 2);
     drop(kernel, lifeboat_helps ? lifeboat : host, held);
     return true;
 }

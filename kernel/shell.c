@@ -2,8 +2,12 @@
 
 #include "kernel/control.h"
 #include "kernel/kernel.h"
+#include "kernel/reserve.h"
+#include "protocol/json.h"
 
+#include <errno.h>
 #include <signal.h>
+#include <stdio.h>
 #include <string.h>
 
 enum {
@@ -34,7 +38,8 @@ static bool is_for_context(const struct request *request)
 
 bool shell_has_room(const struct shell *shell)
 {
-    return shell->waiting_count < QUEUE_COUNT_LIMIT && shell->waiting_bytes < QUEUE_BYTES_LIMIT;
+    return shell->waiting_count < QUEUE_COUNT_LIMIT && shell->waiting_bytes < QUEUE_BYTES_LIMIT &&
+           (!shell->first || reserve_has_memory());
 }
 
 void shell_enqueue(struct shell *shell, struct request *request)
@@ -141,6 +146,65 @@ void shell_on_reply(struct kernel *kernel, struct bytes metadata, struct bytes c
     finish_running(kernel);
     if (abort)
         abort_waiting_cells(kernel);
+}
+
+/* In the context's stead, for a request that it cannot answer. */
+static void reply_with_error(struct kernel *kernel, const char *name, const char *message)
+{
+    const struct request *request = kernel->shell.running;
+    struct buffer line = {0}, content = {0};
+    buffer_printf(&line, "%s: %s", name, message);
+    buffer_printf(&content, "{\"status\":\"error\",\"execution_count\":%lld,\"ename\":\"%s\",",
+                  (long long)kernel->shell.execution_count, name);
+    buffer_printf(&content, "\"evalue\":");
+    json_quote(&content, bytes_of(message));
+    buffer_printf(&content, ",\"traceback\":[");
+    json_quote(&content, buffer_bytes(&line));
+    buffer_printf(&content, "]}");
+    struct bytes error = content.failed ? bytes_of(OUT_OF_MEMORY_CONTENT) : buffer_bytes(&content);
+
+    capture_flush(&kernel->capture);
+    if (request_is(request, "execute_request") || is_comm(request))
+        iopub_publish(&kernel->iopub, &(struct draft){.type = bytes_of("error"),
+                                                      .parent = request->message.body[BODY_HEADER],
+                                                      .content = error});
+    sockets_reply(&kernel->sockets, request, bytes_of("{\"status\":\"error\"}"), error);
+    finish_running(kernel);
+    buffer_free(&line);
+    buffer_free(&content);
+}
+
+/* As with any error, the cells behind a cell are aborted, since they may depend on it. */
+static void fail_running(struct kernel *kernel, const char *what, int error)
+{
+    char message[REASON_SIZE];
+    snprintf(message, sizeof message, "%s: %s", what, strerror(error));
+    bool abort = request_is(kernel->shell.running, "execute_request");
+    if (abort)
+        receive_all(kernel);
+    reply_with_error(kernel, "OSError", message);
+    if (abort)
+        abort_waiting_cells(kernel);
+}
+
+static void fail_unsent(struct kernel *kernel, int error)
+{
+    fail_running(kernel, "nothing was run, as the request could not be passed to the context",
+                 error);
+}
+
+void shell_on_undelivered(struct kernel *kernel, int error)
+{
+    if (kernel->shell.overtaking)
+        shell_on_comm_done(kernel);
+    else if (kernel->shell.progress == PROGRESS_SENT)
+        fail_unsent(kernel, error);
+}
+
+void shell_on_reply_lost(struct kernel *kernel, int error)
+{
+    if (kernel->shell.progress != PROGRESS_DUE)
+        fail_running(kernel, "the request ran, but its reply was lost", error);
 }
 
 void shell_on_comm_done(struct kernel *kernel)
@@ -280,6 +344,27 @@ static void start_next(struct kernel *kernel)
     }
 }
 
+void shell_fail_all(struct kernel *kernel, const char *name, const char *message)
+{
+    struct shell *shell = &kernel->shell;
+    while (shell->running || shell->first)
+        if (shell->running)
+            reply_with_error(kernel, name, message);
+        else
+            start_next(kernel);
+}
+
+/* If the context is merely dying, the request stays due for the next one. */
+static void send_running(struct kernel *kernel, const struct worker *context)
+{
+    if (!kernel->shell.running || kernel->shell.progress != PROGRESS_DUE)
+        return;
+    if (send_request(context, kernel->shell.running))
+        kernel->shell.progress = PROGRESS_SENT;
+    else if (is_shortage(errno))
+        fail_unsent(kernel, errno);
+}
+
 static void let_comm_overtake(struct kernel *kernel, const struct worker *context)
 {
     struct shell *shell = &kernel->shell;
@@ -306,12 +391,12 @@ instant shell_advance(struct kernel *kernel)
     if (context && !shell->overtaking) {
         if (!shell->running)
             replace_lost_snapshot(shell, context);
-        while (shell->first && !shell->running && !iopub_is_congested(&kernel->iopub))
+        send_running(kernel, context);
+        while (shell->first && !shell->running && !iopub_is_congested(&kernel->iopub)) {
             start_next(kernel);
-        if (shell->running && shell->progress == PROGRESS_DUE &&
-            send_request(context, shell->running))
-            shell->progress = PROGRESS_SENT;
-        else if (shell->awaiting)
+            send_running(kernel, context);
+        }
+        if (shell->awaiting)
             let_comm_overtake(kernel, context);
     }
     if (context && !shell->running) /* a set-up that was interrupted has stopped */

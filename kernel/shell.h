@@ -40,7 +40,7 @@ struct shell {
     struct buffer notices; /* for the next cell, since none was running */
 };
 
-/* False while the queue is full; ZeroMQ then holds the clients back. */
+/* False while the queue is full, or memory is short; the clients are then held back. */
 bool shell_has_room(const struct shell *shell);
 void shell_enqueue(struct shell *shell, struct request *request);
 void shell_receive(struct kernel *kernel);
@@ -48,11 +48,16 @@ void shell_receive_input(struct kernel *kernel);
 void shell_interrupt(struct kernel *kernel);
 /* Shows a line under the running cell, or else under the next one. */
 void shell_notify(struct kernel *kernel, const char *line);
+/* Answers the running request, and all that are waiting, with an error. */
+void shell_fail_all(struct kernel *kernel, const char *name, const char *message);
 
 void shell_on_begin(struct kernel *kernel, int64_t execution_count, struct bytes execute_input);
 /* Takes `call`. */
 void shell_on_input_request(struct kernel *kernel, struct bytes content, int call);
 void shell_on_reply(struct kernel *kernel, struct bytes metadata, struct bytes content, bool abort);
+/* The context could not take in what it was last sent. `error` is an errno. */
+void shell_on_undelivered(struct kernel *kernel, int error);
+void shell_on_reply_lost(struct kernel *kernel, int error);
 void shell_on_comm_done(struct kernel *kernel);
 void shell_on_take_over(struct kernel *kernel, const struct worker *successor);
 void shell_on_context_death(struct kernel *kernel);

@@ -93,6 +93,13 @@ void sockets_close(struct sockets *sockets)
     signer_free(sockets->signer);
 }
 
+int sockets_descriptor(struct sockets *sockets, enum port port)
+{
+    int descriptor = -1;
+    zmq_getsockopt(sockets->at[port], ZMQ_FD, &descriptor, &(size_t){sizeof descriptor});
+    return descriptor;
+}
+
 bool sockets_have_input(struct sockets *sockets, enum port port)
 {
     int events = 0;
@@ -106,53 +113,83 @@ static void free_frame(zmq_msg_t *frame)
     free(frame);
 }
 
-static void keep_frame(struct request *request, zmq_msg_t *frame)
+/* The lists are full whenever their length is a power of two. */
+static bool has_room_for_frame(struct request *request)
 {
-    size_t count = request->frame_count++;
-    if ((count & (count - 1)) == 0) {
-        size_t capacity = count ? 2 * count : 1;
-        request->frames = must(reallocarray(request->frames, capacity, sizeof(zmq_msg_t *)));
-        request->views = must(reallocarray(request->views, capacity, sizeof(struct bytes)));
-    }
-    request->frames[count] = frame;
-    request->views[count] = (struct bytes){zmq_msg_data(frame), zmq_msg_size(frame)};
-    request->size += zmq_msg_size(frame);
+    size_t count = request->frame_count, capacity = count ? 2 * count : 1;
+    if ((count & (count - 1)) != 0)
+        return true;
+    zmq_msg_t **frames = reallocarray(request->frames, capacity, sizeof(zmq_msg_t *));
+    request->frames = frames ? frames : request->frames;
+    struct bytes *views = reallocarray(request->views, capacity, sizeof *views);
+    request->views = views ? views : request->views;
+    return frames && views;
+}
+
+/* Moves the contents out of `frame`. False if memory ran out. */
+static bool keep_frame(struct request *request, zmq_msg_t *frame)
+{
+    zmq_msg_t *kept = has_room_for_frame(request) ? malloc(sizeof *kept) : NULL;
+    if (!kept)
+        return false;
+    zmq_msg_init(kept);
+    zmq_msg_move(kept, frame);
+    request->frames[request->frame_count] = kept;
+    request->views[request->frame_count++] = (struct bytes){zmq_msg_data(kept), zmq_msg_size(kept)};
+    request->size += zmq_msg_size(kept);
+    return true;
 }
 
 struct request *sockets_receive(struct sockets *sockets, enum port port)
 {
-    struct request *request = must(calloc(1, sizeof *request));
-    request->port = port;
-    for (bool more = true; more;) {
-        zmq_msg_t *frame = must(malloc(sizeof *frame));
-        zmq_msg_init(frame);
-        bool received = zmq_msg_recv(frame, sockets->at[port], ZMQ_DONTWAIT) >= 0;
-        more = received && zmq_msg_more(frame);
+    struct request *request = calloc(1, sizeof *request);
+    bool whole = request != NULL;
+    zmq_msg_t frame;
+    zmq_msg_init(&frame);
+    for (bool more = true; more && zmq_msg_recv(&frame, sockets->at[port], ZMQ_DONTWAIT) >= 0;) {
+        more = zmq_msg_more(&frame);
         /* One frame past the limit is kept, so that the parser sees the excess. */
-        if (received && request->frame_count <= MESSAGE_FRAME_LIMIT)
-            keep_frame(request, frame);
-        else
-            free_frame(frame);
+        if (whole && request->frame_count <= MESSAGE_FRAME_LIMIT)
+            whole = keep_frame(request, &frame);
     }
-    if (request->frame_count > 0) {
-        const char *fault =
-            message_parse(&request->message, sockets->signer, request->views, request->frame_count);
-        if (!fault)
+    zmq_msg_close(&frame);
+    if (!whole || request->frame_count > 0) {
+        const char *fault = whole ? message_parse(&request->message, sockets->signer,
+                                                  request->views, request->frame_count)
+                                  : "out of memory";
+        if (!fault) {
+            request->port = port;
             return request;
+        }
         log_line("ignored a message on %s: %s", kinds[port].name, fault);
     }
     request_free(request);
     return NULL;
 }
 
+static bool copy_frame(zmq_msg_t *frame, struct bytes contents)
+{
+    if (zmq_msg_init_size(frame, contents.size) != 0)
+        return false;
+    if (contents.size > 0)
+        memcpy(zmq_msg_data(frame), contents.data, contents.size);
+    return true;
+}
+
 struct request *request_without_client(const struct bytes body[BODY_BUFFERS])
 {
-    struct request *request = must(calloc(1, sizeof *request));
-    for (size_t i = 0; i < BODY_BUFFERS; i++) {
-        zmq_msg_t *frame = must(malloc(sizeof *frame));
-        must(zmq_msg_init_size(frame, body[i].size) == 0 ? frame : NULL);
-        memcpy(zmq_msg_data(frame), body[i].data, body[i].size);
-        keep_frame(request, frame);
+    struct request *request = calloc(1, sizeof *request);
+    bool whole = request != NULL;
+    for (size_t i = 0; whole && i < BODY_BUFFERS; i++) {
+        zmq_msg_t frame;
+        if ((whole = copy_frame(&frame, body[i]))) {
+            whole = keep_frame(request, &frame);
+            zmq_msg_close(&frame);
+        }
+    }
+    if (!whole) {
+        request_free(request);
+        return NULL;
     }
     request->port = PORT_SHELL;
     request->message = (struct message){
@@ -181,22 +218,28 @@ struct run {
     size_t count;
 };
 
+void outgoing_free(struct outgoing *message)
+{
+    for (size_t i = 0; message && i < message->frame_count; i++)
+        zmq_msg_close(&message->frames[i]);
+    free(message);
+}
+
+/* All is allocated here, because a send that failed half way would spoil the next message too. */
 static struct outgoing *copy_frames(const struct run *runs, size_t run_count)
 {
-    size_t count = 0, size = 0;
+    size_t count = 0;
     for (const struct run *run = runs; run < runs + run_count; run++)
-        for (size_t i = 0; i < run->count; i++, count++)
-            size += run->frames[i].size;
-    struct outgoing *message = malloc(sizeof *message + count * sizeof(struct bytes) + size);
-    if (!message)
-        return NULL;
-
-    *message = (struct outgoing){.size = size};
-    char *at = (char *)(message->frames + count);
-    for (const struct run *run = runs; run < runs + run_count; run++)
+        count += run->count;
+    struct outgoing *message = calloc(1, sizeof *message + count * sizeof(zmq_msg_t));
+    for (const struct run *run = runs; message && run < runs + run_count; run++)
         for (size_t i = 0; i < run->count; i++) {
-            message->frames[message->frame_count++] = (struct bytes){at, run->frames[i].size};
-            at = mempcpy(at, run->frames[i].data, run->frames[i].size);
+            if (!copy_frame(&message->frames[message->frame_count], run->frames[i])) {
+                outgoing_free(message);
+                return NULL;
+            }
+            message->frame_count++;
+            message->size += run->frames[i].size;
         }
     return message;
 }
@@ -228,12 +271,11 @@ struct outgoing *sockets_compose(struct sockets *sockets, const struct bytes *ro
     return message;
 }
 
-bool sockets_send(struct sockets *sockets, enum port port, const struct outgoing *message)
+bool sockets_send(struct sockets *sockets, enum port port, struct outgoing *message)
 {
     for (size_t i = 0; i < message->frame_count; i++) {
         int flags = ZMQ_DONTWAIT | (i + 1 < message->frame_count ? ZMQ_SNDMORE : 0);
-        if (zmq_send(sockets->at[port], message->frames[i].data, message->frames[i].size, flags) <
-            0)
+        if (zmq_msg_send(&message->frames[i], sockets->at[port], flags) < 0)
             return false;
     }
     return true;
@@ -249,7 +291,7 @@ bool sockets_send_to(struct sockets *sockets, enum port port, const struct reque
     struct outgoing *message =
         sockets_compose(sockets, asked->identities, asked->identity_count, &draft);
     bool sent = message && sockets_send(sockets, port, message);
-    free(message);
+    outgoing_free(message);
     return sent;
 }
 
@@ -261,7 +303,9 @@ void sockets_reply(struct sockets *sockets, const struct request *request, struc
         return;
     char type[MESSAGE_TYPE_LIMIT + 1];
     snprintf(type, sizeof type, "%.*s_reply", (int)(suffix - asked), asked);
-    sockets_send_to(
-        sockets, request->port, request,
-        (struct draft){.type = bytes_of(type), .metadata = metadata, .content = content});
+    struct draft reply = {.type = bytes_of(type), .metadata = metadata, .content = content};
+    if (!sockets_send_to(sockets, request->port, request, reply)) /* or the client waits for ever */
+        sockets_send_to(
+            sockets, request->port, request,
+            (struct draft){.type = reply.type, .content = bytes_of(OUT_OF_MEMORY_CONTENT)});
 }

@@ -8,6 +8,10 @@
 #include <pthread.h>
 #include <zmq.h>
 
+#define OUT_OF_MEMORY_CONTENT                                                                      \
+    "{\"status\":\"error\",\"ename\":\"MemoryError\",\"traceback\":[],"                            \
+    "\"evalue\":\"the kernel had no memory for this reply\"}"
+
 struct sockets {
     void *context;
     void *at[PORT_COUNT];
@@ -34,22 +38,24 @@ struct draft {
     size_t buffer_count;
 };
 
-/* A signed message, in one allocation. Release it with free. */
+/* A signed message. Sending it empties its frames. */
 struct outgoing {
     struct outgoing *next;
     size_t size;
     size_t frame_count;
-    struct bytes frames[];
+    zmq_msg_t frames[];
 };
 
 /* Exits with the cause if a socket cannot be bound. */
 void sockets_open(struct sockets *sockets, const struct connection *connection);
 void sockets_close(struct sockets *sockets);
 
+/* Readable when the socket may have changed since sockets_have_input last looked at it. */
+int sockets_descriptor(struct sockets *sockets, enum port port);
 bool sockets_have_input(struct sockets *sockets, enum port port);
 /* Takes one message. NULL if there is none, or if it was refused, which is logged. */
 struct request *sockets_receive(struct sockets *sockets, enum port port);
-/* An execute_request with a copy of this body. Its reply goes to nobody. */
+/* An execute_request with a copy of this body. Its reply goes to nobody. NULL if memory ran out. */
 struct request *request_without_client(const struct bytes body[BODY_BUFFERS]);
 bool request_is(const struct request *request, const char *type);
 /* Accepts NULL. */
@@ -58,8 +64,10 @@ void request_free(struct request *request);
 /* `route` is the identities, or iopub's topic. NULL, logged, if memory ran out. */
 struct outgoing *sockets_compose(struct sockets *sockets, const struct bytes *route,
                                  size_t route_length, const struct draft *draft);
+/* Accepts NULL. */
+void outgoing_free(struct outgoing *message);
 /* False if the socket would not take it. */
-bool sockets_send(struct sockets *sockets, enum port port, const struct outgoing *message);
+bool sockets_send(struct sockets *sockets, enum port port, struct outgoing *message);
 /* Sends to the client that made `request`, with it as the parent. */
 bool sockets_send_to(struct sockets *sockets, enum port port, const struct request *request,
                      struct draft draft);

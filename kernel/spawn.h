@@ -2,15 +2,18 @@
 #ifndef AFRESH_SPAWN_H
 #define AFRESH_SPAWN_H
 
-#include <stdint.h>
-#include <sys/types.h>
+#include "kernel/workers.h"
 
-enum { SPAWN_DESCRIPTOR_LIMIT = 8 };
+/* The descriptors that it gets besides its channel, and /dev/null for input. */
+struct inheritance {
+    int out, err, crash_log, later_err;
+};
 
 /*
- * Runs `argv` in a group of its own, marked as `kernel_mark`'s and set to die with the kernel.
- * It gets `descriptors[n]` as descriptor n. Returns -1, with errno set, if it could not be run.
+ * Runs `argv` in a group of its own, marked as the kernel's and set to die with it. It starts in
+ * "/" if the kernel's folder has been removed. NULL, with errno set, if it could not be run.
  */
-pid_t spawn_marked(char *const argv[], const int *descriptors, int count, uint64_t kernel_mark);
+struct worker *spawn_worker(struct workers *workers, enum role role, char *const argv[],
+                            struct inheritance given);
 
 #endif

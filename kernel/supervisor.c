@@ -2,102 +2,64 @@
 
 #include "kernel/kernel.h"
 #include "kernel/process.h"
+#include "kernel/reserve.h"
+#include "kernel/revive.h"
 #include "kernel/spawn.h"
 #include "protocol/json.h"
 #include "protocol/mark.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <signal.h>
+#include <stdio.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 enum {
     ATEXIT_LIMIT_MS = 2000, /* clients send SIGTERM after 2.5 s */
     LAST_WORDS_MS = 500,
     RESCUE_LIMIT_MS = 300000,
-    HOST_ATTEMPTS = 4,
     RESCUE_ATTEMPTS = 16, /* each leaves out the variable that stopped the one before */
-    START_ATTEMPTS = 8,
+    START_ATTEMPTS = 6,   /* after which the fault is taken to be in the host */
     IDLE_DEATHS = 4,
-    FORK_ATTEMPTS = 20,
-    FORK_PAUSE_MS = 20,
+    SETBACKS_BORNE = 8, /* before the requests that are waiting get an error */
+    FIRST_PAUSE_MS = 10,
+    LONGEST_PAUSE_MS = 10000,
     /* Copies share the context's pages, so killing one frees little. A helper loses no work. */
     CONTEXT_OOM_PREFERENCE = 20,
     HELPER_OOM_PREFERENCE = 500,
 };
 
-/* Returns the kernel's end of the new process's channel through `channel`. */
-static pid_t spawn(struct kernel *kernel, char *const *argv, int out, int err, int *channel)
-{
-    int ends[2], nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
-    if (nothing < 0 || !channel_pair(ends))
-        fatal("could not make a channel: %s", strerror(errno));
-    int descriptors[] = {nothing, out, err, [INHERITED_CHANNEL] = ends[1],
-                         kernel->supervisor.crash.log};
-    pid_t pid = spawn_marked(argv, descriptors, COUNT_OF(descriptors), kernel->workers.kernel_mark);
-    if (pid < 0)
-        fatal("could not run \"%s\": %s", argv[0], strerror(errno));
-    close(nothing);
-    close(ends[1]);
-    *channel = ends[0];
-    return pid;
-}
-
-static struct worker *ensure_host(struct kernel *kernel)
-{
-    struct worker *host = workers_find(&kernel->workers, ROLE_HOST);
-    if (host)
-        return host;
-    int channel, *pipes = kernel->capture.write_end;
-    pid_t pid = spawn(kernel, kernel->supervisor.interpreter, pipes[STREAM_OUT], pipes[STREAM_ERR],
-                      &channel);
-    return workers_add(&kernel->workers, ROLE_HOST, pid, channel);
-}
-
-/* If the copy is dead, the new channel closes unanswered, which reads as the worker's death. */
-static struct worker *fork_from(struct kernel *kernel, const struct worker *parked, enum role role)
-{
-    int ends[2];
-    if (!channel_pair(ends))
-        fatal("could not make a channel: %s", strerror(errno));
-    worker_send(parked, (struct frame){.type = FRAME_FORK}, ends[1]);
-    close(ends[1]);
-    return workers_add(&kernel->workers, role, 0, ends[0]);
-}
-
 static void start_context(struct kernel *kernel)
 {
     struct supervisor *supervisor = &kernel->supervisor;
-    if (supervisor->failed_starts >= START_ATTEMPTS)
-        fatal("giving up: %d contexts in a row died while starting; the last %s", START_ATTEMPTS,
-              buffer_bytes(&supervisor->crash.cause).data);
-    if (supervisor->failed_forks >= FORK_ATTEMPTS)
-        fatal("giving up: the host could not fork a context in %d attempts", FORK_ATTEMPTS);
-    if (supervisor->failed_starts == START_ATTEMPTS - 2)
-        workers_end(&kernel->workers, workers_find(&kernel->workers, ROLE_HOST));
+    struct workers *workers = &kernel->workers;
+    if (supervisor->host_faults >= START_ATTEMPTS) {
+        supervisor->host_faults = 0;
+        workers_end(workers, workers_find(workers, ROLE_HOST));
+    }
     if (supervisor->failed_rescues >= RESCUE_ATTEMPTS)
-        workers_end(&kernel->workers, workers_find(&kernel->workers, ROLE_LIFEBOAT));
-
-    struct worker *host = ensure_host(kernel);
-    struct worker *lifeboat = workers_find(&kernel->workers, ROLE_LIFEBOAT);
-    fork_from(kernel, lifeboat ? lifeboat : host, lifeboat ? ROLE_RESCUER : ROLE_CONTEXT);
+        workers_end(workers, workers_find(workers, ROLE_LIFEBOAT));
     supervisor->phase = PHASE_STARTING;
-    supervisor->deadline = lifeboat ? now() + RESCUE_LIMIT_MS : NEVER;
+    revive_context(kernel, workers_find(workers, ROLE_LIFEBOAT) ? ROLE_RESCUER : ROLE_CONTEXT);
 }
 
-void supervisor_start(struct kernel *kernel, char *const *interpreter, char *monitor)
+void supervisor_start(struct kernel *kernel, char *monitor)
 {
     struct supervisor *supervisor = &kernel->supervisor;
-    *supervisor = (struct supervisor){.interpreter = interpreter, .take_over_call = NO_DESCRIPTOR};
+    *supervisor = (struct supervisor){.take_over_call = NO_DESCRIPTOR};
     crash_open(&supervisor->crash);
     if (!mark_is_possible())
         log_line("the hard limit on file locks (ulimit -Hx) is finite, so what cells start will "
                  "outlive the kernel if it is killed with SIGKILL");
     start_context(kernel);
-    pid_t pid = spawn(kernel, (char *[]){monitor, NULL}, STDERR_FILENO, STDERR_FILENO,
-                      &supervisor->monitor_channel);
-    workers_add(&kernel->workers, ROLE_SERVICE, pid, NO_DESCRIPTOR);
+    struct inheritance given = {STDERR_FILENO, STDERR_FILENO, supervisor->crash.log, STDERR_FILENO};
+    struct worker *service =
+        spawn_worker(&kernel->workers, ROLE_SERVICE, (char *[]){monitor, NULL}, given);
+    if (!service)
+        fatal("could not run \"%s\": %s", monitor, strerror(errno));
+    supervisor->monitor_channel = service->channel; /* it says nothing there, so it is not polled */
+    service->channel = NO_DESCRIPTOR;
 }
 
 struct worker *supervisor_context(struct kernel *kernel)
@@ -107,7 +69,7 @@ struct worker *supervisor_context(struct kernel *kernel)
 }
 
 /* Parts: JSON facts, the dead context's traceback, then the header and content of its request. */
-static void send_job(struct kernel *kernel, const struct worker *worker, enum frame_type type)
+static bool send_job(struct kernel *kernel, const struct worker *worker)
 {
     struct supervisor *supervisor = &kernel->supervisor;
     struct buffer facts = {0};
@@ -126,28 +88,32 @@ static void send_job(struct kernel *kernel, const struct worker *worker, enum fr
         parts[2] = request->message.body[BODY_HEADER];
         parts[3] = request->message.body[BODY_CONTENT];
     }
-    worker_send(worker, (struct frame){type, 0, parts, request ? 4 : 2}, NO_DESCRIPTOR);
+    enum frame_type type = worker->role == ROLE_RESCUER ? FRAME_RESCUE : FRAME_START;
+    bool sent = !facts.failed &&
+                worker_send(worker, (struct frame){type, 0, parts, request ? 4 : 2}, NO_DESCRIPTOR);
+    int error = facts.failed ? ENOMEM : errno;
     buffer_free(&facts);
+    errno = error;
+    return sent;
 }
 
 void supervisor_on_hello(struct kernel *kernel, struct worker *worker, pid_t pid)
 {
-    if (worker->role == ROLE_HOST) {
-        worker->ready = true;
-        kernel->supervisor.failed_hosts = 0;
-    }
+    if (worker->role == ROLE_HOST)
+        host_on_ready(kernel, worker);
     if (worker->life != LIFE_FORKING)
         return;
     worker->pid = pid;
     worker->life = LIFE_RUNNING;
-    if (worker->role == ROLE_HELPER) {
-        process_set_oom_preference(pid, HELPER_OOM_PREFERENCE);
-        worker_send(worker, (struct frame){.type = FRAME_LINK}, worker->link);
-        descriptor_close(&worker->link);
-    } else {
-        process_set_oom_preference(pid, CONTEXT_OOM_PREFERENCE);
-        send_job(kernel, worker, worker->role == ROLE_RESCUER ? FRAME_RESCUE : FRAME_START);
-    }
+    if (worker->role == ROLE_RESCUER)
+        kernel->supervisor.deadline = now() + RESCUE_LIMIT_MS;
+    bool is_helper = worker->role == ROLE_HELPER;
+    process_set_oom_preference(pid, is_helper ? HELPER_OOM_PREFERENCE : CONTEXT_OOM_PREFERENCE);
+    bool sent = is_helper ? worker_send(worker, (struct frame){.type = FRAME_LINK}, worker->link)
+                          : send_job(kernel, worker);
+    if (!sent && is_shortage(errno))
+        revive_refuse(kernel, worker, errno);
+    descriptor_close(&worker->link);
 }
 
 void supervisor_on_ready(struct kernel *kernel, struct worker *worker)
@@ -158,7 +124,8 @@ void supervisor_on_ready(struct kernel *kernel, struct worker *worker)
         return;
     supervisor->phase = PHASE_SERVING;
     supervisor->has_served = true;
-    supervisor->failed_rescues = supervisor->failed_starts = supervisor->failed_forks = 0;
+    supervisor->failed_rescues = supervisor->failed_starts = 0;
+    supervisor->host_faults = supervisor->setbacks = 0;
     crash_forget(&supervisor->crash);
 }
 
@@ -182,24 +149,15 @@ void supervisor_on_snapshot(struct kernel *kernel, struct worker *worker, enum r
                             int channel)
 {
     struct worker *copy = workers_add(&kernel->workers, role, pid, channel);
+    if (!copy) {
+        close(channel); /* which makes it exit; the earlier snapshots still stand */
+        return;
+    }
     copy->ready = true;
     copy->owner = worker;
     process_set_oom_preference(pid, 0);
     if (worker->role == ROLE_CONTEXT)
         put_in_use(&kernel->workers, copy);
-}
-
-void supervisor_revive(struct kernel *kernel, struct worker *owner, pid_t pid, int link)
-{
-    const struct worker *parked =
-        pid ? workers_find_helper(&kernel->workers, owner, pid) : ensure_host(kernel);
-    if (!parked || kernel->supervisor.phase >= PHASE_STOPPING) {
-        descriptor_close(&link);
-        return;
-    }
-    struct worker *helper = fork_from(kernel, parked, ROLE_HELPER);
-    helper->owner = owner;
-    helper->link = link;
 }
 
 void supervisor_take_over(struct kernel *kernel, struct worker *successor, int call)
@@ -239,15 +197,53 @@ static void finish_take_over(struct supervisor *supervisor)
     buffer_free(&supervisor->family);
 }
 
-/* A set-up may also kill its context a moment after it has started, from a thread or a timer. */
-static void count_failure(struct supervisor *supervisor, const struct worker *context)
+static void bury(struct kernel *kernel)
 {
-    if (context->role == ROLE_RESCUER)
-        supervisor->failed_rescues++;
-    else if (!context->pid)
-        supervisor->failed_forks++;
-    else if (!context->ready || ++supervisor->idle_deaths >= IDLE_DEATHS)
+    struct supervisor *supervisor = &kernel->supervisor;
+    descriptor_close(&supervisor->take_over_call);
+    buffer_free(&supervisor->family);
+    supervisor->phase = PHASE_BURYING;
+    supervisor->deadline = NEVER;
+    shell_on_context_death(kernel);
+}
+
+/* Recovery never gives up, since the cause may pass, but nobody is kept waiting for that. */
+static void pause_recovery(struct kernel *kernel, const char *why)
+{
+    struct supervisor *supervisor = &kernel->supervisor;
+    supervisor->deadline =
+        now() + backoff(supervisor->setbacks++, FIRST_PAUSE_MS, LONGEST_PAUSE_MS);
+    if (supervisor->setbacks < SETBACKS_BORNE)
+        return;
+    if (!supervisor->has_served)
+        fatal("could not start a context: %s", why);
+    char message[2 * REASON_SIZE];
+    snprintf(message, sizeof message,
+             "the context %s, and a new one cannot be started yet (%s). The snapshots are kept, "
+             "and the next cell tries again",
+             buffer_bytes(&supervisor->crash.cause).data, why);
+    shell_fail_all(kernel, "ContextDied", message);
+}
+
+void supervisor_on_refusal(struct kernel *kernel, const char *why)
+{
+    bury(kernel);
+    pause_recovery(kernel, why);
+}
+
+/*
+ * A copy is given up only for failures that may be its own fault, which a kill from outside is
+ * not. A set-up is merely skipped, so any death counts against it, even a moment after it ran.
+ */
+static void count_failure(struct supervisor *supervisor, const struct worker *context,
+                          bool from_outside)
+{
+    if (context->role == ROLE_RESCUER) {
+        supervisor->failed_rescues += !from_outside;
+    } else if (!context->ready || ++supervisor->idle_deaths >= IDLE_DEATHS) {
         supervisor->failed_starts++;
+        supervisor->host_faults += !from_outside;
+    }
 }
 
 static void on_context_death(struct kernel *kernel, const struct worker *context, int status)
@@ -257,30 +253,23 @@ static void on_context_death(struct kernel *kernel, const struct worker *context
         supervisor_stop(kernel);
         return;
     }
-    count_failure(supervisor, context);
-    if (context->pid) {
-        supervisor->generation += supervisor->crash.cause.size == 0;
-        crash_record(&supervisor->crash, status, pressure_saw_oom_kill(&kernel->pressure));
+    if (!context->pid) {
+        supervisor_on_refusal(kernel, "the copy that was to fork it has gone");
+        return;
     }
-    descriptor_close(&supervisor->take_over_call);
-    buffer_free(&supervisor->family);
-    supervisor->phase = PHASE_BURYING;
-    /* One that was never born had a dying parent, or there was no memory. Both take a moment. */
-    int tries = supervisor->failed_forks + supervisor->failed_rescues;
-    supervisor->deadline = context->pid ? NEVER : now() + (instant)tries * FORK_PAUSE_MS;
-    shell_on_context_death(kernel);
-}
-
-static void on_host_death(struct kernel *kernel, const struct worker *host)
-{
-    struct supervisor *supervisor = &kernel->supervisor;
-    if (!host->ready && (!supervisor->has_served || ++supervisor->failed_hosts >= HOST_ATTEMPTS)) {
-        const char *error = capture_last_error(&kernel->capture);
-        fatal("could not start Python: \"%s\" %s%s%s", supervisor->interpreter[0],
-              buffer_bytes(&host->ending).data, *error ? ": " : "", error);
+    bool after_oom_kill = pressure_saw_oom_kill(&kernel->pressure);
+    bool from_outside = WIFSIGNALED(status) && !after_oom_kill &&
+                        (WTERMSIG(status) == SIGKILL || WTERMSIG(status) == SIGTERM);
+    count_failure(supervisor, context, from_outside);
+    supervisor->generation += supervisor->crash.cause.size == 0;
+    crash_record(&supervisor->crash, status, after_oom_kill);
+    bury(kernel);
+    /* A rescue's own failures bring it nearer its end, each leaving something out. */
+    if (context->role == ROLE_RESCUER ? from_outside : !context->ready) {
+        char why[REASON_SIZE];
+        snprintf(why, sizeof why, "the last %s", buffer_bytes(&context->ending).data);
+        pause_recovery(kernel, why);
     }
-    if (supervisor->phase < PHASE_STOPPING)
-        ensure_host(kernel);
 }
 
 void supervisor_on_death(struct kernel *kernel, struct worker *worker, int status, bool expected)
@@ -293,7 +282,7 @@ void supervisor_on_death(struct kernel *kernel, struct worker *worker, int statu
     if (worker->role == ROLE_CONTEXT || worker->role == ROLE_RESCUER)
         on_context_death(kernel, worker, status);
     else if (worker->role == ROLE_HOST)
-        on_host_death(kernel, worker);
+        host_on_death(kernel, worker);
     if (worker->role == ROLE_HOST || worker->role == ROLE_LIFEBOAT)
         kernel->shell.snapshot_lost = true;
 }
@@ -301,7 +290,7 @@ void supervisor_on_death(struct kernel *kernel, struct worker *worker, int statu
 void supervisor_drop(struct kernel *kernel, struct worker *copy)
 {
     workers_end(&kernel->workers, copy);
-    ensure_host(kernel);
+    host_ensure(kernel);
 }
 
 static struct worker *context_or_rescuer(struct kernel *kernel)
@@ -347,6 +336,7 @@ static void on_deadline(struct kernel *kernel)
         if (late->role == ROLE_RESCUER)
             supervisor->failed_rescues = RESCUE_ATTEMPTS;
         workers_end(&kernel->workers, late);
+        process_describe_end(SIGKILL, &late->ending);
         on_context_death(kernel, late, SIGKILL);
     }
 }
@@ -354,7 +344,8 @@ static void on_deadline(struct kernel *kernel)
 instant supervisor_advance(struct kernel *kernel)
 {
     struct supervisor *supervisor = &kernel->supervisor;
-    if (is_due(supervisor->deadline))
+    bool is_urged = supervisor->setbacks >= SETBACKS_BORNE && kernel->shell.first;
+    if (is_due(supervisor->deadline) || (supervisor->phase == PHASE_BURYING && is_urged))
         on_deadline(kernel);
     if (is_due(supervisor->stay_until))
         supervisor->stay_until = NEVER;
@@ -366,6 +357,7 @@ instant supervisor_advance(struct kernel *kernel)
         else if (supervisor->phase == PHASE_CLEARING && supervisor->stay_until == NEVER)
             supervisor->phase = PHASE_STOPPED;
     }
-    return earlier(earlier(supervisor->deadline, supervisor->stay_until),
-                   kernel->workers.sweep_deadline);
+    instant next = earlier(host_advance(kernel), supervisor->stay_until);
+    revive_advance(kernel);
+    return earlier(next, earlier(supervisor->deadline, kernel->workers.sweep_deadline));
 }

@@ -1,11 +1,11 @@
 /*
- * Keeps a context alive: starts the host, forks contexts from it, swaps them at a reset and
+ * Keeps a context alive: has one forked from the host, swaps contexts at a reset and
  * recovers after a crash. Whatever can crash or hang runs in a worker, so this code never waits
  * for one; it only reacts to a frame, a death or a deadline.
  *
  *     STARTING --ready--> SERVING --take over--> SWAPPING --all gone--> STARTING
  *        ^                   |
- *        +---all gone--- BURYING <--the context or the rescuer dies
+ *        +---all gone--- BURYING <--the context or the rescuer dies, or cannot be started
  */
 #ifndef AFRESH_SUPERVISOR_H
 #define AFRESH_SUPERVISOR_H
@@ -26,7 +26,6 @@ enum phase {
 };
 
 struct supervisor {
-    char *const *interpreter; /* the command that starts a host */
     enum phase phase;
     instant deadline;   /* of the rescue, a hung context's last words, a pause, or atexit */
     instant stay_until; /* the kernel does not exit before this */
@@ -35,13 +34,16 @@ struct supervisor {
     struct buffer family; /* the processes that a reset is ending */
     int take_over_call;
     int monitor_channel;
-    /* Failures in a row, so that nothing that always fails is tried for ever. */
-    int failed_hosts, failed_forks, failed_rescues, failed_starts;
-    int idle_deaths; /* since a request last began */
+    /* Since a context was last ready. */
+    int failed_rescues; /* at their limit, the lifeboat is given up */
+    int failed_starts;  /* after one, the set-up is skipped */
+    int host_faults;    /* at their limit, the host gives way to a bare one */
+    int setbacks;       /* each lengthens the pause before the next attempt */
+    int idle_deaths;    /* since a request last began */
     bool has_served;
 };
 
-void supervisor_start(struct kernel *kernel, char *const *interpreter, char *monitor);
+void supervisor_start(struct kernel *kernel, char *monitor);
 
 /* The context, if it can take a request. */
 struct worker *supervisor_context(struct kernel *kernel);
@@ -53,9 +55,9 @@ void supervisor_on_snapshot(struct kernel *kernel, struct worker *worker, enum r
                             int channel);
 /* `worker` has been reaped, or was never born. `expected` says that the kernel had ended it. */
 void supervisor_on_death(struct kernel *kernel, struct worker *worker, int status, bool expected);
+/* The context or rescuer that was on its way could not be started, and has been ended. */
+void supervisor_on_refusal(struct kernel *kernel, const char *why);
 
-/* Forks a helper from a parked helper, or from the host for pid 0. Takes `link`. */
-void supervisor_revive(struct kernel *kernel, struct worker *owner, pid_t pid, int link);
 /* Makes a helper the context in place of its owner. Takes `call`. */
 void supervisor_take_over(struct kernel *kernel, struct worker *successor, int call);
 /* Ends a parked copy. A host gives way to a bare interpreter. */

@@ -13,7 +13,9 @@ enum { SWEEP_LIMIT_MS = 30000 };
 
 struct worker *workers_add(struct workers *workers, enum role role, pid_t pid, int channel)
 {
-    struct worker *worker = must(malloc(sizeof *worker));
+    struct worker *worker = malloc(sizeof *worker);
+    if (!worker)
+        return NULL;
     *worker = (struct worker){
         .next = workers->first,
         .role = role,

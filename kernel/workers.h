@@ -23,7 +23,7 @@ enum role {
 };
 
 enum life {
-    LIFE_FORKING, /* asked for; no pid yet */
+    LIFE_FORKING, /* asked for; no pid yet, and no channel while it waits for a host */
     LIFE_RUNNING,
     LIFE_DOOMED, /* killed; not reaped yet */
     LIFE_REAPED,
@@ -51,6 +51,7 @@ struct workers {
     bool sweeping_context;  /* one of them was the context */
 };
 
+/* NULL if memory ran out; `channel` is then still the caller's. */
 struct worker *workers_add(struct workers *workers, enum role role, pid_t pid, int channel);
 /* The living, unowned worker with this role, or NULL. */
 struct worker *workers_find(const struct workers *workers, enum role role);

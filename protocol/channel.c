@@ -17,9 +17,6 @@ enum {
     SEALS = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE,
 };
 
-/* Sent in place of a large frame. No encoded frame is this short. */
-static const char in_memfd = '*';
-
 union control {
     struct cmsghdr aligned;
     char space[CMSG_SPACE(DESCRIPTOR_LIMIT * sizeof(int))];
@@ -83,10 +80,11 @@ bool channel_send(int channel, const struct frame *frame, int descriptor, int fl
         frame_encode(frame, encoded);
         return send_datagram(channel, (struct bytes){encoded, size}, &descriptor, attached, flags);
     }
+    /* One byte goes in its place, which no frame is as short as: its type, in case it is lost. */
+    char type = (char)frame->type;
     int descriptors[] = {encode_to_memfd(frame, size), descriptor};
-    bool sent =
-        descriptors[0] != NO_DESCRIPTOR &&
-        send_datagram(channel, (struct bytes){&in_memfd, 1}, descriptors, 1 + attached, flags);
+    bool sent = descriptors[0] != NO_DESCRIPTOR &&
+                send_datagram(channel, (struct bytes){&type, 1}, descriptors, 1 + attached, flags);
     descriptor_close(&descriptors[0]);
     return sent;
 }
@@ -124,6 +122,16 @@ static bool has_ended(int channel)
     return poll(&peer, 1, 0) > 0 && (ioctl(channel, FIONREAD, &unread) != 0 || unread == 0);
 }
 
+static enum channel_result give_up(struct delivery *delivery, struct bytes datagram, int error)
+{
+    channel_fail(delivery->descriptor, error, strerror(error));
+    delivery_free(delivery);
+    delivery->frame.type =
+        datagram.size == 1 ? (unsigned char)*datagram.data : frame_peek_type(datagram);
+    errno = error;
+    return CHANNEL_LOST;
+}
+
 enum channel_result channel_receive(int channel, struct delivery *delivery, int flags)
 {
     char data[INLINE_LIMIT];
@@ -145,16 +153,28 @@ enum channel_result channel_receive(int channel, struct delivery *delivery, int 
     int descriptors[DESCRIPTOR_LIMIT] = {NO_DESCRIPTOR, NO_DESCRIPTOR};
     if (message.msg_controllen > 0 && control.aligned.cmsg_type == SCM_RIGHTS)
         memcpy(descriptors, CMSG_DATA(&control.aligned), control.aligned.cmsg_len - CMSG_LEN(0));
-    bool large = size == 1 && data[0] == in_memfd;
+    /* Linux drops the descriptors that it has no number for, as it does those past the limit. */
+    bool no_room =
+        (message.msg_flags & MSG_CTRUNC) && descriptors[DESCRIPTOR_LIMIT - 1] == NO_DESCRIPTOR;
+    bool large = size == 1;
     *delivery = (struct delivery){.descriptor = descriptors[large]};
+    errno = 0;
     bool decoded = large ? decode_memfd(delivery, descriptors[0])
                          : decode_inline(delivery, data, (size_t)size);
     descriptor_close(&descriptors[!large]);
 
     if (decoded && !(message.msg_flags & (MSG_TRUNC | MSG_CTRUNC)))
         return CHANNEL_FRAME;
+    if (no_room || errno == ENOMEM)
+        return give_up(delivery, (struct bytes){data, (size_t)size}, no_room ? EMFILE : ENOMEM);
     delivery_free(delivery);
     return CHANNEL_GARBAGE;
+}
+
+bool channel_needs_descriptor(int channel)
+{
+    char start[2];
+    return recv(channel, start, sizeof start, MSG_PEEK | MSG_DONTWAIT) == 1;
 }
 
 void channel_answer(int call, int64_t number, struct bytes text)
@@ -164,6 +184,14 @@ void channel_answer(int call, int64_t number, struct bytes text)
     channel_send(call, &(struct frame){FRAME_ANSWER, number, &text, 1}, NO_DESCRIPTOR,
                  MSG_DONTWAIT);
     close(call);
+}
+
+void channel_fail(int socket, int error, const char *why)
+{
+    struct bytes text = bytes_of(why);
+    if (socket != NO_DESCRIPTOR)
+        channel_send(socket, &(struct frame){FRAME_FAILED, error, &text, 1}, NO_DESCRIPTOR,
+                     MSG_DONTWAIT);
 }
 
 int delivery_take_descriptor(struct delivery *delivery)

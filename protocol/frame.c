@@ -42,6 +42,14 @@ void frame_encode(const struct frame *frame, char *out)
     }
 }
 
+enum frame_type frame_peek_type(struct bytes encoded)
+{
+    struct header header = {.type = FRAME_TYPE_COUNT};
+    if (encoded.size >= sizeof header)
+        memcpy(&header, encoded.data, sizeof header);
+    return header.type < FRAME_TYPE_COUNT ? header.type : FRAME_TYPE_COUNT;
+}
+
 bool frame_decode(struct frame *frame, struct bytes encoded)
 {
     struct header header;

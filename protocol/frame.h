@@ -3,7 +3,9 @@
  *
  * A frame is a type, a number, a list of byte strings ("parts") and at most one descriptor. A
  * *call* is a frame whose descriptor is a new socket: the other side sends FRAME_ANSWER on it, or
- * just closes it. So any thread or forked child can make a call, and none sees another's answer.
+ * FRAME_FAILED, or just closes it. So any thread or forked child can make a call, and none sees
+ * another's answer. A helper's link also begins with a frame: HELLO from it, or FAILED in its
+ * place.
  */
 #ifndef AFRESH_FRAME_H
 #define AFRESH_FRAME_H
@@ -23,6 +25,8 @@
     X(RETAKE)   /* to an idle context: a parked copy was killed, so take a snapshot */             \
     X(SHUTDOWN) /* run atexit and leave */                                                         \
     X(ANSWER)   /* ends a call */                                                                  \
+    /* Either way. */                                                                              \
+    X(FAILED) /* what you sent could not be taken in or done. Number: errno. Part: why */          \
     /* Worker to kernel. */                                                                        \
     X(HELLO)     /* number: my pid */                                                              \
     X(READY)     /* I can take requests. Part: kernel_info's content */                            \
@@ -61,6 +65,8 @@ struct frame {
 
 /* The encoded length, or 0 if the frame is past a limit. */
 size_t frame_size(const struct frame *frame);
+/* What the first bytes of a frame say that it is. FRAME_TYPE_COUNT if they are no frame's. */
+enum frame_type frame_peek_type(struct bytes encoded);
 /* `out` must hold frame_size bytes. */
 void frame_encode(const struct frame *frame, char *out);
 /* The parts point into `encoded`. On success, release the list of them with frame_free. */

@@ -4,6 +4,7 @@
 #include "protocol/mark.h"
 #include "runtime/clone.h"
 #include "runtime/spans.h"
+#include "runtime/spare.h"
 #include "runtime/tracker.h"
 
 #include <errno.h>
@@ -61,7 +62,10 @@ static void serve_forks(bool is_lifeboat)
         }
         /* A mark must name a worker that the kernel knows, or its bearer is swept as a stray. */
         mark_as_own();
-        if (channel != NO_DESCRIPTOR && clone_sibling() == 0) {
+        pid_t worker = channel == NO_DESCRIPTOR ? -1 : clone_sibling();
+        if (worker < 0)
+            channel_fail(channel, errno, ""); /* strerror may take a lock that a lost thread held */
+        if (worker == 0) {
             take_channel(channel);
             descriptors_unshare();
             greet_kernel();
@@ -109,6 +113,7 @@ static void become_copy(const int ends[2], bool clean, bool awaited,
     close(ends[0]);
     take_channel(ends[1]);
     tracker_forget();
+    spare_keep(false);
     descriptors_let_go(own);
     if (awaited)
         signal_original();
@@ -149,6 +154,7 @@ enum snapshot_result snapshot(bool clean, const struct descriptor_set *own)
 {
     if (clean)
         fflush(NULL); /* or a C library's log would be written again by every revival */
+    spare_release();
     bool awaited = !clean || descriptors_need_letting_go(own);
     sigset_t before = block_signals();
     enum snapshot_result result = SNAPSHOT_FAILED;
@@ -157,6 +163,7 @@ enum snapshot_result snapshot(bool clean, const struct descriptor_set *own)
     int error = errno;
     if (result == SNAPSHOT_TAKEN && clean)
         tracker_arm();
+    spare_restock();
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     errno = error;
     return result;

@@ -2,6 +2,7 @@
 #include "runtime/py_channel.h"
 
 #include "protocol/channel.h"
+#include "runtime/spare.h"
 
 #include <poll.h>
 #include <sys/socket.h>
@@ -17,6 +18,11 @@ bool should_retry(void)
     return false;
 }
 
+static bool use_spares(void)
+{
+    return errno == EMFILE && spare_release();
+}
+
 static bool send_frame(const struct frame *frame, int descriptor)
 {
     bool sent;
@@ -24,7 +30,7 @@ static bool send_frame(const struct frame *frame, int descriptor)
         PyThreadState *thread = PyEval_SaveThread();
         sent = channel_send(INHERITED_CHANNEL, frame, descriptor, 0);
         PyEval_RestoreThread(thread);
-    } while (!sent && should_retry());
+    } while (!sent && (use_spares() || should_retry()));
     return sent;
 }
 
@@ -44,6 +50,12 @@ static PyObject *frame_to_tuple(struct delivery *delivery)
                          delivery_take_descriptor(delivery));
 }
 
+static PyObject *raise_failure(const struct frame *frame)
+{
+    errno = (int)frame->number;
+    return PyErr_SetFromErrno(PyExc_OSError);
+}
+
 /* None if the time ran out or the channel closed. */
 static PyObject *receive_frame(int channel, int timeout_ms)
 {
@@ -61,9 +73,14 @@ static PyObject *receive_frame(int channel, int timeout_ms)
             continue;
         }
         struct delivery delivery;
+        if (channel_needs_descriptor(channel))
+            spare_release();
         enum channel_result result = channel_receive(channel, &delivery, MSG_DONTWAIT);
+        if (result == CHANNEL_LOST)
+            return PyErr_SetFromErrno(PyExc_OSError);
         if (result == CHANNEL_FRAME) {
-            PyObject *frame = frame_to_tuple(&delivery);
+            PyObject *frame = delivery.frame.type == FRAME_FAILED ? raise_failure(&delivery.frame)
+                                                                  : frame_to_tuple(&delivery);
             delivery_free(&delivery);
             return frame;
         }
@@ -75,7 +92,7 @@ static PyObject *receive_frame(int channel, int timeout_ms)
 PyObject *call_kernel(const struct frame *frame, int timeout_ms)
 {
     int ends[2];
-    if (!channel_pair(ends)) {
+    if (!channel_pair(ends) && !(use_spares() && channel_pair(ends))) {
         /* A program that has used up its descriptors must still be able to show the error. */
         if (frame->type != FRAME_PUBLISH && frame->type != FRAME_SYNC)
             return PyErr_SetFromErrno(PyExc_OSError);
@@ -85,6 +102,7 @@ PyObject *call_kernel(const struct frame *frame, int timeout_ms)
     close(ends[1]);
     PyObject *answer = sent ? receive_frame(ends[0], timeout_ms) : NULL;
     close(ends[0]);
+    spare_restock();
     return answer;
 }
 
@@ -125,6 +143,9 @@ static PyObject *py_send(PyObject *Py_UNUSED(module), PyObject *arguments)
     if (!parse_frame(arguments, &frame, &descriptor))
         return NULL;
     bool sent = send_frame(&frame, descriptor);
+    if (frame.type == FRAME_BEGIN) /* only a context says this, and just before a cell runs */
+        spare_keep(true);
+    spare_restock();
     frame_free(&frame);
     return sent ? Py_NewRef(Py_None) : NULL;
 }
@@ -162,7 +183,8 @@ int add_channel(PyObject *module)
         if (PyModule_AddIntConstant(module, names[type], type) < 0)
             return -1;
     if (PyModule_AddIntConstant(module, "CHANNEL", INHERITED_CHANNEL) < 0 ||
-        PyModule_AddIntConstant(module, "CRASH_LOG", INHERITED_CRASH_LOG) < 0)
+        PyModule_AddIntConstant(module, "CRASH_LOG", INHERITED_CRASH_LOG) < 0 ||
+        PyModule_AddIntConstant(module, "LATER_STDERR", INHERITED_LATER_STDERR) < 0)
         return -1;
     return PyModule_AddFunctions(module, functions);
 }

@@ -6,6 +6,7 @@
 #include "runtime/clone.h"
 #include "runtime/park.h"
 #include "runtime/procfs.h"
+#include "runtime/spare.h"
 #include "runtime/watchdog.h"
 
 enum { WRITABLE = 0x200 }; /* PyBUF_WRITE, which the 3.10 limited API does not name */
@@ -36,7 +37,9 @@ static PyObject *py_inspect(PyObject *Py_UNUSED(module), PyObject *tuple)
     if (!to_descriptor_set(tuple, &own))
         return NULL;
     struct cleanliness result;
+    spare_release(); /* with no descriptor to read /proc, it would see no obstacle */
     cleanliness_test(&result, &own);
+    spare_restock();
     PyObject *logs = PyTuple_New((Py_ssize_t)result.logs.count);
     for (size_t i = 0; logs && i < result.logs.count; i++)
         PyTuple_SetItem(logs, (Py_ssize_t)i, PyLong_FromLong(result.logs.numbers[i]));

@@ -9,6 +9,7 @@ _Triple = tuple[int, int, int]
 
 CHANNEL: int
 CRASH_LOG: int
+LATER_STDERR: int
 POSITION_BITS: int
 
 FRAME_START: int
@@ -16,6 +17,8 @@ FRAME_RESCUE: int
 FRAME_LINK: int
 FRAME_REQUEST: int
 FRAME_SHUTDOWN: int
+FRAME_FAILED: int
+FRAME_HELLO: int
 FRAME_READY: int
 FRAME_BEGIN: int
 FRAME_AWAITING: int

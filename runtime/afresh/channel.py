@@ -2,6 +2,7 @@
 
 import base64
 import datetime
+import errno
 import json
 import math
 import numbers
@@ -26,13 +27,19 @@ def send(kind: int, *parts: bytes, number: int = 0, descriptor: int = -1) -> Non
 
 
 def call(kind: int, *parts: bytes, number: int = 0, timeout: float | None = None) -> Frame | None:
-    """Returns the kernel's answer, or None if it gave none in time."""
+    """Returns the kernel's answer, or None if it gave none in time. OSError if it had no room."""
     answer = _native.call(kind, number, parts, -1 if timeout is None else int(timeout * 1000))
     return Frame(*answer) if answer else None
 
 
 def receive() -> Frame:
-    frame = _native.receive()
+    """A frame that there was no room for comes as FRAME_FAILED, and the kernel has been told."""
+    try:
+        frame = _native.receive()
+    except (OSError, MemoryError) as error:
+        number = getattr(error, "errno", None) or errno.ENOMEM
+        send(_native.FRAME_FAILED, number=number)
+        return Frame(_native.FRAME_FAILED, number, [], -1)
     if frame is None:
         os._exit(1)
     return Frame(*frame)

@@ -45,6 +45,8 @@ class Worker:
 
     async def do_job(self, job: channel.Frame) -> None:
         """Returns only if this process has become the context."""
+        if job.kind == _native.FRAME_FAILED:
+            os._exit(1)
         if job.kind == _native.FRAME_START and not json.loads(job.parts[0])["cause"]:
             self.app.run_startup()
             self.kernel.announce_ready()
@@ -63,6 +65,8 @@ class Worker:
 
     def on_readable(self) -> None:
         frame = channel.receive()
+        if frame.kind == _native.FRAME_FAILED:
+            return
         if self.next_frame and not self.next_frame.done():
             self.next_frame.set_result(frame)
         elif frame.kind == _native.FRAME_SHUTDOWN:
@@ -94,7 +98,18 @@ def shut_down() -> NoReturn:
     os._exit(0)
 
 
+def _settle_in(*, started_in_root: bool) -> None:
+    """Undoes what the kernel arranged for the start alone; see kernel/host.c and kernel/spawn.c."""
+    os.dup2(_native.LATER_STDERR, 2)
+    os.dup2(_native.LATER_STDERR, streams.stderr.fileno(), inheritable=False)
+    os.close(_native.LATER_STDERR)
+    if started_in_root:  # a cell's files must not land there because its own folder was removed
+        with contextlib.suppress(OSError):
+            os.chdir(f"/proc/{os.getppid()}/cwd")
+
+
 def main() -> NoReturn:
+    started_in_root = os.getcwd() == "/"
     sys.argv[0] = os.path.join(os.path.dirname(__file__), "__main__.py")
     streams.install()
     faulthandler.enable(_native.CRASH_LOG, all_threads=False)
@@ -106,6 +121,7 @@ def main() -> NoReturn:
     app.initialize(sys.argv[1:])
     app.init_shell()
     worker = Worker(app)
+    _settle_in(started_in_root=started_in_root)
     gc.freeze()
     gc.unfreeze()  # which leaves all that exists so far in the oldest generation
     gc.enable()

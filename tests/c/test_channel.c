@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -136,6 +137,40 @@ TEST(last_frame_arrives_from_a_peer_that_left_with_frames_unread)
     CHECK(receive_and_drop(ends[1]) == CHANNEL_FRAME);
     CHECK(receive_and_drop(ends[1]) == CHANNEL_CLOSED);
     CHECK(!channel_send(ends[1], &sync_frame, NO_DESCRIPTOR, 0) && errno == EPIPE);
+    close(ends[1]);
+}
+
+static enum channel_result receive_with_room_for(int count, int channel, struct delivery *delivery)
+{
+    struct rlimit before;
+    int lowest_free = dup(channel);
+    close(lowest_free);
+    CHECK(getrlimit(RLIMIT_NOFILE, &before) == 0);
+    CHECK(setrlimit(RLIMIT_NOFILE,
+                    &(struct rlimit){(rlim_t)(lowest_free + count), before.rlim_max}) == 0);
+    enum channel_result result = channel_receive(channel, delivery, 0);
+    CHECK(setrlimit(RLIMIT_NOFILE, &before) == 0);
+    return result;
+}
+
+TEST(a_frame_whose_descriptors_do_not_fit_is_lost_by_name)
+{
+    static char text[100000];
+    int ends[2];
+    CHECK(channel_pair(ends));
+    struct frame large = {FRAME_REPLY, 0, &(struct bytes){text, sizeof text}, 1};
+    const struct {
+        const struct frame *frame;
+        int room;
+    } cases[] = {{&sync_frame, 0}, {&large, 0}, {&large, 1}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct delivery delivery;
+        CHECK(channel_send(ends[0], cases[i].frame, STDERR_FILENO, 0));
+        CHECK(channel_needs_descriptor(ends[1]) == (cases[i].frame == &large));
+        CHECK(receive_with_room_for(cases[i].room, ends[1], &delivery) == CHANNEL_LOST);
+        CHECK(errno == EMFILE && delivery.frame.type == cases[i].frame->type);
+    }
+    close(ends[0]);
     close(ends[1]);
 }
 

@@ -36,6 +36,10 @@ def _hooks_of_modules(sender: Sender, root: int) -> set[type]:
     return {cls for cls in users if cls.__module__ != "__main__"}
 
 
+def _could_not_make(error: OSError) -> CarryError:
+    return CarryError(f"a new context could not be made ({error.strerror or error})")
+
+
 class _Setbacks:
     def __init__(self, orders: Orders, force: bool) -> None:
         self.orders = orders
@@ -97,7 +101,10 @@ def carried(
     """
     setbacks = _Setbacks(orders, force)
     while True:
-        link = Helper()
+        try:
+            link = Helper()
+        except OSError as error:
+            raise _could_not_make(error) from None
         sender = Sender(shell, link, orders)
         try:
             try:
@@ -112,6 +119,8 @@ def carried(
             except (EOFError, ConnectionError):
                 setbacks.learn(sender, Setback(f"its process {link.end()}", root=sender.loading))
                 continue
+            except OSError as error:
+                raise _could_not_make(error) from None
             except MemoryError:
                 raise CarryError("there is not enough memory") from None
             yield sender

@@ -12,6 +12,8 @@ from typing import Any
 from afresh import _native, channel, snapshots
 
 _LENGTH = struct.Struct("Q")
+_GREETING = struct.Struct("IIq")  # a frame's type, count of parts and number; see protocol/frame.c
+_PART_LENGTH = struct.Struct("I")
 _BATCH = 64 << 20  # of bulk memory, between reports of progress
 
 
@@ -93,18 +95,26 @@ class Link:
 
 
 class Helper(Link):
-    """The owner's end. The helper's first words are its pid."""
+    """The owner's end. The helper's first words are its pid.
+
+    Making one, or awaiting its greeting, raises OSError with the errno if something ran out or no
+    host could be started. A helper that merely died, or whose parent had, gives EOFError.
+    """
 
     def __init__(self, parent: int = 0) -> None:
         """Forks the parked helper with pid `parent`, or else the host."""
         ours, theirs = socket.socketpair()
-        with theirs:
+        with ours, theirs:
             channel.send(_native.FRAME_REVIVE, number=parent, descriptor=theirs.fileno())
-        super().__init__(ours.detach())
+            super().__init__(ours.detach())
         self.pid = 0
 
     def await_greeting(self) -> None:
-        self.pid = self.receive()
+        kind, _, number = _GREETING.unpack(self._read(_GREETING.size))
+        if kind == _native.FRAME_FAILED:
+            why = self._read(*_PART_LENGTH.unpack(self._read(_PART_LENGTH.size)))
+            raise OSError(number, why.decode(errors="replace"))
+        self.pid = number
 
     def end(self) -> str:
         """Ends the helper and all that it started. Returns how it ended: "exited with code 3"."""
@@ -115,4 +125,4 @@ class Helper(Link):
 
 
 def greet(link: Link) -> None:
-    link.send(os.getpid())
+    os.write(link.fileno(), _GREETING.pack(_native.FRAME_HELLO, 0, os.getpid()))

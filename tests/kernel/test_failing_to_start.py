@@ -1,0 +1,143 @@
+"""Workers that cannot start, or are killed as they do, once there is data to lose."""
+
+import os
+import shutil
+import signal
+import sys
+import time
+
+import psutil
+import pytest
+
+from client import ROOT, Kernel, afresh_spec, wait_until
+
+
+def kill(kernel, role):
+    pid = kernel.status()[f"{role}_pid"]
+    os.kill(pid, signal.SIGKILL)
+    wait_until(lambda: not psutil.pid_exists(pid), f"the {role} to be reaped")
+
+
+@pytest.fixture
+def interpreter(tmp_path):
+    """A script that stands where Python would, and notes each start."""
+    script = tmp_path / "python"
+
+    def write(last_line=f'exec "{sys.executable}" "$@"'):
+        new = script.with_suffix(".new")
+        new.write_text(f'#!/bin/sh\necho >>"{tmp_path}/starts"\n{last_line}\n')
+        new.chmod(0o755)
+        new.replace(script)
+
+    write()
+    write.path, write.starts = script, lambda: len((tmp_path / "starts").read_text())
+    return write
+
+
+@pytest.fixture
+def kernel(start_kernel, interpreter):
+    launch = (
+        f"import sys; sys.executable = {str(interpreter.path)!r}; "
+        "from afresh.__main__ import main; main(sys.argv[1:])"
+    )
+    argv = [sys.executable, "-c", launch, "-f", "{connection_file}"]
+    kernel = start_kernel(spec=afresh_spec() | {"argv": argv})
+    kernel.make_unclean()  # or its next snapshot would be a new host
+    kernel.run("import os; kept = [1]")
+    return kernel
+
+
+def test_a_host_starts_when_the_kernels_folder_is_gone(tmp_path):
+    folder = tmp_path / "doomed"
+    folder.mkdir()
+    settings = {"IPYTHONDIR": str(tmp_path / "ipython"), "PYTHONPATH": f"{ROOT / 'runtime'}:."}
+    kernel = Kernel(folder, env=settings)
+    try:
+        kernel.make_unclean()
+        kernel.run("import os; kept = [1]")
+        shutil.rmtree(folder)
+        kill(kernel, "host")
+        kernel.reset()
+        assert kernel.value("kept") == [1]
+        assert kernel.value("os.readlink('/proc/self/cwd')") == f"{folder} (deleted)"
+        assert kernel.run("import sys; print('seen', file=sys.stderr)").stderr == "seen\n"
+        assert kernel.run("os.write(2, b'seen')").stderr == "seen"
+    finally:
+        kernel.stop()
+
+
+FAULTS = {
+    "removed": (None, "No such file or directory"),
+    "broken": ("echo 'ImportError: no IPython' >&2; exit 1", "code 1: ImportError: no IPython"),
+    "killed": ("kill -9 $$", "SIGKILL"),
+}
+
+
+@pytest.fixture(params=FAULTS)
+def cause(request, kernel, interpreter):
+    """Leaves the kernel with no host and no way to start one. The words that should say why."""
+    last_line, words = FAULTS[request.param]
+    if last_line:
+        interpreter(last_line)
+    else:
+        interpreter.path.unlink()
+    kill(kernel, "host")
+    return words
+
+
+def test_without_a_host_only_resets_fail_until_one_can_start(kernel, interpreter, cause):
+    for _ in range(10):
+        result = kernel.execute("%reset_gpu")
+        assert result.ename == "ResetError" and cause in result.evalue, result.traceback
+        assert str(interpreter.path) in result.evalue and not result.stderr
+    assert kernel.value("kept") == [1] and kernel.status()["generation"] == 0
+    interpreter()
+    kernel.reset()
+    assert kernel.value("kept") == [1]
+
+
+def test_without_a_host_the_lifeboat_is_kept_until_one_can_start(kernel, interpreter, cause):
+    for code in ["os.abort()", *["kept.append(2)"] * 20]:
+        result = kernel.execute(code)
+        assert result.ename == "ContextDied" and cause in result.evalue
+    interpreter()
+    assert kernel.value("kept") == [1]
+
+
+def test_a_host_is_retried_unasked_at_growing_intervals(kernel, interpreter):
+    interpreter("exit 1")
+    began = time.monotonic()
+    kill(kernel, "host")
+    wait_until(lambda: interpreter.starts() >= 5, "three more attempts")
+    assert time.monotonic() - began >= 0.25 + 0.5 + 1  # a slow machine only makes this truer
+    interpreter()
+    wait_until(lambda: interpreter.starts() >= 6 and kernel.status()["host_pid"], "a new host")
+
+
+# The countdown is in a file, because each attempt starts from the same memory.
+KILLED_AGAIN_AND_AGAIN = """
+def strike():
+    if left := os.path.getsize("strikes"):
+        os.truncate("strikes", left - 1)
+        os.kill(os.getpid(), 9)
+"""
+
+
+def outlast_strikes(kernel, count):
+    (kernel.folder / "strikes").write_bytes(bytes(count))
+    kill(kernel, "context")
+    wait_until(lambda: not kernel.execute("pass").ename, "a new context")
+    assert not (kernel.folder / "strikes").read_bytes()
+    assert kernel.value("kept") == [1]
+
+
+def test_rescuers_that_are_killed_do_not_cost_the_lifeboat(kernel):
+    kernel.run(KILLED_AGAIN_AND_AGAIN + "os.register_at_fork(after_in_child=strike)")
+    outlast_strikes(kernel, 40)
+
+
+def test_new_contexts_that_are_killed_do_not_cost_the_host(start_kernel):
+    kernel = start_kernel()
+    kernel.run(f"import os, afresh.devices; kept = [1]{KILLED_AGAIN_AND_AGAIN}")
+    kernel.run("afresh.devices.await_release_after_crash = strike")  # a step of every recovery
+    outlast_strikes(kernel, 20)
