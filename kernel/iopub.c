@@ -1,5 +1,6 @@
 #include "kernel/iopub.h"
 
+#include "kernel/intake.h"
 #include "protocol/json.h"
 
 #include <stdio.h>
@@ -121,17 +122,25 @@ static void welcome(struct iopub *iopub, struct bytes topic)
     buffer_free(&content);
 }
 
+/* 1 to subscribe or 0 to leave, then the topic. */
+static void on_subscription(struct iopub *iopub, struct bytes event)
+{
+    if (event.size > 0 && event.data[0] == 0 && iopub->subscribers > 0)
+        iopub->subscribers--;
+    if (event.size > 0 && event.data[0] == 1) {
+        iopub->subscribers++;
+        if (event.size - 1 <= TOPIC_LIMIT)
+            welcome(iopub, (struct bytes){event.data + 1, event.size - 1});
+    }
+}
+
 instant iopub_advance(struct iopub *iopub)
 {
-    char event[1 + TOPIC_LIMIT]; /* 1 to subscribe or 0 to leave, then the topic */
-    int size = zmq_recv(iopub->sockets->at[PORT_IOPUB], event, sizeof event, ZMQ_DONTWAIT);
-    if (size > 0 && event[0] == 0 && iopub->subscribers > 0)
-        iopub->subscribers--;
-    if (size > 0 && event[0] == 1) {
-        iopub->subscribers++;
-        if ((size_t)size <= sizeof event)
-            welcome(iopub, (struct bytes){event + 1, (size_t)size - 1});
-    }
+    zmq_msg_t event;
+    zmq_msg_init(&event);
+    if (intake_receive(&event, iopub->sockets->at[PORT_IOPUB], ZMQ_DONTWAIT))
+        on_subscription(iopub, (struct bytes){zmq_msg_data(&event), zmq_msg_size(&event)});
+    zmq_msg_close(&event);
     send_waiting(iopub);
     if (!iopub->first)
         return NEVER;

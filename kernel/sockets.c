@@ -1,6 +1,7 @@
 #include "kernel/sockets.h"
 
 #include "kernel/base.h"
+#include "kernel/intake.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -64,8 +65,14 @@ static void *open_socket(void *context, enum port port, const struct connection 
 /* A thread of its own, so that signing a huge message cannot make the kernel look dead. */
 static void *echo_heartbeats(void *socket)
 {
-    while (zmq_proxy(socket, socket, NULL) != 0 && errno == EINTR)
-        continue;
+    zmq_msg_t frame;
+    zmq_msg_init(&frame);
+    for (;;)
+        if (intake_receive(&frame, socket, 0))
+            zmq_msg_send(&frame, socket, zmq_msg_more(&frame) ? ZMQ_SNDMORE : 0);
+        else if (errno != EINTR)
+            break;
+    zmq_msg_close(&frame);
     zmq_close(socket);
     return NULL;
 }
@@ -107,6 +114,19 @@ bool sockets_have_input(struct sockets *sockets, enum port port)
     return events & ZMQ_POLLIN;
 }
 
+static bool any_has_input(void *sockets)
+{
+    for (enum port port = 0; port < PORT_COUNT; port++)
+        if (port != PORT_HEARTBEAT && sockets_have_input(sockets, port))
+            return true;
+    return false;
+}
+
+void sockets_advance(struct sockets *sockets)
+{
+    intake_close_overlong(any_has_input, sockets);
+}
+
 static void free_frame(zmq_msg_t *frame)
 {
     zmq_msg_close(frame);
@@ -146,7 +166,7 @@ struct request *sockets_receive(struct sockets *sockets, enum port port)
     bool whole = request != NULL;
     zmq_msg_t frame;
     zmq_msg_init(&frame);
-    for (bool more = true; more && zmq_msg_recv(&frame, sockets->at[port], ZMQ_DONTWAIT) >= 0;) {
+    for (bool more = true; more && intake_receive(&frame, sockets->at[port], ZMQ_DONTWAIT);) {
         more = zmq_msg_more(&frame);
         /* One frame past the limit is kept, so that the parser sees the excess. */
         if (whole && request->frame_count <= MESSAGE_FRAME_LIMIT)

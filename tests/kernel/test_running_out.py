@@ -1,6 +1,8 @@
 """Descriptors, processes and memory run out for real. That is an error in a cell, and no more."""
 
+import contextlib
 import errno
+import socket
 
 import psutil
 import pytest
@@ -61,6 +63,25 @@ def test_helpers_leave_the_kernel_enough_to_snapshot_end_them_and_recover(start_
     assert kernel.execute("__import__('os').abort()").ename == "ContextDied"
     assert kernel.value("latest") == [1]
     kernel.reset()
+
+
+@pytest.mark.parametrize("transport", ["tcp", "ipc"])
+def test_clients_leave_the_kernel_enough_to_recover(start_kernel, transport, tmp_path_factory):
+    place = {"ip": str(tmp_path_factory.mktemp("ipc") / "k")} if transport == "ipc" else {}
+    kernel = start_kernel(prefix=with_descriptors(80), transport=transport, **place)
+    ip, port = kernel.manager.ip, kernel.manager.shell_port
+    kernel.make_unclean()
+    with contextlib.ExitStack() as clients:
+        for _ in range(80):
+            client = clients.enter_context(socket.socket(socket.AF_UNIX if place else -1))
+            client.settimeout(20)
+            client.connect(f"{ip}-{port}" if place else (ip, port))
+            is_welcome = client.recv(1)  # ZeroMQ's greeting
+        assert not is_welcome
+        kernel.run("latest = [1]")
+        assert kernel.execute("__import__('os').abort()").ename == "ContextDied"
+        assert kernel.value("latest") == [1]
+    wait_until(lambda: not kernel.execute("%reset_gpu").ename, "a reset to work")
 
 
 def test_a_context_with_no_descriptor_left_runs_cells_and_is_snapshotted(start_kernel):

@@ -7,9 +7,10 @@ import pytest
 import zmq
 from jupyter_client.session import Session
 
-from client import TIMEOUT, Kernel
+from client import TIMEOUT, Kernel, wait_until
 
 DELIMITER = b"<IDS|MSG>"
+MIB = 1 << 20
 
 
 class Wire:
@@ -18,7 +19,10 @@ class Wire:
     def __init__(self, kernel, port="shell"):
         info = kernel.manager.get_connection_info()
         self.session = Session(key=kernel.manager.session.key)
-        self.socket = zmq.Context.instance().socket(zmq.DEALER)
+        self.socket = zmq.Context.instance().socket(zmq.XSUB if port == "iopub" else zmq.DEALER)
+        if public_key := info.get("curve_publickey"):
+            self.socket.curve_serverkey = public_key.encode()
+            self.socket.curve_publickey, self.socket.curve_secretkey = zmq.curve_keypair()
         self.socket.linger, self.socket.rcvtimeo = 0, TIMEOUT * 1000
         self.socket.connect(f"tcp://{info['ip']}:{info[f'{port}_port']}")
 
@@ -161,20 +165,81 @@ def test_an_unknown_request_gets_an_error(wire):
     assert (reply["msg_type"], reply["content"]["status"]) == ("juggle_reply", "error")
 
 
-def test_oversized_messages_run_nothing(shared, wire):
-    too_long = [*cell(wire), *[bytes(65 << 20)] * 4]
-    too_many_frames = [*cell(wire), *[b""] * 20000]
+def test_messages_just_over_a_limit_run_nothing(shared, wire):
+    too_long = [*cell(wire), *[bytes(64 << 20)] * 4]
+    too_many_frames = [*cell(wire), *[b""] * 16384]
     long_header = json.dumps({"msg_type": "execute_request", "msg_id": "x" * 70000}).encode()
     assert wire.replies_to(too_long, too_many_frames, cell(wire, header=long_header)) == []
     assert shared.value("ran") == 0
 
 
-def test_an_oversized_frame_only_drops_its_connection(shared, wire):
-    with wire.socket.get_monitor_socket(zmq.EVENT_DISCONNECTED) as monitor:
-        wire.socket.send_multipart([*cell(wire), bytes(257 << 20)], copy=False)
-        assert monitor.poll(TIMEOUT * 1000)
-        wire.socket.disable_monitor()
-    assert shared.value("ran") == 0
+def peak_memory(kernel):
+    with open(f"/proc/{kernel.pid}/status") as file:
+        return int(file.read().partition("VmHWM:")[2].split()[0]) << 10
+
+
+@pytest.fixture(params=["plain", "encrypted"])
+def own(request, start_kernel):
+    """A kernel whose peak memory is one test's doing."""
+    options = {"transport_encryption": "required"} if request.param == "encrypted" else {}
+    kernel = start_kernel(**options)
+    kernel.run("ran = 0")
+    return kernel
+
+
+def send_until_disconnected(kernel, port, buffers):
+    with Wire(kernel, port) as wire:
+        with wire.socket.get_monitor_socket(zmq.EVENT_DISCONNECTED) as monitor:
+            wire.socket.send_multipart([*cell(wire), *buffers], copy=False)
+            wait_until(lambda: monitor.poll(0) or peak_memory(kernel) > 300 * MIB, "the refusal")
+            wire.socket.disable_monitor()
+        assert peak_memory(kernel) < 300 * MIB
+
+
+def test_a_message_far_over_a_limit_costs_its_connection_and_no_more_memory(own):
+    send_until_disconnected(own, "shell", [bytes(257 * MIB)])
+    send_until_disconnected(own, "shell", [b""] * 100000)
+    for port in "shell", "control", "stdin", "hb", "iopub":
+        send_until_disconnected(own, port, [b"x" * (20 * MIB)] * 60)
+    assert own.value("ran") == 0
+
+
+def test_messages_at_the_limits_all_run(own):
+    with Wire(own) as wire:
+        longest = [[*cell(wire), *[bytes(64 * MIB - 200)] * 4] for _ in range(2)]
+        most_frames = [[*cell(wire), *[b""] * (16384 - 7)] for _ in range(3)]
+        assert len(wire.replies_to(*longest, *most_frames)) == 5
+    assert own.value("ran") == 5
+
+
+def test_requests_that_wait_are_held_back_in_the_client(own):
+    own.wait_for_output(busy := own.send("print('busy'); input()", allow_stdin=True), "busy")
+    own.client.get_stdin_msg(timeout=TIMEOUT)
+    with Wire(own) as wire:
+        buffer = bytes(20 * MIB)
+        for _ in range(50):
+            wire.socket.send_multipart([*cell(wire), buffer], copy=False)
+        peaks = []
+        wait_until(
+            lambda: (
+                peaks.append(peak_memory(own))
+                or peaks[-1] > 400 * MIB
+                and peaks[-50:] == peaks[-1:] * 50
+            ),
+            "the kernel to stop reading",
+        )
+        own.client.input("")
+        own.collect(busy)
+        assert len(wire.replies_to()) == 50
+    assert peak_memory(own) < (2 * 256 + 100) * MIB
+
+
+def test_heartbeats_never_add_up_to_a_limit(own):
+    with own.manager.connect_hb() as heart:
+        heart.rcvtimeo = 20000
+        for _ in range(10000):
+            heart.send(b"?")
+            assert heart.recv() == b"?"
 
 
 def test_text_reaches_python_as_it_was_sent(shared):

@@ -1,0 +1,175 @@
+#include "kernel/intake.h"
+
+#include "kernel/base.h"
+#include "kernel/reserve.h"
+#include "protocol/message.h"
+#include "protocol/zmtp.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define FOR_ZEROMQ __attribute__((visibility("default")))
+
+enum {
+    CURVE_OVERHEAD = 33, /* bytes that encryption adds to a frame */
+    FRAME_ALLOWANCE = MESSAGE_FRAME_LIMIT + 64,
+    BYTE_ALLOWANCE = MESSAGE_SIZE_LIMIT + (1 << 20),
+    HOLD_US = 1000, /* ZeroMQ asks again at once, so each refusal takes a moment */
+};
+
+enum standing {
+    STANDING_NONE, /* not a client's connection */
+    STANDING_OPEN,
+    STANDING_HELD,
+    STANDING_SUSPECT, /* held since before the kernel last looked for whole messages */
+    STANDING_CLOSING,
+};
+
+struct account {
+    enum standing standing;
+    struct zmtp_reader reader;
+    struct zmtp_load load;
+};
+
+/* By descriptor. An account lasts until its number is next accepted. */
+static struct {
+    pthread_mutex_t lock;
+    struct account *accounts;
+    size_t count;
+} book = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+/* The lock must be held. */
+static struct account *account_of(int descriptor)
+{
+    bool listed = descriptor >= 0 && (size_t)descriptor < book.count;
+    return listed && book.accounts[descriptor].standing ? &book.accounts[descriptor] : NULL;
+}
+
+static bool open_account(size_t descriptor)
+{
+    pthread_mutex_lock(&book.lock);
+    size_t count = 2 * descriptor + 1;
+    struct account *grown =
+        descriptor < book.count ? NULL : reallocarray(book.accounts, count, sizeof *grown);
+    if (grown) {
+        memset(grown + book.count, 0, (count - book.count) * sizeof *grown);
+        book.accounts = grown;
+        book.count = count;
+    }
+    bool opened = descriptor < book.count;
+    if (opened)
+        book.accounts[descriptor] = (struct account){.standing = STANDING_OPEN};
+    pthread_mutex_unlock(&book.lock);
+    return opened;
+}
+
+static bool is_overdrawn(const struct account *account)
+{
+    return account->load.frames > FRAME_ALLOWANCE || account->load.bytes > BYTE_ALLOWANCE;
+}
+
+/* A client that is turned away tries again by itself. */
+FOR_ZEROMQ int accept4(int listener, __SOCKADDR_ARG address, socklen_t *size, int flags)
+{
+    int client = (int)syscall(SYS_accept4, listener, address, size, flags);
+    if (client < 0 && !is_shortage(errno))
+        return -1;
+    if (client >= 0 && reserve_allows(RESERVE_FROM_CLIENTS, client) && open_account((size_t)client))
+        return client;
+    if (client >= 0)
+        close(client);
+    usleep(HOLD_US);
+    errno = EAGAIN; /* for ipc, some versions abort on EMFILE */
+    return -1;
+}
+
+FOR_ZEROMQ int accept(int listener, __SOCKADDR_ARG address, socklen_t *size)
+{
+    return accept4(listener, address, size, SOCK_CLOEXEC);
+}
+
+/* 0 if the connection may be read; else the errno to give. */
+static int objection_to_reading(int descriptor)
+{
+    pthread_mutex_lock(&book.lock);
+    struct account *account = account_of(descriptor);
+    if (account && account->standing == STANDING_OPEN && is_overdrawn(account))
+        account->standing = STANDING_HELD;
+    enum standing standing = account ? account->standing : STANDING_OPEN;
+    pthread_mutex_unlock(&book.lock);
+    return standing == STANDING_OPEN ? 0 : standing == STANDING_CLOSING ? ECONNRESET : EAGAIN;
+}
+
+static bool charge(int descriptor, struct bytes received)
+{
+    pthread_mutex_lock(&book.lock);
+    struct account *account = account_of(descriptor);
+    bool understood = !account || zmtp_follow(&account->reader, received, &account->load);
+    pthread_mutex_unlock(&book.lock);
+    return understood;
+}
+
+FOR_ZEROMQ ssize_t recv(int descriptor, void *data, size_t capacity, int flags)
+{
+    int error = objection_to_reading(descriptor);
+    if (error == EAGAIN)
+        usleep(HOLD_US);
+    ssize_t size = error ? -1 : recvfrom(descriptor, data, capacity, flags, NULL, NULL);
+    if (size > 0 && !charge(descriptor, (struct bytes){data, (size_t)size}))
+        error = ECONNRESET;
+    if (!error)
+        return size;
+    errno = error;
+    return -1;
+}
+
+static void subtract(uint64_t *balance, uint64_t amount)
+{
+    *balance -= amount < *balance ? amount : *balance;
+}
+
+bool intake_receive(zmq_msg_t *frame, void *socket, int flags)
+{
+    if (zmq_msg_recv(frame, socket, flags) < 0)
+        return false;
+    pthread_mutex_lock(&book.lock);
+    struct account *account = account_of(zmq_msg_get(frame, ZMQ_SRCFD));
+    if (account) {
+        subtract(&account->load.frames, 1);
+        subtract(&account->load.bytes, zmq_msg_size(frame) + CURVE_OVERHEAD);
+        if (account->standing != STANDING_CLOSING)
+            account->standing = STANDING_OPEN;
+    }
+    pthread_mutex_unlock(&book.lock);
+    return true;
+}
+
+/* Returns how many it changed. */
+static int change_standing(enum standing from, enum standing to)
+{
+    int changed = 0;
+    pthread_mutex_lock(&book.lock);
+    for (struct account *account = book.accounts; account < book.accounts + book.count; account++)
+        if (account->standing == from) {
+            account->standing = to;
+            changed++;
+        }
+    pthread_mutex_unlock(&book.lock);
+    return changed;
+}
+
+/* In this order: a connection that is held after the look may have just finished a message. */
+void intake_close_overlong(bool (*has_input)(void *data), void *data)
+{
+    if (change_standing(STANDING_HELD, STANDING_SUSPECT) == 0)
+        return;
+    if (has_input(data))
+        change_standing(STANDING_SUSPECT, STANDING_HELD);
+    else if (change_standing(STANDING_SUSPECT, STANDING_CLOSING) > 0)
+        log_line("closed a client's connection: its message is over 256 MiB or 16384 frames");
+}
