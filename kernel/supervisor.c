@@ -173,7 +173,7 @@ void supervisor_take_over(struct kernel *kernel, struct worker *successor, int c
     supervisor->generation += old->role == ROLE_CONTEXT; /* a recovery was counted at the death */
     successor->owner = NULL;
     workers_end(workers, old);
-    workers_end(workers, workers_find(workers, ROLE_LIFEBOAT));
+    /* If it has no snapshot, the old ones stay: they are all that a crash could fall back on. */
     for (struct worker *copy = workers->first; copy; copy = copy->next)
         if (copy->owner == successor && worker_is_alive(copy))
             put_in_use(workers, copy);

@@ -177,6 +177,30 @@ def test_a_rescue_can_be_refused_its_new_context_any_number_of_times(start_kerne
     assert kernel.value("kept") == [1]
 
 
+NO_FORKS_ONCE_LOADED = """
+import os, resource
+def forbid_forks():
+    if os.path.exists("armed"):
+        os.remove("armed")
+        resource.setrlimit(resource.RLIMIT_NPROC, (0, resource.getrlimit(resource.RLIMIT_NPROC)[1]))
+class Trap:
+    def __reduce__(self):
+        return forbid_forks, ()
+trap, kept = Trap(), [1]
+"""
+
+
+def test_a_new_context_that_cannot_take_a_snapshot_keeps_the_old_lifeboat(start_kernel):
+    kernel = start_kernel(prefix=AS_A_USER)
+    kernel.make_unclean()
+    kernel.run(NO_FORKS_ONCE_LOADED)
+    (kernel.folder / "armed").touch()
+    kernel.reset()
+    assert kernel.value("resource.getrlimit(resource.RLIMIT_NPROC)[0]") == 0
+    assert kernel.execute("os.abort()").ename == "ContextDied"
+    assert kernel.value("kept") == [1]
+
+
 def leave_memory(kernel, size):
     kernel.status()
     set_soft_limit([kernel.pid], "as", psutil.Process(kernel.pid).memory_info().vms + size)
