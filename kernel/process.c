@@ -22,6 +22,19 @@ uint64_t process_mark(pid_t pid)
     return mark > 0 ? (uint64_t)mark : 0;
 }
 
+bool process_was_killed(pid_t pid)
+{
+    static const char label[] = "\nShdPnd:";
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/status", pid);
+    struct buffer status = {0};
+    buffer_read_file(&status, path, PROC_FILE_LIMIT);
+    const char *pending = strstr(buffer_bytes(&status).data, label);
+    bool killed = pending && strtoull(pending + strlen(label), NULL, 16) & 1U << (SIGKILL - 1);
+    buffer_free(&status);
+    return killed;
+}
+
 void process_each_child(pid_t parent, void (*visit)(pid_t child, void *data), void *data)
 {
     char path[PATH_MAX];

@@ -10,6 +10,9 @@
 /* The mark that `pid` bears, or 0. */
 uint64_t process_mark(pid_t pid);
 
+/* Whether `pid` has been sent SIGKILL. A large process takes long to die of it. */
+bool process_was_killed(pid_t pid);
+
 /* Calls `visit` for each child of `parent`. */
 void process_each_child(pid_t parent, void (*visit)(pid_t child, void *data), void *data);
 

@@ -137,8 +137,14 @@ void supervisor_on_begin(struct kernel *kernel)
 }
 
 /* A newer snapshot makes the lifeboat stale, and a clean one the host as well. */
-static void put_in_use(struct workers *workers, struct worker *copy)
+static void put_in_use(struct kernel *kernel, struct worker *copy)
 {
+    struct workers *workers = &kernel->workers;
+    if (process_was_killed(copy->pid)) {
+        workers_end(workers, copy);
+        kernel->shell.snapshot_lost = true;
+        return;
+    }
     workers_end(workers, workers_find(workers, ROLE_LIFEBOAT));
     if (copy->role == ROLE_HOST)
         workers_end(workers, workers_find(workers, ROLE_HOST));
@@ -157,7 +163,7 @@ void supervisor_on_snapshot(struct kernel *kernel, struct worker *worker, enum r
     copy->owner = worker;
     process_set_oom_preference(pid, 0);
     if (worker->role == ROLE_CONTEXT)
-        put_in_use(&kernel->workers, copy);
+        put_in_use(kernel, copy);
 }
 
 void supervisor_take_over(struct kernel *kernel, struct worker *successor, int call)
@@ -176,7 +182,7 @@ void supervisor_take_over(struct kernel *kernel, struct worker *successor, int c
     /* If it has no snapshot, the old ones stay: they are all that a crash could fall back on. */
     for (struct worker *copy = workers->first; copy; copy = copy->next)
         if (copy->owner == successor && worker_is_alive(copy))
-            put_in_use(workers, copy);
+            put_in_use(kernel, copy);
 
     successor->role = ROLE_CONTEXT;
     process_set_oom_preference(successor->pid, CONTEXT_OOM_PREFERENCE);

@@ -9,7 +9,7 @@ import time
 import psutil
 import pytest
 
-from client import ROOT, Kernel, afresh_spec, wait_until
+from client import ROOT, Kernel, afresh_spec, at_once, wait_until
 
 
 def kill(kernel, role):
@@ -112,6 +112,27 @@ def test_a_host_is_retried_unasked_at_growing_intervals(kernel, interpreter):
     assert time.monotonic() - began >= 0.25 + 0.5 + 1  # a slow machine only makes this truer
     interpreter()
     wait_until(lambda: interpreter.starts() >= 6 and kernel.status()["host_pid"], "a new host")
+
+
+SNAPSHOT_UNHEARD = at_once(
+    "os.kill(os.getppid(), signal.SIGSTOP); snapshots.take('now'); os.mkdir('taken'); signal.pause()"
+)
+
+
+def test_a_snapshot_that_is_killed_with_its_context_does_not_replace_the_last(kernel):
+    kernel.run("import signal; from afresh import snapshots")
+    supervisor, context = psutil.Process(kernel.pid), kernel.status()["context_pid"]
+    before = set(supervisor.children())
+    cell = kernel.send(SNAPSHOT_UNHEARD)
+    try:
+        wait_until((kernel.folder / "taken").exists, "the snapshot")
+        [copy] = set(supervisor.children()) - before
+        copy.kill()
+        os.kill(context, signal.SIGKILL)
+    finally:
+        supervisor.resume()
+    assert kernel.collect(cell).ename == "ContextDied"
+    assert kernel.value("kept") == [1]
 
 
 # The countdown is in a file, because each attempt starts from the same memory.
