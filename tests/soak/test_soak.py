@@ -1,15 +1,16 @@
-"""Resets while workers are killed at random moments, checked against a plain interpreter."""
+"""Resets among kills, interrupts and low limits, checked against a plain interpreter."""
 
-import contextlib
 import os
 import random
-import threading
 import time
 from collections import Counter
 
+import faults
 import psutil
+import pytest
 
 from client import is_running, wait_until
+from limits import AS_A_USER, with_descriptors
 
 RESETS = int(os.environ.get("SOAK_RESETS", 40))
 SEED = int(os.environ.get("SOAK_SEED", 1))
@@ -34,41 +35,13 @@ def work(step):
 def digest():
     return hashlib.sha256(data.tobytes() + repr(table).encode()).hexdigest()
 """
+NAMES = ["data", "view", "table", "alias", "done", "work", "digest"]
 DISTURBANCES = [
     "pass",
     "threading.Thread(target=time.sleep, args=(1e6,), daemon=True).start()",
     "child = subprocess.Popen(['sleep', '1000'])",
     "os.system('setsid sleep 1000 &')",
 ]
-
-
-def workers(kernel):
-    found = []
-    for child in psutil.Process(kernel.pid).children():
-        with contextlib.suppress(psutil.NoSuchProcess):
-            if child.name().startswith("python"):
-                found.append(child)
-    return found
-
-
-class Killer(threading.Thread):
-    """Kills one of the kernel's workers, whatever its role at that moment."""
-
-    def __init__(self, kernel, delay, choice):
-        super().__init__()
-        self.kernel, self.delay, self.choice, self.victim = kernel, delay, choice, None
-        self.start()
-
-    def run(self):
-        time.sleep(self.delay)
-        candidates = workers(self.kernel)
-        with contextlib.suppress(psutil.NoSuchProcess):
-            self.victim = candidates[int(self.choice * len(candidates))]
-            self.victim.kill()
-
-    def finish(self):
-        self.join()
-        wait_until(lambda: not self.victim.is_running(), "the victim to be reaped")
 
 
 def usage(kernel):
@@ -87,7 +60,20 @@ def settled_usage(kernel):
     return usage(kernel)
 
 
-def test_resets_under_random_kills_lose_and_leak_nothing(kernel):
+def one_kill(chance):
+    return [faults.kill_any_worker]
+
+
+def run_until_served(kernel):
+    """The cells that it took for the kernel to have a context again."""
+    results = []
+    wait_until(lambda: results.append(kernel.execute("pass")) or not results[-1].ename, "a context")
+    return results
+
+
+@pytest.mark.parametrize("choose_faults", [one_kill, faults.several])
+def test_resets_among_faults_lose_and_leak_nothing(start_kernel, choose_faults):
+    kernel = start_kernel(prefix=[*with_descriptors(faults.DESCRIPTORS), *AS_A_USER])
     chance, model, outcomes = random.Random(SEED), {}, Counter()
     exec(SET_UP, model)
     kernel.run(SET_UP)
@@ -97,29 +83,40 @@ def test_resets_under_random_kills_lose_and_leak_nothing(kernel):
         if step == WARM_UP + 1:
             before = settled_usage(kernel)
         kernel.status()  # the last cell's snapshot has been taken by the time this is answered
-        killer = None
+        storm = None
         if step > WARM_UP and chance.random() < 0.4:
-            killer = Killer(kernel, chance.uniform(0, seconds), chance.random())
+            storm = faults.Storm(
+                kernel, random.Random(chance.random()), seconds, choose_faults(chance)
+            )
         started = time.monotonic()
         results = [
             kernel.execute(f"{chance.choice(DISTURBANCES)}\nwork({step})"),
             kernel.execute("%reset_gpu --quiet"),
         ]
-        if killer:
-            killer.finish()
-            results.append(kernel.execute("pass"))
+        if storm:
+            storm.finish()
+            results += run_until_served(kernel)
+            outcomes.update(storms=1, faults=len(storm.faults), kills=len(storm.victims))
         else:
             seconds = min(time.monotonic() - started, 2 * seconds)
         outcomes[results[1].ename or "reset"] += 1
-        outcomes["kills"] += bool(killer)
 
-        allowed = (None, "ContextDied", "ResetError") if killer else (None,)
-        assert all(result.ename in allowed for result in results), [r.traceback for r in results]
-        said = "".join(result.traceback + result.stderr for result in results)
+        said = "".join(f"{r.ename}: {r.evalue}\n{r.traceback}{r.stderr}" for r in results)
+        allowed = {None, "ContextDied", "ResetError"} if storm else {None}
+        if storm and choose_faults is faults.several:
+            allowed |= {"KeyboardInterrupt", "BlockingIOError"}
+        assert all(result.ename in allowed for result in results), (step, said)
+        lost = kernel.value(f"[name for name in {NAMES} if name not in globals()]")
+        assert not lost, (step, said)
+        if results[0].ename == "KeyboardInterrupt":  # which may have left its work half done
+            kernel.run(SET_UP)
+            exec(SET_UP, model)
+            continue
         done, digest = kernel.value("(done, digest())")
         if done == step:
             model["work"](step)
-        else:  # only a death before the cell's snapshot may lose it, and the user must be told
+        elif results[0].ename != "BlockingIOError":  # the cell's own child could not start
+            # Only a death before the cell's snapshot may lose it, and the user must be told.
             count = results[0].reply["execution_count"]
             assert "ContextDied" in said and f"cell {count}." not in said, (step, said)
             outcomes["cells lost to a kill"] += 1
