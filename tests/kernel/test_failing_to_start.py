@@ -162,3 +162,14 @@ def test_new_contexts_that_are_killed_do_not_cost_the_host(start_kernel):
     kernel.run(f"import os, afresh.devices; kept = [1]{KILLED_AGAIN_AND_AGAIN}")
     kernel.run("afresh.devices.await_release_after_crash = strike")  # a step of every recovery
     outlast_strikes(kernel, 20)
+
+
+def test_a_kill_while_a_variable_is_being_rescued_does_not_cost_the_variable(kernel):
+    kernel.run(f"""{KILLED_AGAIN_AND_AGAIN}
+class Slow:
+    def __setstate__(self, state):
+        strike()
+slow = Slow()
+slow.state = 1""")
+    outlast_strikes(kernel, 2)
+    assert kernel.value("type(slow).__name__") == "Slow"

@@ -15,6 +15,7 @@ from afresh.shell import ZMQInteractiveShell
 
 UNCLEAN_ATTEMPTS = 6  # after which the helper may be unclean, and the old host stays
 DEATHS = 3
+KILLS_FORGIVEN = 2  # they may have come from outside, so they cost no variable
 
 
 class CarryError(Exception):
@@ -44,7 +45,13 @@ class _Setbacks:
     def __init__(self, orders: Orders, force: bool) -> None:
         self.orders = orders
         self.force = force
-        self.unclean = self.deaths = 0
+        self.unclean = self.deaths = self.kills = 0
+
+    def learn_of_death(self, sender: Sender, ending: str) -> None:
+        if self.force and "SIGKILL" in ending and self.kills < KILLS_FORGIVEN:
+            self.kills += 1
+        else:
+            self.learn(sender, Setback(f"its process {ending}", root=sender.loading))
 
     def learn(self, sender: Sender, setback: Setback) -> None:
         """Changes the orders so that the next attempt gets further, or raises CarryError."""
@@ -117,7 +124,7 @@ def carried(
                 setbacks.learn(sender, error.setback)
                 continue
             except (EOFError, ConnectionError):
-                setbacks.learn(sender, Setback(f"its process {link.end()}", root=sender.loading))
+                setbacks.learn_of_death(sender, link.end())
                 continue
             except OSError as error:
                 raise _could_not_make(error) from None
