@@ -1,3 +1,4 @@
+#undef _FORTIFY_SOURCE /* which would give recv an inline definition */
 #include "kernel/intake.h"
 
 #include "kernel/base.h"
@@ -19,6 +20,9 @@ enum {
     CURVE_OVERHEAD = 33, /* bytes that encryption adds to a frame */
     FRAME_ALLOWANCE = MESSAGE_FRAME_LIMIT + 64,
     BYTE_ALLOWANCE = MESSAGE_SIZE_LIMIT + (1 << 20),
+    /* A connection may always hold this much, so that a short cell or an interrupt gets through. */
+    FEW_FRAMES = 32,
+    FEW_BYTES = 64 << 10,
     HOLD_US = 1000, /* ZeroMQ asks again at once, so each refusal takes a moment */
 };
 
@@ -68,13 +72,19 @@ static bool open_account(size_t descriptor)
     return opened;
 }
 
-static bool is_overdrawn(const struct account *account)
+static bool is_over_limit(struct zmtp_load load)
 {
-    return account->load.frames > FRAME_ALLOWANCE || account->load.bytes > BYTE_ALLOWANCE;
+    return load.frames > FRAME_ALLOWANCE || load.bytes > BYTE_ALLOWANCE;
+}
+
+static bool must_wait(struct zmtp_load load)
+{
+    bool is_little = load.frames <= FEW_FRAMES && load.bytes <= FEW_BYTES;
+    return !is_little && (is_over_limit(load) || !reserve_has_memory());
 }
 
 /* A client that is turned away tries again by itself. */
-FOR_ZEROMQ int accept4(int listener, __SOCKADDR_ARG address, socklen_t *size, int flags)
+static int admit(int listener, __SOCKADDR_ARG address, socklen_t *size, int flags)
 {
     int client = (int)syscall(SYS_accept4, listener, address, size, flags);
     if (client < 0 && !is_shortage(errno))
@@ -88,20 +98,20 @@ FOR_ZEROMQ int accept4(int listener, __SOCKADDR_ARG address, socklen_t *size, in
     return -1;
 }
 
-FOR_ZEROMQ int accept(int listener, __SOCKADDR_ARG address, socklen_t *size)
-{
-    return accept4(listener, address, size, SOCK_CLOEXEC);
-}
-
 /* 0 if the connection may be read; else the errno to give. */
 static int objection_to_reading(int descriptor)
 {
     pthread_mutex_lock(&book.lock);
     struct account *account = account_of(descriptor);
-    if (account && account->standing == STANDING_OPEN && is_overdrawn(account))
+    if (account && !must_wait(account->load))
+        account->standing = STANDING_OPEN;
+    else if (account && account->standing == STANDING_OPEN)
         account->standing = STANDING_HELD;
     enum standing standing = account ? account->standing : STANDING_OPEN;
     pthread_mutex_unlock(&book.lock);
+    if (standing == STANDING_CLOSING)
+        log_line("closed a client's connection: its message is over 256 MiB or 16384 frames, or "
+                 "there is no memory for it");
     return standing == STANDING_OPEN ? 0 : standing == STANDING_CLOSING ? ECONNRESET : EAGAIN;
 }
 
@@ -114,7 +124,7 @@ static bool charge(int descriptor, struct bytes received)
     return understood;
 }
 
-FOR_ZEROMQ ssize_t recv(int descriptor, void *data, size_t capacity, int flags)
+static ssize_t read_client(int descriptor, void *data, size_t capacity, int flags)
 {
     int error = objection_to_reading(descriptor);
     if (error == EAGAIN)
@@ -126,6 +136,23 @@ FOR_ZEROMQ ssize_t recv(int descriptor, void *data, size_t capacity, int flags)
         return size;
     errno = error;
     return -1;
+}
+
+/* What ZeroMQ calls. The parameters are named as in libc's headers. */
+
+FOR_ZEROMQ int accept4(int fd, __SOCKADDR_ARG addr, socklen_t *addr_len, int flags)
+{
+    return admit(fd, addr, addr_len, flags);
+}
+
+FOR_ZEROMQ int accept(int fd, __SOCKADDR_ARG addr, socklen_t *addr_len)
+{
+    return admit(fd, addr, addr_len, SOCK_CLOEXEC);
+}
+
+FOR_ZEROMQ ssize_t recv(int fd, void *buf, size_t n, int flags)
+{
+    return read_client(fd, buf, n, flags);
 }
 
 static void subtract(uint64_t *balance, uint64_t amount)
@@ -142,34 +169,38 @@ bool intake_receive(zmq_msg_t *frame, void *socket, int flags)
     if (account) {
         subtract(&account->load.frames, 1);
         subtract(&account->load.bytes, zmq_msg_size(frame) + CURVE_OVERHEAD);
-        if (account->standing != STANDING_CLOSING)
-            account->standing = STANDING_OPEN;
+        account->standing = STANDING_OPEN;
     }
     pthread_mutex_unlock(&book.lock);
     return true;
 }
 
-/* Returns how many it changed. */
-static int change_standing(enum standing from, enum standing to)
+/* False if there are none. */
+static bool suspect_the_held(void)
 {
-    int changed = 0;
+    bool found = false;
     pthread_mutex_lock(&book.lock);
-    for (struct account *account = book.accounts; account < book.accounts + book.count; account++)
-        if (account->standing == from) {
-            account->standing = to;
-            changed++;
+    for (size_t i = 0; i < book.count; i++)
+        if (book.accounts[i].standing == STANDING_HELD) {
+            book.accounts[i].standing = STANDING_SUSPECT;
+            found = true;
         }
     pthread_mutex_unlock(&book.lock);
-    return changed;
+    return found;
 }
 
 /* In this order: a connection that is held after the look may have just finished a message. */
-void intake_close_overlong(bool (*has_input)(void *data), void *data)
+void intake_close_stuck(bool (*has_input)(void *data), void *data, bool memory_will_return)
 {
-    if (change_standing(STANDING_HELD, STANDING_SUSPECT) == 0)
+    if (!suspect_the_held())
         return;
-    if (has_input(data))
-        change_standing(STANDING_SUSPECT, STANDING_HELD);
-    else if (change_standing(STANDING_SUSPECT, STANDING_CLOSING) > 0)
-        log_line("closed a client's connection: its message is over 256 MiB or 16384 frames");
+    bool room_will_return = has_input(data);
+    pthread_mutex_lock(&book.lock);
+    for (size_t i = 0; i < book.count; i++) {
+        struct account *account = &book.accounts[i];
+        bool has_hope = room_will_return || (memory_will_return && !is_over_limit(account->load));
+        if (account->standing == STANDING_SUSPECT)
+            account->standing = has_hope ? STANDING_HELD : STANDING_CLOSING;
+    }
+    pthread_mutex_unlock(&book.lock);
 }

@@ -47,7 +47,7 @@ static instant advance(struct kernel *kernel)
         kernel->launcher = 0;
         supervisor_stop(kernel);
     }
-    sockets_advance(&kernel->sockets);
+    sockets_advance(&kernel->sockets, kernel->shell.first || kernel->shell.running);
     iopub_advance(&kernel->iopub); /* room in the socket may let the others go on */
     instant next = pressure_advance(kernel);
     next = earlier(next, supervisor_advance(kernel));

@@ -1,11 +1,10 @@
 #include "kernel/reserve.h"
 
 #include <errno.h>
-#include <stddef.h>
-#include <sys/mman.h>
+#include <stdlib.h>
 #include <sys/resource.h>
 
-enum { MEMORY_RESERVE = 16 << 20 };
+enum { MEMORY_RESERVE = 4 << 20 };
 
 bool reserve_allows(enum reserve reserve, int descriptor)
 {
@@ -16,16 +15,17 @@ bool reserve_allows(enum reserve reserve, int descriptor)
     return false;
 }
 
-/* An untouched mapping costs nothing, yet counts against every limit that can make malloc fail. */
+/* Untouched memory costs nothing, yet counts against every limit that can make malloc fail. */
 bool reserve_has_memory(void)
 {
-    void *probe =
-        mmap(NULL, MEMORY_RESERVE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    return probe != MAP_FAILED && munmap(probe, MEMORY_RESERVE) == 0;
+    void *volatile probe = malloc(MEMORY_RESERVE);
+    bool has_memory = probe != NULL;
+    free(probe);
+    return has_memory;
 }
 
 bool is_shortage(int error)
 {
     return error == EMFILE || error == ENFILE || error == ETOOMANYREFS || error == ENOMEM ||
-           error == ENOBUFS || error == EFBIG;
+           error == ENOBUFS || error == ENOSPC || error == EFBIG;
 }

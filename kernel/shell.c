@@ -3,7 +3,6 @@
 #include "kernel/control.h"
 #include "kernel/kernel.h"
 #include "kernel/reserve.h"
-#include "protocol/json.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -152,15 +151,8 @@ void shell_on_reply(struct kernel *kernel, struct bytes metadata, struct bytes c
 static void reply_with_error(struct kernel *kernel, const char *name, const char *message)
 {
     const struct request *request = kernel->shell.running;
-    struct buffer line = {0}, content = {0};
-    buffer_printf(&line, "%s: %s", name, message);
-    buffer_printf(&content, "{\"status\":\"error\",\"execution_count\":%lld,\"ename\":\"%s\",",
-                  (long long)kernel->shell.execution_count, name);
-    buffer_printf(&content, "\"evalue\":");
-    json_quote(&content, bytes_of(message));
-    buffer_printf(&content, ",\"traceback\":[");
-    json_quote(&content, buffer_bytes(&line));
-    buffer_printf(&content, "]}");
+    struct buffer content = {0};
+    message_write_error(name, message, kernel->shell.execution_count, &content);
     struct bytes error = content.failed ? bytes_of(OUT_OF_MEMORY_CONTENT) : buffer_bytes(&content);
 
     capture_flush(&kernel->capture);
@@ -170,7 +162,6 @@ static void reply_with_error(struct kernel *kernel, const char *name, const char
                                                       .content = error});
     sockets_reply(&kernel->sockets, request, bytes_of("{\"status\":\"error\"}"), error);
     finish_running(kernel);
-    buffer_free(&line);
     buffer_free(&content);
 }
 

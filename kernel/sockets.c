@@ -122,9 +122,9 @@ static bool any_has_input(void *sockets)
     return false;
 }
 
-void sockets_advance(struct sockets *sockets)
+void sockets_advance(struct sockets *sockets, bool holds_requests)
 {
-    intake_close_overlong(any_has_input, sockets);
+    intake_close_stuck(any_has_input, sockets, holds_requests);
 }
 
 static void free_frame(zmq_msg_t *frame)

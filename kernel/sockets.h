@@ -49,8 +49,8 @@ struct outgoing {
 /* Exits with the cause if a socket cannot be bound. */
 void sockets_open(struct sockets *sockets, const struct connection *connection);
 void sockets_close(struct sockets *sockets);
-/* Closes the connections whose unfinished message is over the limit. */
-void sockets_advance(struct sockets *sockets);
+/* Closes the connections whose unfinished message can never be taken. */
+void sockets_advance(struct sockets *sockets, bool holds_requests);
 
 /* Readable when the socket may have changed since sockets_have_input last looked at it. */
 int sockets_descriptor(struct sockets *sockets, enum port port);

@@ -53,18 +53,33 @@ static bool send_datagram(int channel, struct bytes data, const int *descriptors
     return sendmsg(channel, &message, flags | MSG_NOSIGNAL) >= 0;
 }
 
-static int encode_to_memfd(const struct frame *frame, size_t size)
+static bool write_all(int file, struct bytes data)
 {
-    int memfd = memfd_create("afresh-frame", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    void *memory = MAP_FAILED;
-    if (memfd >= 0 && ftruncate(memfd, (off_t)size) == 0)
-        memory = mmap(NULL, size, PROT_WRITE, MAP_SHARED, memfd, 0);
-    if (memory != MAP_FAILED) {
-        frame_encode(frame, memory);
-        munmap(memory, size);
+    for (size_t done = 0; done < data.size;) {
+        ssize_t size = write(file, data.data + done, data.size - done);
+        if (size < 0)
+            return false;
+        done += (size_t)size;
     }
-    if (memory == MAP_FAILED || fcntl(memfd, F_ADD_SEALS, SEALS) != 0)
+    return true;
+}
+
+/* Written and not mapped, so that a sender that is short of memory needs no room for a copy. */
+static int encode_to_memfd(const struct frame *frame)
+{
+    char *head = malloc(frame_head_size(frame));
+    if (!head)
+        return NO_DESCRIPTOR;
+    frame_encode_head(frame, head);
+    int memfd = memfd_create("afresh-frame", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    bool written = memfd >= 0 && write_all(memfd, (struct bytes){head, frame_head_size(frame)});
+    for (size_t i = 0; written && i < frame->part_count; i++)
+        written = write_all(memfd, frame->parts[i]);
+    if (!written || fcntl(memfd, F_ADD_SEALS, SEALS) != 0)
         descriptor_close(&memfd);
+    int error = errno;
+    free(head);
+    errno = error;
     return memfd;
 }
 
@@ -82,7 +97,7 @@ bool channel_send(int channel, const struct frame *frame, int descriptor, int fl
     }
     /* One byte goes in its place, which no frame is as short as: its type, in case it is lost. */
     char type = (char)frame->type;
-    int descriptors[] = {encode_to_memfd(frame, size), descriptor};
+    int descriptors[] = {encode_to_memfd(frame), descriptor};
     bool sent = descriptors[0] != NO_DESCRIPTOR &&
                 send_datagram(channel, (struct bytes){&type, 1}, descriptors, 1 + attached, flags);
     descriptor_close(&descriptors[0]);

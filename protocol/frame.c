@@ -28,18 +28,28 @@ size_t frame_size(const struct frame *frame)
     return size;
 }
 
-void frame_encode(const struct frame *frame, char *out)
+size_t frame_head_size(const struct frame *frame)
+{
+    return payload_offset(frame->part_count);
+}
+
+void frame_encode_head(const struct frame *frame, char *out)
 {
     struct header header = {frame->type, (uint32_t)frame->part_count, frame->number};
     memcpy(out, &header, sizeof header);
-    char *payload = out + payload_offset(frame->part_count);
     for (size_t i = 0; i < frame->part_count; i++) {
         uint32_t size = (uint32_t)frame->parts[i].size;
         memcpy(out + payload_offset(i), &size, sizeof size);
-        if (size > 0)
-            memcpy(payload, frame->parts[i].data, size);
-        payload += size;
     }
+}
+
+void frame_encode(const struct frame *frame, char *out)
+{
+    frame_encode_head(frame, out);
+    out += frame_head_size(frame);
+    for (size_t i = 0; i < frame->part_count; i++)
+        if (frame->parts[i].size > 0)
+            out = mempcpy(out, frame->parts[i].data, frame->parts[i].size);
 }
 
 enum frame_type frame_peek_type(struct bytes encoded)

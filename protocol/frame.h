@@ -69,6 +69,9 @@ size_t frame_size(const struct frame *frame);
 enum frame_type frame_peek_type(struct bytes encoded);
 /* `out` must hold frame_size bytes. */
 void frame_encode(const struct frame *frame, char *out);
+/* The same for all that comes before the parts, which follow it as they are. */
+size_t frame_head_size(const struct frame *frame);
+void frame_encode_head(const struct frame *frame, char *out);
 /* The parts point into `encoded`. On success, release the list of them with frame_free. */
 bool frame_decode(struct frame *frame, struct bytes encoded);
 void frame_free(struct frame *frame);

@@ -54,6 +54,22 @@ const char *message_parse(struct message *message, struct signer *signer,
     return parse_header(message);
 }
 
+void message_write_error(const char *name, const char *text, int64_t execution_count,
+                         struct buffer *out)
+{
+    struct buffer line = {0};
+    buffer_printf(&line, "%s: %s", name, text);
+    buffer_printf(
+        out, "{\"status\":\"error\",\"execution_count\":%" PRId64 ",\"ename\":", execution_count);
+    json_quote(out, bytes_of(name));
+    buffer_printf(out, ",\"evalue\":");
+    json_quote(out, bytes_of(text));
+    buffer_printf(out, ",\"traceback\":[");
+    json_quote(out, buffer_bytes(&line));
+    buffer_printf(out, "]}");
+    buffer_free(&line);
+}
+
 void session_init(struct session *session)
 {
     unsigned char random[16];

@@ -40,6 +40,10 @@ struct message {
 const char *message_parse(struct message *message, struct signer *signer,
                           const struct bytes *frames, size_t count);
 
+/* Appends the content of an error reply, which also serves for the error on iopub. */
+void message_write_error(const char *name, const char *text, int64_t execution_count,
+                         struct buffer *out);
+
 /* The sender's identity. Clients take a new session id for a restart, so it outlives workers. */
 struct session {
     char id[33];

@@ -115,7 +115,8 @@ def test_a_host_is_retried_unasked_at_growing_intervals(kernel, interpreter):
 
 
 SNAPSHOT_UNHEARD = at_once(
-    "os.kill(os.getppid(), signal.SIGSTOP); snapshots.take('now'); os.mkdir('taken'); signal.pause()"
+    "os.kill(os.getppid(), signal.SIGSTOP); snapshots.take('now'); "
+    "os.mkdir('taken'); signal.pause()"
 )
 
 

@@ -7,7 +7,7 @@ import socket
 import psutil
 import pytest
 
-from client import wait_until
+from client import TIMEOUT, wait_until
 from limits import (
     AS_A_USER,
     USE_UP_DESCRIPTORS,
@@ -217,8 +217,24 @@ def test_output_that_the_kernel_has_no_memory_for_is_an_error(kernel, left):
     assert kernel.run("print(1)").stdout == "1\n" and kernel.status()["generation"] == 0
 
 
-def test_a_cell_that_the_kernel_has_no_memory_to_pass_on_is_an_error(kernel):
-    leave_memory(kernel, 140 * MIB)
-    result = kernel.execute("#" * (100 * MIB))
-    assert result.ename == "OSError" and NO_MEMORY in result.evalue
-    assert kernel.status()["generation"] == 0
+def test_requests_that_the_kernel_has_no_memory_to_queue_wait_in_the_client(kernel):
+    kernel.run("ran = 0")
+    leave_memory(kernel, 40 * MIB)
+    busy = kernel.send("input()", allow_stdin=True)
+    kernel.client.get_stdin_msg(timeout=TIMEOUT)
+    session, shell = kernel.client.session, kernel.client.shell_channel.socket
+    for _ in range(900):
+        session.send(
+            shell,
+            "execute_request",
+            {"code": "ran += 1", "silent": True},
+            buffers=[bytes(10000)] * 25,
+        )
+    sizes, process = [], psutil.Process(kernel.pid)
+    wait_until(
+        lambda: sizes.append(process.memory_info().rss) or sizes[-50:] == sizes[-1:] * 50,
+        "the kernel to stop reading",
+    )
+    kernel.client.input("")
+    kernel.collect(busy)
+    assert kernel.value("ran") == 900

@@ -1,4 +1,4 @@
-# Resets with workers killed at random moments. The test suite runs a short one.
+# Resets among faults at random moments. The test suite runs a short one.
 
 SOAK_RESETS ?= 1000
 SOAK_SEED ?= 1
