@@ -3,7 +3,7 @@
 #   make demo     run examples/unet_refit.ipynb     make lint     linters and the type checker
 #   make test     lint, C tests, Python tests       make format   apply the formatters
 #   make bench    the benchmarks                    make fuzz     FUZZ_SECONDS on each parser
-#   make wheel    a wheel and a source package      make soak     1,000 resets among kills
+#   make wheel    a wheel and a source package      make soak     2,000 resets among faults
 #   make test-wheel, make test-pythons              on a bare Debian; on other Pythons
 #   make gpu-bundle, make gpu-check                 checks for a machine that has a GPU
 #
