@@ -6,7 +6,8 @@ import pickle
 
 from afresh import _native
 from afresh.carry.attempts import Replan
-from afresh.carry.sender import Guard, Sender
+from afresh.carry.orders import Guard
+from afresh.carry.sender import Sender
 from afresh.carry.walker import Released
 from afresh.sizes import format_size
 
@@ -90,7 +91,7 @@ def _bytes_to_copy(sender: Sender) -> dict[int, int]:
     sizes: dict[int, int] = {}
     seen: set[object] = set()
     for number, finding in enumerate(sender.survey.findings):
-        if sender.fates[number].released:
+        if sender.decision.fates[number].released:
             continue
         regions = {region.key: region for region in finding.regions if region.key not in seen}
         seen.update(regions)

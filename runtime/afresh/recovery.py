@@ -9,7 +9,7 @@ from afresh import _native, channel, devices, last_words, snapshots
 from afresh.app import IPKernelApp
 from afresh.carry import session, writers
 from afresh.carry.attempts import carried
-from afresh.carry.sender import Orders
+from afresh.carry.orders import Orders
 from afresh.gpu import history
 from afresh.loop import loop
 from afresh.messages import parse_request

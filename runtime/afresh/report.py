@@ -46,7 +46,7 @@ class Report:
         report = cls(host_moment)
         closed: dict[str, list[str]] = {}
         on_device: list[str] = []
-        for root, fate in zip(sender.roots, sender.fates, strict=True):
+        for root, fate in zip(sender.roots, sender.decision.fates, strict=True):
             for scope, name in root.keys:
                 label = sender.scopes[scope].label(name)
                 match name if scope == EXTRAS and fate.released else None:

@@ -16,8 +16,9 @@ from typing import Any, NoReturn
 from afresh import devices, overview, snapshots
 from afresh.carry.attempts import CarryError, Replan, carried
 from afresh.carry.doubts import Doubts
+from afresh.carry.orders import Orders
 from afresh.carry.scopes import EXTRAS
-from afresh.carry.sender import Orders, Sender
+from afresh.carry.sender import Sender
 from afresh.carry.writers import close_writers, flush_all, unlink_semaphores
 from afresh.channel import Json
 from afresh.drawing import DRAW_LIMIT, draw_ahead
@@ -77,7 +78,7 @@ def held_by(cell: Cell | None) -> dict[Any, Any]:
 
 
 def _released_objects(sender: Sender) -> Iterator[Any]:
-    for number, fate in enumerate(sender.fates):
+    for number, fate in enumerate(sender.decision.fates):
         if fate.released:
             yield from sender.survey.objects(number)
 
@@ -99,13 +100,13 @@ def hand_over(sender: Sender, handover: Handover) -> NoReturn:
         except (EOFError, ConnectionError):
             raise CarryError(f"the new context {sender.link.end()} as it got ready") from None
         if not handover.crash:  # the commit
-            problems = close_writers(_released_objects(sender), sender.is_carried)
+            problems = close_writers(_released_objects(sender), sender.decision.is_carried)
             flush_all()
             unlink_semaphores()
         with contextlib.suppress(EOFError, ConnectionError):
             sender.link.send(problems)
             sender.link.receive()  # the kernel ends this process meanwhile
-        for root, fate in zip(sender.roots, sender.fates, strict=True):
+        for root, fate in zip(sender.roots, sender.decision.fates, strict=True):
             if fate.released:  # or the next attempt would keep a writer that has just been closed
                 sender.orders.dropped |= dict.fromkeys(root.keys, fate.released)
         raise _DiedAfterCommit(sender.link.end(), problems)
@@ -126,7 +127,7 @@ class _Review:
         if not self.force and (obstacle := next(_kept_but_released(sender), None)):
             raise CarryError(obstacle)
         for key in held_by(self.cell):
-            held = sender.fate_of((EXTRAS, key))
+            held = sender.decision.fate_of((EXTRAS, key))
             if held and (held.released or held.stale):
                 self._replace(key[1], held.released or "")
                 self.orders.extras.update(held_by(self.cell))
@@ -166,7 +167,7 @@ class _Review:
 
 
 def _kept_but_released(sender: Sender) -> Iterator[str]:
-    for root, fate in zip(sender.roots, sender.fates, strict=True):
+    for root, fate in zip(sender.roots, sender.decision.fates, strict=True):
         if fate.keep and fate.released:
             name = next(name for _, name in root.keys if name in sender.orders.keep)
             yield f"{name} cannot be kept: {fate.released}"
@@ -181,7 +182,7 @@ def dry_run(shell: ZMQInteractiveShell, keep: frozenset[str], *, force: bool) ->
         with carried(shell, orders, force=True) as sender:
             report = Report.of(sender, snapshots.host.moment)
             obstacles = [*orders.overridden, *_kept_but_released(sender)]
-            held = [sender.fate_of((EXTRAS, key)) for key in orders.extras]
+            held = [sender.decision.fate_of((EXTRAS, key)) for key in orders.extras]
     except CarryError as error:
         raise ResetError(f"a reset would fail, because {error}.") from None
     if any(fate and (fate.released or fate.stale) for fate in held):

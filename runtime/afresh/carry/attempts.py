@@ -8,7 +8,8 @@ from afresh.carry import modules
 from afresh.carry.file_guard import FileChangeError
 from afresh.carry.link import Helper
 from afresh.carry.messages import Setback, SetbackError
-from afresh.carry.sender import Orders, Sender
+from afresh.carry.orders import Orders
+from afresh.carry.sender import Sender
 from afresh.carry.walker import has_unknown_pickling
 from afresh.loop import loop
 from afresh.shell import ZMQInteractiveShell
@@ -32,7 +33,7 @@ def _ignore(*_: object) -> None:
 
 def _hooks_of_modules(sender: Sender, root: int) -> set[type]:
     """Such a hook may look its object up in its module, as if that had been imported."""
-    fate = sender.fates[root]
+    fate = sender.decision.fates[root]
     users = filter(sender.names.is_users_class, fate.hooked if fate.resident else ())
     return {cls for cls in users if cls.__module__ != "__main__"}
 
@@ -69,7 +70,7 @@ class _Setbacks:
         elif setback.root and (own := _hooks_of_modules(sender, setback.root)):
             orders.unhooked |= own
         elif setback.root:
-            if label := sender.label_of(setback.root):
+            if label := sender.decision.label_of(setback.root):
                 self._override(f"{label} could not be loaded in the new context ({setback.error})")
             why = f"it could not be loaded in the new context ({setback.error})"
             orders.dropped |= dict.fromkeys(keys, why)
@@ -85,7 +86,7 @@ class _Setbacks:
 
     def _spare_files(self, sender: Sender, root: int, refusal: FileChangeError) -> None:
         """Objects whose hooks would change a file go by their attributes, or not at all."""
-        if hooked := sender.fates[root].hooked:
+        if hooked := sender.decision.fates[root].hooked:
             unknown = set(filter(has_unknown_pickling, hooked))
             self.orders.unhooked |= refusal.culprits(unknown or hooked)
         else:

@@ -18,7 +18,7 @@ from afresh.carry.names import globals_of, is_importable, simple_state
 from afresh.carry.opaque import describe
 from afresh.carry.refills import Refills, edited
 from afresh.carry.survey import Region, Survey
-from afresh.carry.walker import Skipped, Walker, has_own_pickling, placeholder
+from afresh.carry.walker import Skipped, Walker, has_own_pickling, has_unknown_pickling, placeholder
 from afresh.errors import summarise
 
 MOVE_LIMIT = 16 << 20  # of device arrays, for each variable
@@ -119,6 +119,14 @@ class Fate:
     hooked: set[type] = field(default_factory=set)  # the classes whose own pickling it relies on
     moved_to: str | None = None
     device_bytes: int = 0
+
+    @property
+    def has_unknown_hooks(self) -> bool:
+        return any(map(has_unknown_pickling, self.hooked))
+
+    @property
+    def is_unprovable(self) -> bool:
+        return self.needs_the_old_context_gone and not self.keep
 
 
 @dataclass

@@ -97,7 +97,7 @@ def _describe_end(status: int) -> str:
 
 def rehearse(step: Callable[[Stage], Any], patience: float | None = None) -> Outcome:
     """Calls `step` in a fork that sees no GPU, for at most `patience` seconds."""
-    outcome, has_died = Outcome(), False
+    outcome, has_died, status = Outcome(), False, 0
     ours, theirs = socket.socketpair()
     with ours, theirs, mmap.mmap(-1, _POSITION.size) as board:
         if (pid := os.fork()) == 0:
@@ -112,8 +112,9 @@ def rehearse(step: Callable[[Stage], Any], patience: float | None = None) -> Out
         finally:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(pid, signal.SIGKILL)
-            os.kill(pid, signal.SIGKILL)
-            status = os.waitpid(pid, 0)[1]
+            with contextlib.suppress(ProcessLookupError, ChildProcessError):  # SIGCHLD is ignored
+                os.kill(pid, signal.SIGKILL)
+                status = os.waitpid(pid, 0)[1]
         (outcome.position,) = _POSITION.unpack_from(board)
     outcome.ending = _describe_end(status) if has_died else None
     return outcome

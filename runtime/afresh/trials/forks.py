@@ -13,8 +13,9 @@ from collections.abc import Callable
 from afresh import _native, channel, shell, snapshots
 from afresh.carry.attempts import CarryError, Replan, carried
 from afresh.carry.link import Helper
+from afresh.carry.orders import Orders
 from afresh.carry.scopes import EXTRAS
-from afresh.carry.sender import Orders, Sender
+from afresh.carry.sender import Sender
 from afresh.report import Report
 from afresh.trials import template
 from afresh.trials.interrupts import Interrupts
@@ -85,7 +86,7 @@ class Forks:
             dropped.clear()
             raise Replan
         for key, what in ((template.FUNCTION, "the function"), (template.TRIALS, "its arguments")):
-            fate = sender.fate_of((EXTRAS, key))
+            fate = sender.decision.fate_of((EXTRAS, key))
             if fate and fate.released:
                 raise TypeError(f"{what} cannot be taken to a fresh context: {fate.released}")
 
@@ -115,7 +116,7 @@ class Forks:
         sender.link.send((report.released, list(shared), self.plan.is_watched))
         if obstacle := sender.link.receive():
             raise CarryError(f"no fork could take over from it: {obstacle}")
-        self.shared_classes = [*shared.values(), *sender.first_classes]
+        self.shared_classes = [*shared.values(), *sender.decision.first_classes]
 
     def close(self) -> None:
         self._template = None

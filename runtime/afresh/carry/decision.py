@@ -1,0 +1,196 @@
+"""What becomes of each root, and the pickles of those that have to go. It talks to no one."""
+
+import functools
+from collections.abc import Container, Hashable
+from types import FunctionType, ModuleType
+
+from afresh.carry import first_values, log_handlers, refills
+from afresh.carry.names import SIMPLE
+from afresh.carry.orders import Orders
+from afresh.carry.packer import Fate, Packer, Terms
+from afresh.carry.probes import Prober
+from afresh.carry.scopes import (
+    EXTRAS,
+    NOTEBOOK,
+    Key,
+    ModuleGlobals,
+    Root,
+    Scope,
+)
+
+
+def _precedence(value: object) -> int:
+    """Loading an object may call the user's code, which needs its constants and its helpers."""
+    cls = type(value)
+    if cls in SIMPLE or issubclass(cls, ModuleType):
+        return 0
+    return 1 if cls is FunctionType else 2
+
+
+class Decision:
+    def __init__(
+        self,
+        terms: Terms,
+        orders: Orders,
+        scopes: dict[str, Scope],
+        roots: list[Root],
+        as_found: list[Root],
+    ) -> None:
+        """`roots` are by number. `as_found` has them in the order of their scopes."""
+        self.terms = terms
+        self.survey = terms.survey
+        self.orders = orders
+        self.scopes = scopes
+        self.roots = roots
+        self.load_order = {
+            id(root): (_precedence(root.value), place) for place, root in enumerate(as_found)
+        }
+        self.prober = Prober(terms)
+        self.packer = Packer(terms)
+        self.fates: list[Fate] = []
+        self.in_place: set[int] = set()  # roots that the receiver has already
+        self.first: list[int] = []
+        self.last: list[int] = []
+
+    def make(self, in_place: set[int]) -> None:
+        """`in_place` are the roots that the receiver has, besides the intact ones."""
+        self.in_place = in_place
+        self._needy = set(filter(self._needs_a_probe, range(len(self.roots))))
+        with self.prober.skipping(set(range(len(self.roots))) - self._needy):
+            self._refill()
+            self._decide()
+        self.in_place |= self.survey.intact
+        self.in_place = {number for number in self.in_place if not self.fates[number].released}
+        while not self._pack():
+            # One failure may hide the next, so that each pass would find only one more.
+            with self.prober.skipping(set(self.survey.intact)):
+                for number in (*self.first, *self.last):
+                    value = self.roots[number].value
+                    self.prober.probe(value, self.fates[number], self.label_of(number))
+
+    def _needs_a_probe(self, number: int) -> bool:
+        finding = self.survey.findings[number]
+        if number in self.survey.intact:
+            return finding.doubtful
+        return finding.special or finding.opaque or bool(finding.error)
+
+    def _refill(self) -> None:
+        """Takes released values out of the user's modules, where a blank was before them."""
+        numbers = {id(root.value): number for number, root in enumerate(self.roots)}
+        found = self.terms.refills
+
+        def why_released(value: object) -> str | None:
+            number = numbers.get(id(value))
+            if type(value) in SIMPLE or (number is not None and number not in self._needy):
+                return None
+            return self.prober.probe(value, Fate(resident=True)).released
+
+        if not self._needy:
+            return
+        for number, root in enumerate(self.roots):  # first, since a module may share what is kept
+            if self._is_named_in_keep(root) and number in self._needy:
+                self.prober.probe(root.value, Fate(keep=True))
+        for scope in self.scopes.values():
+            if isinstance(scope, ModuleGlobals):
+                refills.Search(found, scope.holder, why_released, self.prober.forget_losses).run()
+        for scope_name, scope in self.scopes.items():
+            for name, blank in found.edits.get(id(scope.holder), {}).items():
+                self._rebind((scope_name, name), blank)
+
+    def _rebind(self, key: Key, value: object) -> None:
+        for root in self.roots:
+            if key in root.keys:
+                root.keys.remove(key)
+        if value is not refills.ABSENT:
+            self.roots.append(root := Root(value, [key]))
+            self.load_order[id(root)] = _precedence(value), 0
+            self.survey.visit(value)
+
+    def _is_named_in_keep(self, root: Root) -> bool:
+        return any(scope == NOTEBOOK and name in self.orders.keep for scope, name in root.keys)
+
+    def _globals_bound_to(self, root: Root) -> list[tuple[str, Hashable]]:
+        scopes = ((self.scopes[scope], name) for scope, name in root.keys)
+        return [(scope.name, name) for scope, name in scopes if isinstance(scope, ModuleGlobals)]
+
+    def _first_fate(self, root: Root) -> Fate:
+        orders, keys = self.orders, root.keys
+        is_loggings = any(scope == EXTRAS and log_handlers.is_key(name) for scope, name in keys)
+        return Fate(
+            keep=self._is_named_in_keep(root),
+            resident=is_loggings or bool(self._globals_bound_to(root)),
+            last=not orders.last.isdisjoint(keys),
+            needs_the_old_context_gone=not orders.last.isdisjoint(keys),
+            released=next((orders.dropped[key] for key in keys if key in orders.dropped), None),
+        )
+
+    def _decide(self) -> None:
+        self.fates = fates = [Fate(), *map(self._first_fate, self.roots[1:])]
+        # Whatever kept and resident roots hold is kept for all who share it, so they go first.
+        numbers = range(1, len(fates))
+        for number in sorted(numbers, key=lambda n: (not fates[n].keep, not fates[n].resident)):
+            root, fate = self.roots[number], fates[number]
+            if number in self.in_place or number not in self._needy:
+                continue
+            self.prober.probe(root.value, fate, self.label_of(number))
+            bound = self._globals_bound_to(root)
+            is_set_up = any(first_values.was_made_by_import(*place) for place in bound)
+            if is_set_up and fate.moved_to and not fate.released:
+                fate.stays_on_device, fate.moved_to = True, None
+                self.prober.probe(root.value, fate, self.label_of(number))
+
+    def label_of(self, number: int) -> str | None:
+        """What reports call a root. None if it is not for the user to know of."""
+        labels = (self.scopes[scope].label(name) for scope, name in self.roots[number].keys)
+        return next(filter(None, labels), None)
+
+    def _pack_each(self, numbers: list[int]) -> None:
+        for number in numbers:
+            value, fate = self.roots[number].value, self.fates[number]
+            self.prober.pack(self.packer, value, fate, self.label_of(number))
+
+    def _pack(self) -> bool:
+        """False if a root failed or turned out to come last: it has spoilt the shared memo."""
+        fates = self.fates
+        going = [
+            n for n in range(1, len(fates)) if n not in self.in_place and not fates[n].released
+        ]
+        going.sort(key=lambda n: (not fates[n].keep, self.load_order[id(self.roots[n])]))
+        self.first = [number for number in going if not fates[number].last]
+        self.last = [number for number in going if fates[number].last]
+        self.packer.forget()
+        self.packer = Packer(self.terms)
+        self._pack_each(self.first)
+        if any(fates[number].released or fates[number].last for number in self.first):
+            return False
+        self.packer.pack(list(self.packer.classes), Fate())
+        self.first_classes = list(self.packer.classes)
+        self.first_pieces = len(self.packer.pieces)
+        self._pack_each(self.last)
+        return not any(fates[number].released for number in self.last)
+
+    @functools.cached_property
+    def _pickled(self) -> Container[int]:
+        pickled: dict[int, object] = self.packer.memo.copy()
+        return pickled
+
+    def is_carried(self, obj: object) -> bool:
+        return id(obj) in self._pickled or self.survey.ledger.reference(obj) is not None
+
+    def fate_of(self, key: Key) -> Fate | None:
+        return next((f for r, f in zip(self.roots, self.fates, strict=True) if key in r.keys), None)
+
+    def bindings(self) -> dict[str, dict[Hashable, int]]:
+        bindings: dict[str, dict[Hashable, int]] = {name: {} for name in self.scopes}
+        for number, (root, fate) in enumerate(zip(self.roots, self.fates, strict=True)):
+            for scope, name in root.keys:
+                if not fate.released:
+                    bindings[scope][name] = number
+        return bindings
+
+    def modules_with_arrays(self) -> set[str]:
+        """Those whose arrays go back to a device."""
+        roots = (
+            root for root, fate in zip(self.roots, self.fates, strict=True) if fate.stays_on_device
+        )
+        return {module for root in roots for module, _ in self._globals_bound_to(root)}
