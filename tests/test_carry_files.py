@@ -166,3 +166,27 @@ def test_no_system_call_changes_a_file(start_kernel, tmp_path, tmp_path_factory)
     assert [line for line in ours if not re.match(harmless, line)] == []
     with h5py.File(tmp_path / "data" / "a.h5") as finished:
         assert finished["x"][0] == 1
+
+
+def test_what_a_cpu_cell_replaces_is_not_finalised_or_left_behind(kernel):
+    kernel.run(
+        "import gc, os, tempfile, types\n"
+        "run = types.SimpleNamespace(folder=tempfile.TemporaryDirectory(dir='.'))\n"
+        "rows = (n for n in range(9))"
+    )
+    kernel.run("%%cpu\nrun.score = next(rows)")
+    kernel.run("gc.collect(); assert os.path.isdir(run.folder.name) and run.score == 0")
+    assert "released by %%cpu in cell 2" in kernel.execute("next(rows)").evalue
+
+
+@pytest.mark.parametrize(
+    ("make", "write"),
+    [
+        ("io.StringIO()", "write('a')"),
+        ("queue.SimpleQueue()", "put(1)"),
+        ("sqlite3.connect(':memory:').cursor()", "execute('create table t (n)')"),
+    ],
+)
+def test_a_trials_write_to_a_file_in_memory_does_not_pass_for_success(kernel, make, write):
+    kernel.run(f"import afresh, io, queue, sqlite3; store = {make}\ndef fit(): store.{write}")
+    assert kernel.execute("afresh.isolated(fit)()").ename == "LostWriteError"

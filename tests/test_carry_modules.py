@@ -36,6 +36,7 @@ open("metrics.csv", "w").close()
 logging.basicConfig(filename="run.log", filemode="w", level=logging.INFO, format="%(message)s")
 LOCK, LOGGER, POOL = threading.RLock(), logging.getLogger(__name__), ThreadPoolExecutor(1)
 LIBM = ctypes.CDLL("libm.so.6"); LIBM.cbrt.restype = ctypes.c_double
+QUIET = open(os.devnull, "w")
 T = typing.TypeVar("T")
 class Outer(typing.Generic[T]):
     guard = threading.Lock()
@@ -45,6 +46,7 @@ def log(n):
         print(n, file=file); open(f"out/{n}", "w").close(); LOGGER.info(n)
 def works():
     with LOCK:
+        print(file=QUIET, flush=True)
         assert (Outer.Inner.__qualname__, T.__module__) == ("Outer.Inner", __name__)
         return POOL.submit(LIBM.cbrt, ctypes.c_double(8)).result() == 2
 """
@@ -64,7 +66,7 @@ def test_the_top_level_runs_once_and_its_files_stay(kernel, way):
     assert sorted(path.name for path in (kernel.folder / "out").iterdir()) == ["1", "2", "3"]
 
 
-@pytest.mark.parametrize("mode", ["w", "a"])
+@pytest.mark.parametrize("mode", ["w", "a", "w+"])
 def test_a_modules_open_files_go_on(kernel, mode):
     write(
         kernel,
@@ -75,12 +77,59 @@ def test_a_modules_open_files_go_on(kernel, mode):
     )
     kernel.run("import afresh, exp; exp.log(1)\n%reset_gpu --dry-run\n%reset_gpu\nexp.log(2)")
     assert not kernel.reset()["released"]
-    kernel.run(
-        "assert afresh.refit(lambda n: exp.log(n) or 1, [3, 4]).values == [1, 1]; exp.log(5)"
-    )
+    kernel.run("exp.log(3); assert afresh.refit(lambda n: exp.log(n) or 1, [4]).values == [1]")
+    kernel.run("exp.log(5)")
     assert kernel.value("exp.db.execute('select count(*) from t').fetchone()") == (5,)
     kernel.reset()
     assert (kernel.folder / "metrics.csv").read_bytes() == b"1\r\n2\r\n3\r\n4\r\n5\r\n"
+
+
+def test_a_modules_read_only_database_stays_so(kernel):
+    kernel.run("import sqlite3; db = sqlite3.connect('a é?.db')")
+    kernel.run("db.execute('create table t (n)'); db.close()")
+    write(kernel, m="import sqlite3; db = sqlite3.connect('file:a é%3f.db?mode=ro', uri=True)")
+    kernel.make_unclean()
+    kernel.run("import m\n%reset_gpu\nassert not m.db.execute('select * from t').fetchall()")
+    assert "readonly" in kernel.execute("m.db.execute('drop table t')").evalue
+
+
+def test_trials_and_the_notebook_share_a_log(kernel):
+    kernel.run(
+        "import afresh, logging\n"
+        "logging.basicConfig(filename='log', filemode='w', format='%(message)s')\n"
+        "logging.warning('start')\n"
+        "afresh.refit(lambda n: logging.warning(n) or 1, ['one', 'two'])\n"
+        "logging.warning('done')"
+    )
+    assert (kernel.folder / "log").read_text().split() == ["start", "one", "two", "done"]
+
+
+COUNTED = """
+import socket
+print("ran", file=open("runs", "a"))
+link, seen = socket.socket(), []
+class Model:
+    def size(self): return len(seen)
+"""
+
+
+def test_one_that_is_first_imported_aside_does_not_run_again_here(kernel):
+    write(kernel, one=COUNTED, two=COUNTED)
+    kernel.run("%%cpu\nimport one; from one import Model; one.seen.append(1)")
+    kernel.run(
+        "import one as same; assert same is one and Model is one.Model and Model().size() == 1"
+    )
+    kernel.run("import afresh, sys; model = afresh.isolated(lambda: __import__('two').Model())()")
+    kernel.reset()
+    assert kernel.value("(model.size(), Model().size(), 'two' in sys.modules)") == (0, 1, False)
+    assert (kernel.folder / "runs").read_text() == "ran\n" * 2
+
+
+def test_one_that_puts_an_object_in_its_place(kernel):
+    write(kernel, cfg="import sys\nclass Settings: n = 0\nsys.modules[__name__] = Settings()")
+    kernel.make_unclean()
+    kernel.run("import cfg; cfg.n = 5\n%reset_gpu\nimport cfg as again")
+    assert kernel.value("(again is cfg, again.n)") == (True, 5)
 
 
 LAZY = """

@@ -37,6 +37,8 @@ USED_UP = {
     "a compressor": ("import zlib; x = zlib.compressobj()", "x.compress(b'1')"),
     "a scan of a folder": ("import os; x = os.scandir('/usr')", "next(x)"),
     "a mapped file": ("import mmap; x = mmap.mmap(-1, 9)", "x.read(1)"),
+    "a private map": ("import mmap; x = mmap.mmap(-1, 9, mmap.MAP_PRIVATE)", "x[0] = 7"),
+    "a parser": ("from xml.etree import ElementTree; x = ElementTree.XMLParser()", "x.feed('<a>')"),
     "a lock": ("import threading; x = threading.Lock()", "x.acquire()"),
     "a cursor": (
         "import sqlite3; x = sqlite3.connect(':memory:').execute('values (1), (2), (3)')",
@@ -90,6 +92,26 @@ def test_what_is_seen_to_be_unchanged_stays_beside_what_has_changed(kernel):
         "new",
         1,
     )
+
+
+def test_a_database_in_memory_that_two_connections_share_is_not_split(kernel):
+    kernel.make_unclean()
+    kernel.run(
+        "from sqlite3 import connect; alone = connect(':memory:')\n"
+        "one, two = (connect('file:x?mode=memory&cache=shared', uri=True) for _ in range(2))"
+    )
+    assert sorted(kernel.reset()["released"]) == ["one", "two"]
+
+
+def test_an_open_transaction_in_memory_is_never_rolled_back_by_half(kernel):
+    kernel.run(
+        "import sqlite3; db = sqlite3.connect(':memory:'); db.execute('create table t (n)');"
+    )
+    kernel.make_unclean()
+    kernel.run("db.execute('insert into t values (1)');")
+    assert not kernel.reset()["problems"]
+    assert kernel.execute("db.rollback()").ename == "DatabaseError"
+    assert kernel.value("db.execute('select * from t').fetchall()") == [(1,)]
 
 
 def test_a_handle_that_shows_nothing_is_named_in_every_report(kernel):

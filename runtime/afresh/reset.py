@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from afresh import devices, overview, snapshots
-from afresh.carry.attempts import CarryError, Replan, carried
+from afresh.carry.attempts import CarryError, NoRoomError, Replan, carried
 from afresh.carry.doubts import Doubts
 from afresh.carry.orders import Orders
 from afresh.carry.scopes import EXTRAS
@@ -248,7 +248,11 @@ def reset(
     except _DiedAfterCommit as death:
         review.problems += death.problems
     except CarryError as error:
-        advice = "" if force else " Use --force to reset without whatever cannot be carried."
+        advice = (
+            ""
+            if force or isinstance(error, NoRoomError)
+            else " Use --force to reset without whatever cannot be carried."
+        )
         raise ResetError(f"nothing was reset, because {error}.{advice}") from None
     _see_through(attempt)
 

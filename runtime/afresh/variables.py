@@ -26,7 +26,8 @@ class Variables:
 
     def release(self, name: str, event: str, reason: str, *, keepable: bool = False) -> None:
         origin = f"It was made in cell {self.origins[name]}. " if name in self.origins else ""
-        remedy = "To have it in every new context, make it in a cell that starts with %%on_reset."
+        how = "make it, or reload its module," if "." in name else "make it"
+        remedy = f"To have it in every new context, {how} in a cell that starts with %%on_reset."
         if keepable:
             remedy = f"To keep it through a reset, use %reset_gpu --keep {name}."
         self.released[name] = f"it was released by {event}: {reason}. {origin}{remedy}"

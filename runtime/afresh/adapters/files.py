@@ -8,7 +8,7 @@ import os
 import stat
 from typing import Any
 
-from afresh.adapters import Adapter, Carry, Reduced
+from afresh.adapters import Adapter, Carry, Contents, Reduced
 from afresh.adapters.transfer import set_attributes
 from afresh.carry.native_fields import Field
 
@@ -132,16 +132,28 @@ def _reduce_layer(file: Any, carry: Carry, *, is_reader: bool) -> Reduced:
     return *make, (dict(vars(file)), file.tell() if is_reader else None), None, None, _fill
 
 
+def _has_read_ahead(file: Any) -> bool:
+    if type(file) is not io.TextIOWrapper:
+        return False
+    _, decoded, given = (field.read(file) for field in _text_fields())
+    return bool((decoded or "")[given:])
+
+
 def _reduce_writer(file: Any, carry: Carry) -> Reduced:
     """It goes on through the same open file, so at the same offset and with the same locks."""
     raw = _bottom(file)
-    is_plain = type(raw) is io.FileIO and raw.closefd and not raw.readable()
+    if type(raw) is not io.FileIO or not raw.closefd or _has_read_ahead(file):
+        carry.release("a file open for writing")
     # After a crash, only a log's descriptor still leads to its file.
-    if not is_plain or not stat.S_ISREG(os.fstat(raw.fileno()).st_mode):
+    found = os.fstat(raw.fileno())
+    is_null = os.path.samestat(found, os.stat(os.devnull))
+    if not (is_null or stat.S_ISREG(found.st_mode)):
         carry.release("a file open for writing")
     if carry.twin(raw) is None and not carry.reopens(raw):
         carry.release("a file open for writing")
-    if "a" not in raw.mode:
+    if raw.readable():
+        file.flush()  # which puts the offset where reading has got to
+    if raw.mode != "ab" and not is_null:
         carry.load_last()
     return _reduce_layer(file, carry, is_reader=False)
 
@@ -170,6 +182,11 @@ def _reduce_reader(file: Any, carry: Carry) -> Reduced | None:
 
 class Files(Adapter):
     module = "io"
+
+    def contents(self, obj: Any) -> Contents | None:
+        if issubclass(type(obj), io.StringIO | io.BytesIO):
+            return Contents(state=[obj.closed or hash(obj.getvalue())])
+        return None
 
     def handles(self, cls: type) -> bool:
         return issubclass(cls, io.IOBase) and not issubclass(cls, io.StringIO | io.BytesIO)

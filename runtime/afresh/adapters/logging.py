@@ -1,5 +1,7 @@
 """Logging's levels and handlers. carry/log_handlers.py puts the handlers on their loggers."""
 
+import contextlib
+import fcntl
 import logging
 import os
 from typing import Any
@@ -31,6 +33,12 @@ def _file_of(handler: logging.FileHandler) -> object:
         return None
 
 
+def _write_at_the_end(stream: Any) -> None:
+    """Or this process would write over the lines that trials add."""
+    with contextlib.suppress(OSError, ValueError):
+        fcntl.fcntl(stream, fcntl.F_SETFL, fcntl.fcntl(stream, fcntl.F_GETFL) | os.O_APPEND)
+
+
 def _fill_file_handler(handler: logging.Handler, state: tuple[dict[str, Any], object]) -> None:
     _fill(handler, state[0])
 
@@ -47,6 +55,7 @@ class Logging(Adapter):
         if not isinstance(obj, logging.FileHandler):
             return _handler, arguments, attributes, None, None, _fill
         if obj.stream:  # it is opened again when it is next written to
+            _write_at_the_end(obj.stream)
             attributes |= {"stream": None, "mode": obj.mode.replace("w", "a").replace("x", "a")}
         return _handler, arguments, (attributes, _file_of(obj)), None, None, _fill_file_handler
 

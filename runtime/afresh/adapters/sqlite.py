@@ -4,12 +4,14 @@ import contextlib
 import functools
 import gc
 import sqlite3
+from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from sqlite3 import Connection, Cursor
 from typing import Any
 
 from afresh import _native
-from afresh.adapters import Adapter, Carry, Reduced
+from afresh.adapters import Adapter, Carry, Contents, Reduced
 from afresh.carry.native_fields import Field
 
 _ATTRIBUTES = "isolation_level", "row_factory", "text_factory"
@@ -26,14 +28,41 @@ def _detect_types() -> Field:
         return Field.find(specimen, "i", 0x5A5A5A5A)
 
 
-def _ask(db: Connection, question: str) -> list[tuple[Any, ...]]:
-    """Past the user's factories, which shape rows and text."""
-    cursor, factory = Cursor(db), db.text_factory
-    db.text_factory = str
+@contextlib.contextmanager
+def _plain_rows(db: Connection) -> Iterator[None]:
+    factories = db.row_factory, db.text_factory
+    db.row_factory, db.text_factory = None, str
     try:
-        return cursor.execute(question).fetchall()
+        yield
     finally:
-        db.text_factory = factory
+        db.row_factory, db.text_factory = factories
+
+
+def _ask(db: Connection, question: str) -> list[tuple[Any, ...]]:
+    with _plain_rows(db):
+        return Cursor(db).execute(question).fetchall()
+
+
+def _is_read_only(db: Connection) -> bool:
+    """Only the program that SQLite would run shows it: it then begins no write transaction."""
+    steps = _ask(db, "explain begin immediate")
+    return any(step[1:4] == ("Transaction", 0, 0) for step in steps)
+
+
+def _shares_its_cache(db: Connection) -> bool:
+    """With another connection, as after "file:name?mode=memory&cache=shared"."""
+    ((size,),) = _ask(db, "pragma cache_size")
+    marked = [(size - 1,)]
+    others = [o for o in gc.get_referrers(type(db)) if isinstance(o, Connection) and o is not db]
+    _ask(db, f"pragma cache_size = {size - 1}")  # it is a property of the cache
+    try:
+        for other in others:
+            with contextlib.suppress(sqlite3.Error):
+                if _ask(other, "pragma cache_size") == marked:
+                    return True
+    finally:
+        _ask(db, f"pragma cache_size = {size}")
+    return False
 
 
 def _image(db: Connection, schema: str) -> bytes | str:
@@ -41,9 +70,10 @@ def _image(db: Connection, schema: str) -> bytes | str:
         return ""
     if hasattr(db, "serialize"):
         return db.serialize(name=schema)
-    if schema != "main" or db.row_factory or db.text_factory is not str:
-        raise TypeError("cannot dump this database before Python 3.11")
-    return "\n".join(db.iterdump())
+    if schema != "main":
+        raise TypeError("cannot dump an attached database before Python 3.11")
+    with _plain_rows(db):
+        return "\n".join(db.iterdump())
 
 
 def _restore_image(db: Connection, schema: str, image: bytes | str) -> None:
@@ -78,14 +108,15 @@ class _NoRollback:
 class _Recipe:
     cls: type[Connection]
     detect_types: int
-    path: str  # empty for memory
+    uri: str
     images: dict[str, bytes | str]  # by schema
     pragmas: dict[str, int]
 
     def connect(self) -> Connection:
         db = Connection.__new__(self.cls)
-        path = self.path or ":memory:"
-        Connection.__init__(db, path, detect_types=self.detect_types, check_same_thread=False)
+        Connection.__init__(
+            db, self.uri, detect_types=self.detect_types, check_same_thread=False, uri=True
+        )
         return db
 
     def load(self, db: Connection) -> Connection:
@@ -125,7 +156,7 @@ def _fill_connection(db: Connection, state: tuple[dict[str, Any], bool]) -> None
 
 
 def _closed_connection(cls: type[Connection]) -> Connection:
-    db = _Recipe(cls, 0, "", {}, {}).connect()
+    db = _Recipe(cls, 0, ":memory:", {}, {}).connect()
     Connection.close(db)
     return db
 
@@ -143,7 +174,7 @@ def _reduce_connection(db: Connection, carry: Carry) -> Reduced:
     files = {name: path for _, name, path in _ask(db, "pragma database_list")}
     if files.pop("temp", None) is not None and _ask(db, "select 1 from temp.sqlite_master"):
         carry.release("an SQLite connection with temporary tables")
-    twin, path = carry.twin(db), files["main"]
+    twin, path, uri = carry.twin(db), files["main"], ":memory:"
     if any(file for name, file in files.items() if name != "main"):
         carry.release("an SQLite connection with attached files")
     if path:
@@ -154,12 +185,17 @@ def _reduce_connection(db: Connection, carry: Carry) -> Reduced:
             if not carry.reopens(db):
                 carry.release("a connection to an SQLite file")
             carry.load_last()
+        uri = f"{Path(path).as_uri()}?mode={'ro' if _is_read_only(db) else 'rw'}"
+    elif twin is None and _shares_its_cache(db):
+        carry.release("an SQLite database that several connections share")
+    pragmas = {name: _ask(db, f"pragma {name}")[0][0] for name in _PRAGMAS}
+    pragmas["case_sensitive_like"] = _ask(db, "select 'a' not like 'A'")[0][0]
     recipe = _Recipe(
         type(db),
         _detect_types().read(db),
-        path,
+        uri,
         {schema: _image(db, schema) for schema in files},
-        {name: _ask(db, f"pragma {name}")[0][0] for name in _PRAGMAS},
+        pragmas,
     )
     attributes = {name: getattr(db, name) for name in _ATTRIBUTES} | getattr(db, "__dict__", {})
     state = attributes, db.in_transaction
@@ -189,6 +225,15 @@ def _reduce_cursor(cursor: Cursor, carry: Carry) -> Reduced:
 
 class Sqlite(Adapter):
     module = "sqlite3"
+
+    def contents(self, obj: Any) -> Contents | None:
+        if issubclass(type(obj), Cursor):
+            return Contents(parts=[obj.connection])
+        if not issubclass(type(obj), Connection):
+            return None
+        if _is_closed(obj) or _ask(obj, "pragma database_list")[0][2]:  # writes reach its file
+            return Contents()
+        return Contents(state=[obj.total_changes, *_ask(obj, "pragma schema_version")[0]])
 
     def handles(self, cls: type) -> bool:
         return issubclass(cls, Connection | Cursor)

@@ -36,6 +36,7 @@ DICT_ITERATORS: dict[type, tuple[Any, Any]] = {
 _OWN_PICKLING = {"__reduce__", "__reduce_ex__"}
 CONTEXT_MANAGER = contextlib._GeneratorContextManager
 DESCRIPTORS = property, classmethod, staticmethod
+WEAK_DICTS = weakref.WeakKeyDictionary, weakref.WeakValueDictionary
 PROXIES = (weakref.ProxyType, weakref.CallableProxyType)
 
 
@@ -169,7 +170,8 @@ class StandardLibrary(Adapter):
             or cls in (CACHED_FUNCTION, weakref.finalize, weakref.ref, functools.cached_property)
             or cls in (memoryview, MappingProxyType, *DICT_VIEWS, *DICT_ITERATORS, *PROXIES)
             or (issubclass(cls, DESCRIPTORS) and cls not in DESCRIPTORS)
-            or cls in (defaultdict, struct.Struct, CONTEXT_MANAGER)
+            or cls in (defaultdict, struct.Struct, CONTEXT_MANAGER, random.SystemRandom)
+            or cls in WEAK_DICTS
             or cls.__module__ == "multiprocessing.connection"
         )
 
@@ -187,6 +189,10 @@ class StandardLibrary(Adapter):
             return _reduce_descriptor(obj)
         if cls is CONTEXT_MANAGER and hasattr(obj, "func"):  # not entered, as when it decorates
             return cls, (obj.func, obj.args, obj.kwds)
+        if cls in WEAK_DICTS:  # pickle would lose the callbacks that remove dead entries
+            return cls, (), None, None, iter(list(obj.items()))
+        if cls is random.SystemRandom:
+            return cls, ()
         if cls is struct.Struct:
             return cls, (obj.format,)
         if isinstance(obj, BaseException):

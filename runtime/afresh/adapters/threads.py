@@ -8,7 +8,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from afresh.adapters import Adapter, Carry, Reduced
+from afresh.adapters import Adapter, Carry, Contents, Reduced
 from afresh.adapters.transfer import by_attributes
 from afresh.carry.opaque import LOCKS
 
@@ -27,6 +27,24 @@ def _lock(twin: Any, is_reentrant: bool) -> Any:
     if twin is not None and _is_free(twin):
         return twin
     return threading.RLock() if is_reentrant else threading.Lock()
+
+
+def _process_lock(twin: Any, name: str, start_method: str) -> Any:
+    import multiprocessing
+
+    return twin or getattr(multiprocessing.get_context(start_method), name)()
+
+
+def _reduce_process_lock(lock: Any, carry: Carry) -> Reduced | None:
+    """The processes that shared it end with the reset."""
+    twin, has_name = carry.twin(lock), lock._semlock.name is not None
+    if twin is None and lock._semlock._is_zero():  # it is held
+        return None
+    if twin is None and has_name:
+        if not carry.reopens(lock):
+            carry.release("a named semaphore")
+        carry.load_last()  # making one starts a tracker
+    return _process_lock, (twin, type(lock).__name__, "spawn" if has_name else "fork")
 
 
 def _items(waiting: queue.SimpleQueue[Any]) -> list[Any]:
@@ -104,7 +122,12 @@ def _reduce_pool(pool: Any) -> Reduced | None:
 class Threads(Adapter):
     module = "threading"
 
+    def contents(self, obj: Any) -> Contents | None:
+        return Contents(state=[obj.qsize()]) if type(obj) is queue.SimpleQueue else None
+
     def handles(self, cls: type) -> bool:
+        if cls.__module__ == "multiprocessing.synchronize":
+            return cls.__name__ in ("Lock", "RLock")
         kinds = *LOCKS, queue.SimpleQueue, contextvars.ContextVar, ThreadPoolExecutor
         return cls in kinds or issubclass(cls, threading.local)
 
@@ -118,7 +141,9 @@ class Threads(Adapter):
             return _reduce_variable(obj, carry)
         if cls is ThreadPoolExecutor:
             return _reduce_pool(obj)
-        return _reduce_local(obj, carry)
+        if issubclass(cls, threading.local):
+            return _reduce_local(obj, carry)
+        return _reduce_process_lock(obj, carry)
 
 
 ADAPTER = Threads()

@@ -23,6 +23,13 @@ class CarryError(Exception):
     """The helper could not be brought up to date. The sender is as it was."""
 
 
+class NoRoomError(CarryError):
+    """Something has run out, so leaving values behind would not help."""
+
+    def __init__(self, error: OSError) -> None:
+        super().__init__(f"a new context could not be made ({error.strerror or error})")
+
+
 class Replan(Exception):
     """Raised by a reviewer that has changed something, to start over."""
 
@@ -36,10 +43,6 @@ def _hooks_of_modules(sender: Sender, root: int) -> set[type]:
     fate = sender.decision.fates[root]
     users = filter(sender.names.is_users_class, fate.hooked if fate.resident else ())
     return {cls for cls in users if cls.__module__ != "__main__"}
-
-
-def _could_not_make(error: OSError) -> CarryError:
-    return CarryError(f"a new context could not be made ({error.strerror or error})")
 
 
 class _Setbacks:
@@ -112,7 +115,7 @@ def carried(
         try:
             link = Helper()
         except OSError as error:
-            raise _could_not_make(error) from None
+            raise NoRoomError(error) from None
         sender = Sender(shell, link, orders)
         try:
             try:
@@ -128,7 +131,7 @@ def carried(
                 setbacks.learn_of_death(sender, link.end())
                 continue
             except OSError as error:
-                raise _could_not_make(error) from None
+                raise NoRoomError(error) from None
             except MemoryError:
                 raise CarryError("there is not enough memory") from None
             yield sender

@@ -12,7 +12,7 @@ import marshal
 import operator
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -134,7 +134,13 @@ def reduce_module(module: ModuleType, loose_modules: dict[int, ModuleType]) -> R
     if "__builtins__" not in entries and (place := _place_in_extension(module)):
         return getattr, place
     loose_modules[id(entries)] = module
-    return ModuleType, (name,), _module_state(module), None, None, _fill_module
+    return reduce_loose_module(module)
+
+
+def reduce_loose_module(module: ModuleType, without: Container[str] = ()) -> Reduced:
+    """As a module that is not in sys.modules."""
+    state = {key: value for key, value in _module_state(module).items() if key not in without}
+    return ModuleType, (globals_of(module).get("__name__", ""),), state, None, None, _fill_module
 
 
 def _registered_module(name: str) -> ModuleType:

@@ -73,6 +73,15 @@ def mutable_parts(
     return parts
 
 
+def kinds_within(shell: ZMQInteractiveShell, values: Iterable[object]) -> set[type]:
+    survey = Survey(Names(), fixtures(shell))
+    with deep_recursion():
+        survey.visit(list(values))
+    kinds = survey.ledger.types(survey.findings[1].start, len(survey.ledger))
+    survey.forget()
+    return kinds
+
+
 def rearranged(before: dict[str, Fingerprint], after: dict[str, Fingerprint]) -> set[str]:
     """The values in which one object has taken the place of another, even an equal one."""
     # Pickling makes objects of its own, which are in one set of fingerprints alone.

@@ -4,6 +4,7 @@ A module that starts with `_model = None` or `_cache = {}` fills it on demand. I
 what went there, the blank comes back, and the module builds the thing again.
 """
 
+import contextlib
 import enum
 import importlib.machinery
 import sys
@@ -15,7 +16,7 @@ from typing import Any
 
 from afresh import _native
 from afresh.carry import instances
-from afresh.carry.names import SIMPLE, globals_of, is_namespace, user_file
+from afresh.carry.names import SIMPLE, globals_of, is_namespace, library_folders, user_file
 
 DEPTH_LIMIT = 4
 SHORT_LIST = 100
@@ -101,8 +102,10 @@ def survey(module: object) -> Shape:
 
 def _record(module: object) -> None:
     if user_file(module):
-        shapes[str(globals_of(module).get("__name__"))] = survey(module)
+        with contextlib.suppress(Exception):  # whatever the module holds, its import has succeeded
+            shapes[str(globals_of(module).get("__name__"))] = survey(module)
 
 
 def install() -> None:
+    library_folders()  # finding them imports modules, so it cannot wait for the first import
     _native.after_import(importlib.machinery.SourceFileLoader, _record)

@@ -14,10 +14,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from afresh.carry import first_values
 from afresh.carry.file_guard import FileGuard, Work
 from afresh.carry.names import globals_of, user_file
 
 late_packages: set[str] = set()  # importing these makes a process unclean, so they come last
+_at_trial_start: set[str] | None = None
+_STAND_IN = "in place of module"
 
 
 def _is_import(name: str, module: object) -> bool:
@@ -109,3 +112,42 @@ def import_library(name: str) -> bool:
     except (Exception, SystemExit):
         return False
     return True
+
+
+def loose_values() -> dict[Any, Any]:
+    """The objects that the user's modules have put in their own places in sys.modules."""
+    found = {name: sys.modules.get(name) for name in first_values.shapes}
+    return {
+        (_STAND_IN, name): obj
+        for name, obj in found.items()
+        if obj is not None and not globals_of(obj)
+    }
+
+
+def restore(values: dict[Any, Any]) -> None:
+    """Takes what it restores out of `values`."""
+    for key in [key for key in values if type(key) is tuple and key[0] == _STAND_IN]:
+        sys.modules[key[1]] = values.pop(key)
+
+
+def note_trial_start() -> None:
+    global _at_trial_start
+    _at_trial_start = set(sys.modules)
+
+
+def imported_in_trial() -> dict[str, Any]:
+    """The user's modules that this trial has run, and that its notebook must not run again."""
+    if _at_trial_start is None:
+        return {}
+    new = {name: sys.modules[name] for name in list(sys.modules) if name not in _at_trial_start}
+    return {name: module for name, module in new.items() if user_file(module)}
+
+
+def adopt(imported: dict[str, Any], shapes: dict[str, first_values.Shape]) -> None:
+    """Makes modules that have come from a trial count as imported here."""
+    sys.modules.update(imported)
+    first_values.shapes.update(shapes)
+    for name, module in imported.items():
+        package, _, child = name.rpartition(".")
+        if package:
+            globals_of(importlib.import_module(package)).setdefault(child, module)

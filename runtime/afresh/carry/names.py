@@ -28,7 +28,7 @@ def globals_of(module: object) -> dict[str, Any]:
 
 
 @functools.cache
-def _library_folders() -> tuple[str, ...]:
+def library_folders() -> tuple[str, ...]:
     paths = sysconfig.get_paths()
     folders = [paths["stdlib"], paths["platstdlib"], *site.getsitepackages(), *afresh.__path__]
     return tuple(os.path.join(folder, "") for folder in folders)
@@ -61,7 +61,7 @@ def user_file(module: object) -> str | None:
     file = entries.get("__file__")
     if not isinstance(file, str) or "-packages/" in file or not file.endswith(".py"):
         return None
-    if file.startswith(_library_folders()) or _is_installed(str(entries.get("__name__")), file):
+    if file.startswith(library_folders()) or _is_installed(str(entries.get("__name__")), file):
         return None
     return file
 
@@ -170,7 +170,7 @@ class Names:
             modules = [".".join(parts[:length]) for length in range(1, len(parts) + 1)]
             if cls is object:
                 modules = list(sys.modules)
-            elif home == "builtins" or home in self.user_modules:
+            elif home == "builtins" or home in self.user_modules or hasattr(cls, "__next__"):
                 modules = []
             self._globals_by_class[cls] = {
                 id(value): (module, name)

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import gc
+import hashlib
 import io
 import mmap
 import threading
@@ -67,8 +68,8 @@ def _answer(obj: Any) -> object:
     if cls in LOCKS:
         return repr(obj)
     with contextlib.suppress(Exception):
-        if cls is mmap.mmap and "ACCESS_COPY" not in repr(obj):  # its bytes are shared
-            return repr(obj)
+        if cls is mmap.mmap:  # nothing says whether a writable one is private
+            return repr(obj), "ACCESS_READ" in repr(obj) or hashlib.sha256(obj).digest()
         if isinstance(obj, io.IOBase) and (obj.closed or not obj.writable()):
             return obj.closed or [obj.tell()]
         if hasattr(cls, "digest") and not instances.python_base(cls):
@@ -77,10 +78,16 @@ def _answer(obj: Any) -> object:
     return None
 
 
+def _held_by(obj: object) -> list[object]:
+    """Native code's own lists and tuples may have empty slots, which only the collector skips."""
+    held = (part for part in gc.get_referents(obj) if not is_namespace(part))
+    return [gc.get_referents(part) if type(part) in (list, tuple) else part for part in held]
+
+
 def _native_state(obj: Any) -> list[object]:
     cls, state = type(obj), list[object]()
     if cls is not FrameType:  # it leads to every variable of every caller
-        state += [held for held in gc.get_referents(obj) if not is_namespace(held)]
+        state += _held_by(obj)
     with contextlib.suppress(Exception):
         state.append(len(obj))
     return [own_bytes(obj), *(part for part in state if type(part) is not dict or part)]

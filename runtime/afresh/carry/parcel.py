@@ -14,12 +14,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from afresh import adapters
+from afresh.carry import code, modules
 from afresh.carry.file_guard import FileChangeError, FileGuard, Work
 from afresh.carry.names import Names
 from afresh.carry.packer import Fate, Holdings, Packer, Terms, at_hand
 from afresh.carry.rehearsal import Stage, rehearse
 from afresh.carry.survey import Survey
-from afresh.carry.walker import deep_recursion, has_unknown_pickling
+from afresh.carry.walker import deep_recursion, has_unknown_pickling, placeholder
 from afresh.carry.writers import never_freed
 
 REHEARSAL_LIMIT_S = 20  # a fork lacks the other threads, and may wait for one of their locks
@@ -28,10 +29,20 @@ _unpacking = threading.RLock()  # at_hand is one for the whole process
 
 
 class _Packer(Packer):
-    def __init__(self, survey: Survey, keep_arrays: bool, unhooked: set[type]) -> None:
+    def __init__(
+        self,
+        survey: Survey,
+        keep_arrays: bool,
+        unhooked: set[type],
+        new_modules: set[int],
+        *,
+        rehearsal: bool = False,
+    ) -> None:
         self.keep_arrays = keep_arrays
         self.places: set[int] = set()
-        super().__init__(Terms(survey, Holdings(modules={"__main__"}), unhooked=unhooked))
+        self._new_modules = new_modules
+        terms = Terms(survey, Holdings(modules={"__main__"}), unhooked=unhooked)
+        super().__init__(terms, rehearsal=rehearsal)
 
     @property
     def persistent_id(self) -> Callable[[object], object]:
@@ -41,6 +52,31 @@ class _Packer(Packer):
         if (place := self.terms.survey.ledger.reference(obj)) is not None:
             self.places.add(place)
         return place
+
+    def reducer_override(self, obj: Any) -> Any:
+        if id(obj) not in self._new_modules:
+            return super().reducer_override(obj)
+        if self.rehearsal:
+            return placeholder, ()
+        # Its globals that cannot come along are left out, and fail when they are used.
+        stuck = {name for name, value in vars(obj).items() if not self._can_pack(value)}
+        return code.reduce_loose_module(obj, stuck)
+
+    def _can_pack(self, value: object) -> bool:
+        probe = _Packer(
+            self.terms.survey,
+            self.keep_arrays,
+            self.terms.unhooked,
+            self._new_modules,
+            rehearsal=True,
+        )
+        try:
+            probe.pack(value, Fate())
+        except Exception:
+            return False
+        finally:
+            probe.forget()
+        return True
 
     def keeps(self, obj: object) -> bool:
         is_array = hasattr(type(obj), "__dlpack__") and not hasattr(type(obj), "assign")
@@ -104,7 +140,9 @@ class Parcel:
         cls, value: object, outside: list[Any], fate: Fate, keep_arrays: bool, unhooked: set[type]
     ) -> "Parcel":
         survey = Survey(Names(), outside)
-        packer = _Packer(survey, keep_arrays, unhooked)
+        packer = _Packer(
+            survey, keep_arrays, unhooked, set(map(id, modules.imported_in_trial().values()))
+        )
         try:
             with deep_recursion():
                 survey.visit(value)  # finds the arrays that views share

@@ -107,7 +107,7 @@ class Receiver:
         classes = names.find_user_classes() if related else {}
         names.classes.update(classes)
         self.extras.update(host_extras | self.shell.kernel.comm_manager.loose_values())
-        self.extras.update(log_handlers.loose_values())
+        self.extras.update(log_handlers.loose_values() | modules.loose_values())
         host_extras.clear()
         self.scopes = find_scopes(self.shell, names, classes, self.extras)
         roots = find_roots(self.scopes)

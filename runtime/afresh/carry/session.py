@@ -12,8 +12,7 @@ from traitlets import TraitError, TraitType
 
 from afresh import adapters
 from afresh.adapters import Adapter, Reduced
-from afresh.carry import autoreload, first_values, log_handlers
-from afresh.carry.modules import late_packages
+from afresh.carry import autoreload, first_values, log_handlers, modules
 from afresh.carry.names import SIMPLE
 from afresh.shell import ZMQInteractiveShell
 from afresh.variables import Variables
@@ -117,7 +116,7 @@ class Session:
             shell.variables,
             shell.on_reset,
             shell.has_run_startup,
-            late_packages,
+            modules.late_packages,
             first_values.shapes,
         )
 
@@ -139,7 +138,7 @@ class Session:
         shell.InteractiveTB.set_mode(self.traceback_mode)
         shell.variables, shell.on_reset = self.variables, self.on_reset
         shell.has_run_startup = self.has_run_startup
-        late_packages.update(self.late_packages)
+        modules.late_packages.update(self.late_packages)
         first_values.shapes = self.module_shapes
 
     def load_extensions(self, shell: ZMQInteractiveShell, names: list[str]) -> None:
@@ -182,6 +181,7 @@ def loose_values(shell: ZMQInteractiveShell) -> dict[Any, Any]:
     """Objects that the shell holds outside the namespace, to be carried as variables are."""
     values: dict[Any, Any] = {name: getattr(shell.displayhook, name) for name in ("_", "__", "___")}
     values |= shell.kernel.comm_manager.loose_values() | log_handlers.loose_values()
+    values |= modules.loose_values()
     values["adapters"] = tuple(adapters.registered)
     values["autoreload"] = autoreload.capture(shell)
     values["last error"] = getattr(sys, "last_value", None)
@@ -201,6 +201,7 @@ def restore_loose_values(
         adapters.registered[:] = values.pop("adapters")
     if (error := values.pop("last error", None)) is not None:
         sys.last_type, sys.last_value, sys.last_traceback = type(error), error, None
+    modules.restore(values)
     problems = log_handlers.restore(values, is_final=is_final)
     for adapter in adapters.active():
         (settings,) = values.pop(settings_key(adapter), (None,))

@@ -7,7 +7,7 @@ import contextlib
 import gc
 import io
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FunctionType, GeneratorType
 
 from afresh.carry.messages import Manifest
@@ -38,16 +38,7 @@ class Superseded:
                     )
                     if is_around_one_in_use or is_writer(obj):
                         never_freed.append(obj)
-        self.finalisers = {
-            base: vars(base)["__del__"]
-            for kind in kinds
-            for base in kind.__mro__
-            if type(vars(base).get("__del__")) is FunctionType
-        }
-        watched = weakref.finalize._registry.copy().values()  # type: ignore[attr-defined]
-        self.has_finalisers = bool(self.finalisers) or any(
-            type(entry.weakref()) in kinds for entry in watched
-        )
+        self.kinds = kinds
         self.bulk: list[tuple[weakref.ref[object], int]] = []
         in_use = {key for key, _, _ in manifest.regions}
         for key, region in survey.regions.items():
@@ -59,18 +50,32 @@ class Superseded:
             if unused and type(obj) is GeneratorType and obj.gi_frame:
                 never_freed.append(obj)
 
-    @contextlib.contextmanager
-    def unfinalised(self) -> Iterator[None]:
-        """Whatever is let go of within this block is freed, but its finalisers do not run."""
-        for cls in self.finalisers:
-            type.__setattr__(cls, "__del__", _nothing)
-        weakref.finalize._shutdown = True  # type: ignore[attr-defined]
-        try:
-            yield
-            in_cycles = sum(size for owner, size in self.bulk if owner() is not None)
-            if self.has_finalisers or in_cycles >= WORTH_COLLECTING:
-                gc.collect()
-        finally:
-            weakref.finalize._shutdown = False  # type: ignore[attr-defined]
-            for cls, finaliser in self.finalisers.items():
-                type.__setattr__(cls, "__del__", finaliser)
+    def unfinalised(self) -> contextlib.AbstractContextManager[None]:
+        return unfinalised(self.kinds, self._is_worth_collecting)
+
+    def _is_worth_collecting(self) -> bool:
+        return sum(size for owner, size in self.bulk if owner() is not None) >= WORTH_COLLECTING
+
+
+@contextlib.contextmanager
+def unfinalised(kinds: set[type], is_worth_collecting: Callable[[], bool] = bool) -> Iterator[None]:
+    """Objects of these kinds that are let go of within this block are freed, but not finalised."""
+    finalisers = {
+        base: vars(base)["__del__"]
+        for kind in kinds
+        for base in kind.__mro__
+        if type(vars(base).get("__del__")) is FunctionType
+    }
+    watched = weakref.finalize._registry.copy().values()  # type: ignore[attr-defined]
+    has_finalisers = finalisers or any(type(entry.weakref()) in kinds for entry in watched)
+    for cls in finalisers:
+        type.__setattr__(cls, "__del__", _nothing)
+    weakref.finalize._shutdown = True  # type: ignore[attr-defined]
+    try:
+        yield
+        if has_finalisers or is_worth_collecting():
+            gc.collect()
+    finally:
+        weakref.finalize._shutdown = False  # type: ignore[attr-defined]
+        for cls, finaliser in finalisers.items():
+            type.__setattr__(cls, "__del__", finaliser)

@@ -46,6 +46,8 @@ def is_writer(obj: Any) -> bool:
             return False
     if issubclass(cls, type | GeneratorType) or not callable(getattr(cls, "close", None)):
         return False
+    if cls.__name__ == "Cursor":  # its connection does the writing
+        return False
     home = str(cls.__module__).partition(".")[0]
     return home in _WRITING_LIBRARIES or "Writer" in cls.__name__
 

@@ -10,10 +10,11 @@ from IPython.core.error import UsageError
 
 from afresh import last_words
 from afresh import shell as shells
-from afresh.carry import fingerprints
+from afresh.carry import fingerprints, first_values, modules
 from afresh.carry.fingerprints import Fingerprint
 from afresh.carry.names import Names
 from afresh.carry.scopes import NOTEBOOK, find_scopes
+from afresh.carry.superseded import unfinalised
 from afresh.errors import members, summarise
 from afresh.gpu import bundle, inventory, mentions, parking
 from afresh.gpu.bundle import Bundle
@@ -21,7 +22,8 @@ from afresh.shell import RELAYED, ZMQInteractiveShell
 from afresh.trials.calls import call_aside
 from afresh.trials.records import ContextDied
 
-_RESULT, _ERROR = "the cell's result", "the cell's error"  # no variable can have these names
+# No variable can have these names.
+_RESULT, _ERROR, _MODULES = "the cell's result", "the cell's error", "the cell's modules"
 
 
 @dataclass
@@ -37,6 +39,7 @@ class _Job:
 class _Answer:
     changed: Bundle
     deleted: list[str]
+    stuck: dict[str, str]  # what the cell changed and cannot bring back, with why
     summary: str = ""  # of the error, if there was one
     traceback: list[str] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
@@ -150,13 +153,15 @@ def _run_aside(job: _Job) -> _Answer:
     ]
     if job.wants_parked:  # the live context has nothing under these names to refer to
         same = {n: v for n, v in same.items() if n not in parking.parked_models(shell).names}
+    imported = modules.imported_in_trial()
+    outcome[_MODULES] = imported, {name: first_values.shapes.get(name, {}) for name in imported}
     packed, failures = bundle.pack(shell, changed | outcome, same, to_live_context=True)
     if _RESULT in failures:
         shell.display_pub.publish(*shell.display_formatter.format(outcome[_RESULT]))
-    for name, why in failures.items():
-        if name not in outcome:
-            remarks.append(f"{name} did not come back from %%cpu: {why}.")
-    return _Answer(packed, [name for name in before if name not in after], summary, trace, remarks)
+    stuck = {name: why for name, why in failures.items() if name not in outcome}
+    remarks += [f"{name} did not come back from %%cpu: {why}." for name, why in stuck.items()]
+    deleted = [name for name in before if name not in after]
+    return _Answer(packed, deleted, stuck, summary, trace, remarks)
 
 
 def _model_groups(shell: ZMQInteractiveShell, variables: dict[str, Any]) -> list[set[str]]:
@@ -190,6 +195,16 @@ def _ask(shell: ZMQInteractiveShell, job: _Job) -> _Answer:
         raise
 
 
+def _replace(shell: ZMQInteractiveShell, values: dict[str, Any], gone: list[str]) -> None:
+    """The old objects live on in the new ones, or have been finalised where the cell ran."""
+    namespace = shell.user_ns
+    old = [name for name in (*values, *gone) if name in namespace]
+    with unfinalised(fingerprints.kinds_within(shell, map(namespace.get, old))):
+        namespace.update(values)
+        for name in gone:
+            namespace.pop(name, None)
+
+
 def run(shell: ZMQInteractiveShell, cell: str) -> Any:
     source = shell.transform_cell(cell)
     filename = shell.compile.cache(source, shell.kernel.count, raw_code=cell)
@@ -208,11 +223,14 @@ def run(shell: ZMQInteractiveShell, cell: str) -> Any:
     wants_parked = any(map(used.may_use, parking.parked_names(shell)))
 
     answer = _ask(shell, _Job(source, filename, packed, groups, wants_parked))
+    del variables, others, models, packed  # or what is replaced below would be freed later
     values, problems = answer.changed.unpack(shell)
     result, error = values.pop(_RESULT, None), values.pop(_ERROR, None)
-    shell.user_ns.update(values)
-    for name in answer.deleted:
-        shell.user_ns.pop(name, None)
+    imported, shapes = values.pop(_MODULES, ({}, {}))
+    modules.adopt(imported, shapes)
+    _replace(shell, values, [*answer.deleted, *answer.stuck])
+    for name, why in answer.stuck.items():
+        shell.variables.release(name, f"%%cpu in cell {shell.kernel.count}", why)
     for remark in answer.remarks + problems:
         shell.kernel.warn(remark)
     if answer.summary:

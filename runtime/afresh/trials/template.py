@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from afresh import snapshots, streams
+from afresh.carry import modules
 from afresh.carry.link import Link
 from afresh.carry.names import Names
 from afresh.carry.receiver import Receiver
@@ -84,6 +85,7 @@ def run_trial(link: Link) -> NoReturn:
             shell.variables.release(str(name), "the move to a trial's fresh context", why)
         for source in shell.on_reset:
             exec(shell.transform_cell(source), shell.user_global_ns, shell.user_ns)
+        modules.note_trial_start()
         params = receiver.extras[TRIALS][number]
         watch = _template.watch or (_template.make_watch() if _template.is_watched else None)
         return receiver.extras[FUNCTION], {**params, **changes} if changes else params, watch
