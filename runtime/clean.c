@@ -2,6 +2,7 @@
 
 #include "runtime/clone.h"
 #include "runtime/procfs.h"
+#include "runtime/symbols.h"
 
 #include <dlfcn.h>
 #include <link.h>
@@ -14,6 +15,7 @@
 enum {
     CUDA_ERROR_NOT_INITIALIZED = 3,
     CUDA_ERROR_STUB_LIBRARY = 34,
+    BLAS_COPIES = 8,
     OMP_PAUSE_HARD = 2,
     POOL_EXIT_POLLS = 2000,
     POOL_EXIT_POLL_US = 100,
@@ -69,24 +71,33 @@ static void check_descriptor(int descriptor, void *data)
     }
 }
 
-/* A symbol of this very library, not of one that it links to. */
-static void *own_symbol(const Dl_info *library, const char *name)
+/* NumPy's OpenBLAS no longer exports this, and SciPy brings another copy. */
+static void *find_blas_shutdown(const Dl_info *library)
 {
-    void *handle = dlopen(library->dli_fname, RTLD_LAZY | RTLD_NOLOAD);
-    if (!handle)
-        return NULL;
-    void *symbol = dlsym(handle, name);
-    dlclose(handle);
-    Dl_info found;
-    return symbol && dladdr(symbol, &found) && found.dli_fbase == library->dli_fbase ? symbol
-                                                                                     : NULL;
+    static const char name[] = "blas_thread_shutdown_";
+    static struct {
+        void *base, *function;
+    } hidden[BLAS_COPIES];
+
+    void *exported = symbol_exported(library, name);
+    if (exported || !strstr(basename(library->dli_fname), "openblas"))
+        return exported;
+    for (size_t i = 0; i < BLAS_COPIES; i++) {
+        if (!hidden[i].base) {
+            hidden[i].base = library->dli_fbase;
+            hidden[i].function = symbol_hidden(library, name);
+        }
+        if (hidden[i].base == library->dli_fbase)
+            return hidden[i].function;
+    }
+    return NULL;
 }
 
 static void stop_openmp(const Dl_info *library, int (*pause)(int))
 {
     /* LLVM's runtime forgets the thread count that the user chose. */
-    int (*get_threads)(void) = (int (*)(void))own_symbol(library, "omp_get_max_threads");
-    void (*set_threads)(int) = (void (*)(int))own_symbol(library, "omp_set_num_threads");
+    int (*get_threads)(void) = (int (*)(void))symbol_exported(library, "omp_get_max_threads");
+    void (*set_threads)(int) = (void (*)(int))symbol_exported(library, "omp_set_num_threads");
     int threads = get_threads ? get_threads() : 0;
     pause(OMP_PAUSE_HARD);
     if (set_threads && threads > 0 && get_threads() != threads)
@@ -117,8 +128,8 @@ static void check_thread(int thread, void *data)
     Dl_info library = {0};
     void *routine = thread_start_routine(thread), *stop_blas = NULL, *pause = NULL;
     if (routine && dladdr(routine, &library)) {
-        stop_blas = own_symbol(&library, "blas_thread_shutdown_");
-        pause = own_symbol(&library, "omp_pause_resource_all");
+        stop_blas = find_blas_shutdown(&library);
+        pause = symbol_exported(&library, "omp_pause_resource_all");
     }
     if (!stop_blas && !pause) {
         if (census->stopped && !routine) /* a pool's thread on its way out */

@@ -9,6 +9,8 @@
 #include "runtime/spare.h"
 #include "runtime/watchdog.h"
 
+#include <sys/mman.h>
+
 enum { WRITABLE = 0x200 }; /* PyBUF_WRITE, which the 3.10 limited API does not name */
 
 static int to_descriptor_set(PyObject *tuple, void *out)
@@ -77,6 +79,12 @@ static PyObject *py_park(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothin
     Py_RETURN_NONE;
 }
 
+static PyObject *py_memory_file(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
+{
+    int file = memfd_create("afresh-trial", MFD_CLOEXEC);
+    return file < 0 ? PyErr_SetFromErrno(PyExc_OSError) : PyLong_FromLong(file);
+}
+
 static PyObject *py_logbook(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
 {
     char *logbook = park_logbook();
@@ -121,6 +129,7 @@ int add_processes(PyObject *module)
         {"cuda_is_initialised", py_cuda_is_initialised, METH_NOARGS, NULL},
         {"snapshot", py_snapshot, METH_VARARGS, NULL},
         {"park", py_park, METH_NOARGS, NULL},
+        {"memory_file", py_memory_file, METH_NOARGS, NULL},
         {"logbook", py_logbook, METH_NOARGS, NULL},
         {"set_watchdog", py_set_watchdog, METH_O, NULL},
         {"flush_c_files", py_flush_c_files, METH_NOARGS, NULL},

@@ -103,6 +103,9 @@ def checkpoint_device() -> str | None:
 def restore_device() -> str | None:
     """Undoes checkpoint_device. Returns why it could not, and may then be called again."""
 
+def memory_file() -> int:
+    """As os.memfd_create, which conda's Python lacks."""
+
 def logbook() -> memoryview: ...
 def set_watchdog(armed: bool, /) -> None: ...
 def flush_c_files() -> None: ...

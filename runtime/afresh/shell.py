@@ -189,6 +189,6 @@ class ZMQInteractiveShell(InteractiveShell):
 
 
 def current() -> ZMQInteractiveShell:
-    if not ZMQInteractiveShell.initialized():
+    if not isinstance(InteractiveShell._instance, ZMQInteractiveShell):
         raise RuntimeError("this needs the afresh kernel; choose 'Python 3 (afresh)' in Jupyter")
     return ZMQInteractiveShell.instance()

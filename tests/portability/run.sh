@@ -18,7 +18,8 @@ cd "$sources"
 failed=
 check() {
     echo "== $1: $("$1/bin/python" --version)"
-    "$1/bin/python" -m pip install --quiet . ipykernel ipywidgets psutil pytest pytest-timeout tqdm
+    "$1/bin/python" -m pip install --quiet . ipykernel ipywidgets numpy psutil pytest \
+        pytest-timeout tqdm
     PATH="$1/bin:$PATH" python -m pytest -q --basetemp "$place/tmp" $TESTS ||
         failed="$failed $(basename "$1")"
 }

@@ -62,14 +62,18 @@ class _Setbacks:
         orders = self.orders
         keys = sender.roots[setback.root].keys if setback.root else []
         if setback.error is None:
-            self.unclean += 1
+            package = setback.module and adapters.package_of(setback.module)
+            if package and package not in modules.late_packages:  # which is learnt for good
+                modules.late_packages.add(package)
+            else:
+                self.unclean += 1
             orders.stay_clean = self.unclean < UNCLEAN_ATTEMPTS
             orders.last.update(keys)
-            if setback.module:
-                modules.late_packages.add(adapters.package_of(setback.module))
             return
         if setback.root and setback.refusal:
             self._spare_files(sender, setback.root, setback.refusal)
+        elif setback.root and setback.root in sender.decision.first and sender.decision.last:
+            orders.postponed.update(keys)  # its hooks may need a name that is bound last
         elif setback.root and (own := _hooks_of_modules(sender, setback.root)):
             orders.unhooked |= own
         elif setback.root:

@@ -119,7 +119,7 @@ class Decision:
         return Fate(
             keep=self._is_named_in_keep(root),
             resident=is_loggings or bool(self._globals_bound_to(root)),
-            last=not orders.last.isdisjoint(keys),
+            last=not (orders.last.isdisjoint(keys) and orders.postponed.isdisjoint(keys)),
             needs_the_old_context_gone=not orders.last.isdisjoint(keys),
             released=next((orders.dropped[key] for key in keys if key in orders.dropped), None),
         )
@@ -158,6 +158,7 @@ class Decision:
         going.sort(key=lambda n: (not fates[n].keep, self.load_order[id(self.roots[n])]))
         self.first = [number for number in going if not fates[number].last]
         self.last = [number for number in going if fates[number].last]
+        self.last.sort(key=lambda n: not self.orders.postponed.isdisjoint(self.roots[n].keys))
         self.packer.forget()
         self.packer = Packer(self.terms)
         self._pack_each(self.first)

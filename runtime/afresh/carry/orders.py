@@ -24,7 +24,7 @@ class Guard:
 
 @dataclass
 class Orders:
-    """What to carry. The last six grow as attempts meet setbacks."""
+    """What to carry. The last seven grow as attempts meet setbacks."""
 
     purpose: str  # tells the receiver what to do afterwards
     extras: dict[Any, Any] = field(default_factory=dict)
@@ -34,6 +34,7 @@ class Orders:
     stay_clean: bool = snapshots.ENABLED
     trust_host: bool = True
     last: set[Key] = field(default_factory=set)
+    postponed: set[Key] = field(default_factory=set)  # to the very end, having failed earlier
     dropped: dict[Key, str] = field(default_factory=dict)
     unhooked: set[type] = field(default_factory=set)  # their own pickling would change a file
     overridden: list[str] = field(default_factory=list)  # what would have stopped it, unforced

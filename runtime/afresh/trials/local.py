@@ -55,7 +55,7 @@ class LocalRunner:
     def start(self, slot: int, number: int, changes: dict[str, Any]) -> None:
         gpu = self.gpus[slot % len(self.gpus)] if self.gpus else None
         try:
-            crash_log = os.memfd_create("afresh-trial")
+            crash_log = _native.memory_file()
         except OSError as error:
             raise CannotStart(str(error)) from None
 

@@ -10,6 +10,7 @@ import sys
 import time
 from typing import Any, NoReturn
 
+from afresh import _native
 from afresh.trials import trial
 from afresh.trials.reach import Reach
 from afresh.trials.trial import TIMEOUT_GRACE_S, Outcome
@@ -50,7 +51,7 @@ def _be_trial(
 
 
 def run_trial(job: Job, number: int, changes: dict[str, Any], timeout: float | None) -> Outcome:
-    crash_log, result = os.memfd_create("afresh-trial"), os.memfd_create("afresh-result")
+    crash_log, result = _native.memory_file(), _native.memory_file()
     started = time.monotonic()
     pid = os.fork()
     if pid == 0:

@@ -1,0 +1,13 @@
+/* Finding a function in one particular library that is loaded. */
+#ifndef AFRESH_SYMBOLS_H
+#define AFRESH_SYMBOLS_H
+
+#include <dlfcn.h>
+
+/* One that this very library exports, not one that it links to. NULL if there is none. */
+void *symbol_exported(const Dl_info *library, const char *name);
+
+/* One that only the symbol table in its file names. It reads that file, so keep the answer. */
+void *symbol_hidden(const Dl_info *library, const char *name);
+
+#endif
