@@ -48,7 +48,7 @@ def is_used(x):
 def picture(names):
     seen, arrays = {}, []
     def draw(x):
-        if x is None or isinstance(x, (int, float, str)): return repr(x)
+        if x is None or isinstance(x, (int, float, str, bytes)): return repr(x)
         if id(x) in seen: return seen[id(x)][0]
         seen[id(x)] = f"#{len(seen)}", x
         if isinstance(x, np.ndarray):

@@ -14,6 +14,7 @@ from test_refit import workers
 SET_UP = """
 import afresh, os, resource, signal, sys, time
 context = os.getpid()
+os.environ["TMPDIR"] = os.getcwd()  # so that pickling hooks may leave marks here
 limits = resource.getrlimit(resource.RLIMIT_NOFILE)
 def wait_for(path):
     while not os.path.exists(path):
@@ -63,11 +64,11 @@ class Table:
     def __init__(self):
         self.rows = 3
     def __setstate__(self, state):
-        if not os.path.exists("killed"):
+        if os.getppid() == kernel_pid and not os.path.exists("killed"):  # not in the rehearsal
             open("killed", "w").close()
             os.kill(os.getpid(), signal.SIGKILL)
         vars(self).update(state)
-table = Table()
+kernel_pid, table = os.getppid(), Table()
 records = afresh.refit(lambda n: n * table.rows, [1, 2])
 """)
     assert (kernel.folder / "killed").exists()

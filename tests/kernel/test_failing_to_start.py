@@ -136,20 +136,24 @@ def test_a_snapshot_that_is_killed_with_its_context_does_not_replace_the_last(ke
     assert kernel.value("kept") == [1]
 
 
-# The countdown is in a file, because each attempt starts from the same memory.
+# The countdown is in a pipe: each attempt starts from the same memory, and may change no file.
 KILLED_AGAIN_AND_AGAIN = """
+supervisor = os.getppid()
 def strike():
-    if left := os.path.getsize("strikes"):
-        os.truncate("strikes", left - 1)
-        os.kill(os.getpid(), 9)
+    if os.getppid() == supervisor and os.path.exists("strikes"):  # not in a rehearsal
+        with open("strikes", "rb", 0, opener=lambda *a: os.open(a[0], os.O_NONBLOCK)) as pipe:
+            if pipe.read(1):
+                os.kill(os.getpid(), 9)
 """
 
 
 def outlast_strikes(kernel, count):
-    (kernel.folder / "strikes").write_bytes(bytes(count))
-    kill(kernel, "context")
-    wait_until(lambda: not kernel.execute("pass").ename, "a new context")
-    assert not (kernel.folder / "strikes").read_bytes()
+    os.mkfifo(kernel.folder / "strikes")
+    with open(os.open(kernel.folder / "strikes", os.O_RDWR | os.O_NONBLOCK), "r+b", 0) as strikes:
+        strikes.write(bytes(count))
+        kill(kernel, "context")
+        wait_until(lambda: not kernel.execute("pass").ename, "a new context")
+        assert not strikes.read(1)
     assert kernel.value("kept") == [1]
 
 

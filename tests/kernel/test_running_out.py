@@ -181,7 +181,6 @@ NO_FORKS_ONCE_LOADED = """
 import os, resource
 def forbid_forks():
     if os.path.exists("armed"):
-        os.remove("armed")
         resource.setrlimit(resource.RLIMIT_NPROC, (0, resource.getrlimit(resource.RLIMIT_NPROC)[1]))
 class Trap:
     def __reduce__(self):
@@ -196,6 +195,7 @@ def test_a_new_context_that_cannot_take_a_snapshot_keeps_the_old_lifeboat(start_
     kernel.run(NO_FORKS_ONCE_LOADED)
     (kernel.folder / "armed").touch()
     kernel.reset()
+    (kernel.folder / "armed").unlink()
     assert kernel.value("resource.getrlimit(resource.RLIMIT_NPROC)[0]") == 0
     assert kernel.execute("os.abort()").ename == "ContextDied"
     assert kernel.value("kept") == [1]

@@ -6,6 +6,7 @@ from numba.core.caching import NullCache
 from numba.core.registry import CPUDispatcher
 
 from afresh.adapters import Adapter, Carry, Reduced
+from afresh.adapters.transfer import same
 
 
 def _dispatcher(function: Any, local_types: Any, options: Any, cached: bool) -> Any:
@@ -23,7 +24,9 @@ class Numba(Adapter):
 
     def reduce(self, obj: Any, carry: Carry) -> Reduced | None:
         if "__numba_cls_" in obj.py_func.__globals__:
-            raise TypeError("cannot pickle the constructor of a jitclass")
+            if (twin := carry.twin(obj)) is None:
+                carry.release("the constructor of a jitclass")
+            return same, (twin,)  # what it leads to changes whenever Numba compiles anything
         if not obj._can_compile:  # its signatures compile as it loads, which needs those copies
             return None
         cached = not isinstance(obj._cache, NullCache)

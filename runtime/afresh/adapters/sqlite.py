@@ -19,7 +19,7 @@ _PRAGMAS = (
     *("foreign_keys", "recursive_triggers", "ignore_check_constraints"),
     *("busy_timeout", "cache_size", "query_only"),
 )
-_CURSOR_FIELDS = "description", "lastrowid", "rowcount", "row_factory"
+_CURSOR_FIELDS = "description", "lastrowid", "rowcount"
 
 
 @functools.cache
@@ -219,7 +219,7 @@ def _reduce_cursor(cursor: Cursor, carry: Carry) -> Reduced:
     return (
         _cursor,
         (type(cursor), cursor.connection, fields),
-        (None, {"arraysize": cursor.arraysize}),
+        (None, {"arraysize": cursor.arraysize, "row_factory": cursor.row_factory}),
     )
 
 

@@ -174,7 +174,8 @@ class Settings:
 
 
 def settings_key(adapter: Adapter) -> tuple[str, str]:
-    return "settings", f"{adapter.module} ({type(adapter).__qualname__})"
+    is_users = any(adapter is own for own in adapters.registered)
+    return "settings", adapter.module + (f" ({type(adapter).__qualname__})" if is_users else "")
 
 
 def loose_values(shell: ZMQInteractiveShell) -> dict[Any, Any]:
