@@ -260,3 +260,30 @@ def test_a_dataloaders_iterator_goes_on(kernel, drawn):
     kernel.run(f"for _ in range({drawn}): next(batches)\nbatches.note = 'changed'")
     assert not kernel.reset()["released"]
     assert kernel.value(rest) == expected
+
+
+ON_A_DEVICE = """
+import torch
+from __main__ import place
+MEAN, COUNT, _model = place(torch.arange(3.0)), place(torch.zeros(1)), None
+def get():
+    global _model
+    if _model is None: _model = place(torch.nn.Linear(2, 2))
+    return _model
+"""
+
+
+@pytest.mark.parametrize("event", [reset, crash])
+def test_a_modules_small_tensors_stay_and_its_model_is_built_again(kernel, event):
+    (kernel.folder / "m.py").write_text(ON_A_DEVICE)
+    kernel.run("import torch; from torch import nn")
+    kernel.make_unclean()
+    kernel.run(f"{PRETEND}\nimport m; m.COUNT += 1; runs = dict(best=m.get())")
+    event(kernel)
+    report = kernel.status()["last_reset"]
+    # What was written to a device array is lost with a context that has crashed.
+    assert sorted(report["released"]) == ["m.COUNT"] * (event is crash) + ["runs"]
+    assert "m.MEAN" in report["notes"][0] and list(report["emptied"]) == ["m._model"]
+    assert kernel.value("(m.MEAN.tolist(), m.get().in_features)") == ([0, 1, 2], 2)
+    error = kernel.execute("runs").evalue
+    assert "at runs['best']" in error and ("--keep runs" in error) == (event is reset)

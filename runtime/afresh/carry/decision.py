@@ -9,14 +9,7 @@ from afresh.carry.names import SIMPLE
 from afresh.carry.orders import Orders
 from afresh.carry.packer import Fate, Packer, Terms
 from afresh.carry.probes import Prober
-from afresh.carry.scopes import (
-    EXTRAS,
-    NOTEBOOK,
-    Key,
-    ModuleGlobals,
-    Root,
-    Scope,
-)
+from afresh.carry.scopes import EXTRAS, NOTEBOOK, Key, ModuleGlobals, Root, Scope
 
 
 def _precedence(value: object) -> int:

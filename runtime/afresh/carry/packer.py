@@ -218,7 +218,7 @@ class Packer(Walker):
         return reduced
 
     def release(self, what: str) -> NoReturn:
-        self.fate.keepable = self._not_kept is self.current
+        self.fate.keepable = self._not_kept is self.current and not self.terms.after_crash
         super().release(what)
 
     def may_use_hooks(self, cls: type) -> bool:
