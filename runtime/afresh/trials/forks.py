@@ -16,7 +16,6 @@ from afresh.carry.link import Helper
 from afresh.carry.orders import Orders
 from afresh.carry.scopes import EXTRAS
 from afresh.carry.sender import Sender
-from afresh.carry.writers import flush_all
 from afresh.report import Report
 from afresh.trials import template
 from afresh.trials.interrupts import Interrupts
@@ -95,7 +94,6 @@ class Forks:
         extras = {template.FUNCTION: self.plan.fn, template.TRIALS: self.plan.trials}
         orders = Orders(template.TEMPLATE, extras, stay_clean=True)
         self._has_forgiven_a_kill = False
-        flush_all()  # trials may write to the same files, and their lines come after ours
         with contextlib.ExitStack() as stack:
             with self.interrupts.raising_once(), _carrying:
                 sender = stack.enter_context(

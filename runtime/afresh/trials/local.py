@@ -12,6 +12,7 @@ from typing import Any
 
 from afresh import _native, devices, overview
 from afresh.carry.link import Helper
+from afresh.carry.writers import flush_all
 from afresh.trials import template
 from afresh.trials.forks import Forks, end
 from afresh.trials.interrupts import Interrupts
@@ -144,5 +145,6 @@ def _warn_of_held_memory() -> None:
 def local_runner(plan: Plan, interrupts: Interrupts) -> Iterator[LocalRunner]:
     if not plan.hide_gpus:
         _warn_of_held_memory()
+    flush_all()  # trials may write to the same files, and their lines come after ours
     with contextlib.closing(LocalRunner(plan, Forks(plan, interrupts))) as runner:
         yield runner
