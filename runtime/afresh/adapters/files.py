@@ -99,10 +99,6 @@ def _find_position(file: Any, end: int, waiting: str, state: tuple[bytes, int]) 
     raise OSError(f"the place where reading had stopped in {file!r} is not to be found")
 
 
-def _text_file(buffer: Any, *options: Any) -> io.TextIOWrapper:
-    return io.TextIOWrapper(buffer, *options)
-
-
 def _fill_text(file: Any, state: tuple[dict[str, Any], Any]) -> None:
     attributes, position = state
     if type(position) is tuple:
@@ -121,7 +117,7 @@ def _reduce_layer(file: Any, carry: Carry, *, is_reader: bool) -> Reduced:
     elif cls is io.TextIOWrapper:
         newline = _text_fields()[0].read(file)
         options = file.encoding, file.errors, newline, file.line_buffering, file.write_through
-        make = _text_file, (file.buffer, *options)
+        make = cls, (file.buffer, *options)
     else:
         make = cls, (file.raw,)
     if twin is not None and cls is not io.FileIO:

@@ -8,7 +8,7 @@ import site
 import sys
 import sysconfig
 from enum import Enum
-from types import BuiltinFunctionType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import afresh
@@ -71,6 +71,12 @@ def is_namespace(obj: object) -> bool:
     if type(obj) is dict:
         return "__builtins__" in obj
     return issubclass(type(obj), type | ModuleType)
+
+
+def names_in(code: CodeType) -> set[str]:
+    """The globals and attributes that it names, in its inner functions too."""
+    inner = (names_in(constant) for constant in code.co_consts if type(constant) is CodeType)
+    return set(code.co_names).union(*inner)
 
 
 def _was_filled_by_exec(module: object) -> bool:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 
-def _bytes_of(obj: object) -> bytes:
+def bytes_of(obj: object) -> bytes:
     return ctypes.string_at(id(obj), type(obj).__basicsize__)
 
 
@@ -21,7 +21,7 @@ class Field:
 
     @classmethod
     def find(cls, specimen: object, form: str, value: int) -> "Field":
-        fields, size = _bytes_of(specimen), struct.calcsize(form)
+        fields, size = bytes_of(specimen), struct.calcsize(form)
         offsets = range(object.__basicsize__, len(fields) - size + 1, size)
         found = [at for at in offsets if struct.unpack_from(form, fields, at) == (value,)]
         if len(found) != 1:
@@ -29,7 +29,7 @@ class Field:
         return cls(form, found[0])
 
     def read(self, obj: object) -> Any:
-        (value,) = struct.unpack_from(self.form, _bytes_of(obj), self.offset)
+        (value,) = struct.unpack_from(self.form, bytes_of(obj), self.offset)
         if self.form != "P":
             return value
         return next((held for held in gc.get_referents(obj) if id(held) == value), None)

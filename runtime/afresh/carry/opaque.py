@@ -12,6 +12,7 @@ from typing import Any
 
 from afresh.carry import instances
 from afresh.carry.names import is_namespace
+from afresh.carry.native_fields import bytes_of
 
 LOCKS = type(threading.Lock()), type(threading.RLock())
 _WORD = ctypes.sizeof(ctypes.c_void_p)
@@ -35,7 +36,7 @@ def changes_with_use(cls: type) -> bool:
 def own_bytes(obj: object) -> bytes:
     """A native object's fields, without the two that Python fills in on demand."""
     cls = type(obj)
-    fields = bytearray(ctypes.string_at(id(obj), cls.__basicsize__))
+    fields = bytearray(bytes_of(obj))
     for offset in (0, cls.__weakrefoffset__, cls.__dictoffset__):  # at 0 is the reference count
         if offset >= 0:
             fields[offset : offset + _WORD] = bytes(_WORD)

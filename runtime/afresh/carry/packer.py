@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 from afresh import _native, adapters
 from afresh.adapters import Reduced
+from afresh.adapters.transfer import Pickled
 from afresh.carry import code
 from afresh.carry.culprits import Loss
 from afresh.carry.doubts import Verdict
@@ -75,17 +76,6 @@ def _changes(obj: object, theirs: dict[str, object] | None) -> object:
     attributes = vars(obj)
     removed = [name for name in changed if name not in attributes]
     return {name: attributes[name] for name in changed if name in attributes}, removed
-
-
-@dataclass
-class _Call:
-    """Unpickles as its result."""
-
-    function: Callable[..., Any]
-    arguments: tuple[Any, ...]
-
-    def __reduce__(self) -> Reduced:
-        return self.function, self.arguments
 
 
 @dataclass
@@ -272,11 +262,11 @@ class Packer(Walker):
         if id(obj) not in self.terms.theirs.twins:
             return None
         self.twins.add(id(obj))
-        return _Call(_twin_at_hand, (id(obj),))
+        return Pickled((_twin_at_hand, (id(obj),)))
 
     def descriptor(self, number: int) -> object:
         self.descriptors.append(number)
-        return _Call(_descriptor_at_hand, (len(self.descriptors) - 1,))
+        return Pickled((_descriptor_at_hand, (len(self.descriptors) - 1,)))
 
     def move(self, size: int, *, on_device: bool, to: str) -> None:
         if self.terms.after_crash:
@@ -325,4 +315,4 @@ class Packer(Walker):
         region = self.terms.outermost_around(address, size) if size else None
         if region is None or region.owner is self.current:
             return None
-        return _Call(_borrow, (self._number(region), address - region.address, size))
+        return Pickled((_borrow, (self._number(region), address - region.address, size)))

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 from afresh import adapters
 from afresh.adapters import Adapter, Reduced
-from afresh.carry.names import user_file
+from afresh.carry.names import is_namespace, names_in, user_file
 from afresh.carry.scopes import Notebook, fixtures
 from afresh.shell import ZMQInteractiveShell
 
@@ -49,11 +49,6 @@ class Holding:
     @property
     def needs_keep(self) -> bool:
         return bool(self.keepables)
-
-
-def _names_in(code: CodeType) -> set[str]:
-    inner = (_names_in(constant) for constant in code.co_consts if type(constant) is CodeType)
-    return set(code.co_names).union(*inner)
 
 
 def _package(name: object) -> str:
@@ -97,7 +92,7 @@ class Inspector:
         cls = type(obj)
         if issubclass(cls, ModuleType | type | FunctionType | CodeType):
             return self._code_parts(obj), 1
-        if cls is dict and "__builtins__" in obj:  # a module's globals, reached through a frame
+        if is_namespace(obj):  # a module's globals, reached through a frame
             return (), 1
         if cls in _ATOMS or cls in (list, tuple, dict, set, frozenset, bytearray):
             self._count(sys.getsizeof(obj))
@@ -124,7 +119,7 @@ class Inspector:
             self.holding.packages.add(_package(module))
             if cls is FunctionType:
                 if module == "__main__":
-                    self.holding.globals_used |= _names_in(obj.__code__)
+                    self.holding.globals_used |= names_in(obj.__code__)
                 wrapped = vars(obj).get("__wrapped__")
                 is_users = _is_users(module)
                 return (obj.__closure__, obj.__defaults__, wrapped) if is_users else (wrapped,)

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import select
-import socket
 import sys
 import time
 from collections.abc import Iterator
@@ -63,8 +62,7 @@ class LocalRunner:
         def instruct(link: Helper) -> None:
             link.send(template.TRIAL)
             link.send((number, changes, gpu, self.plan.timeout))
-            with socket.socket(fileno=os.dup(link.fileno())) as duplicate:
-                socket.send_fds(duplicate, [b"."], [crash_log])
+            link.send_descriptors([crash_log])
             link.receive()  # from here on, its death is the trial's own
 
         try:

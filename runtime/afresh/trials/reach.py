@@ -21,7 +21,6 @@ from dataclasses import dataclass
 from types import (
     BuiltinMethodType,
     CellType,
-    CodeType,
     FunctionType,
     MemberDescriptorType,
     MethodType,
@@ -31,7 +30,7 @@ from typing import Any, NamedTuple
 
 from afresh import _native, adapters
 from afresh.adapters import Adapter, Contents
-from afresh.carry.names import globals_of
+from afresh.carry.names import globals_of, names_in
 
 _CONTAINERS = list, dict, set, deque, CellType
 _WRAPPERS = (
@@ -100,11 +99,6 @@ def contents_of(obj: object, adapter: Adapter) -> Contents | None:
         return adapter.contents(obj)
     except Exception:  # a half-made or exotic object, which must not fail the trial
         return None
-
-
-def _names_in(code: CodeType) -> set[str]:
-    inner = (_names_in(constant) for constant in code.co_consts if type(constant) is CodeType)
-    return set(code.co_names).union(*inner)
 
 
 def _attributes_of(obj: object) -> dict[Any, Any] | None:
@@ -199,7 +193,7 @@ class Reach:
         if entries.get("__name__") not in self._user_modules:
             self._follow([vars(function).get("__wrapped__")], place)
             return
-        names = _names_in(code)
+        names = names_in(code)
         self._visit_globals(
             entries, sorted(names) if names.isdisjoint(_ANY_NAME) else [*entries], place
         )

@@ -3,7 +3,6 @@
 import contextlib
 import gc
 import os
-import socket
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -70,8 +69,7 @@ def park(receiver: Receiver) -> NoReturn:
 
 def run_trial(link: Link) -> NoReturn:
     number, changes, gpu, timeout = link.receive()
-    with socket.socket(fileno=os.dup(link.fileno())) as duplicate:
-        (crash_log,) = socket.recv_fds(duplicate, 1, 1)[1]
+    crash_log = link.receive_descriptor()
     snapshots.own_descriptors.add(crash_log)
     link.send(None)
     if gpu is not None:
