@@ -67,14 +67,20 @@ def write_text(stream: object, text: str, /) -> int: ...
 def rebound(namespace: dict[str, Any], addresses: dict[str, int], /) -> list[str]:
     """The names whose values are not at `addresses`, which it brings up to date."""
 
-def survey_modules() -> tuple[list[str], dict[str, Any]]:
-    """The names in sys.modules, and those of its entries that may not have a spec of that name."""
+def module_names() -> list[str]:
+    """Copies of those in sys.modules."""
+
+def doubtful_modules() -> dict[str, Any]:
+    """The entries of sys.modules that may not have a spec of their name, and main modules."""
+
+def tracked(types: tuple[type, ...], /) -> list[Any]:
+    """Their instances among gc.get_objects(). It writes to no other object."""
 
 def classes_of(modules: dict[str, Any], /) -> list[type]:
     """All whose `__module__` is one of these."""
 
-def uninstalled_modules(mark: str, /) -> dict[str, Any]:
-    """sys.modules, without the modules that have `mark` in the path of their file."""
+def uninstalled_modules(mark: str, folders: tuple[str, ...], /) -> dict[str, Any]:
+    """sys.modules, without those whose file is in one of `folders`, or has `mark` in its path."""
 
 def watch_imports(
     bootstrap: object,
@@ -358,6 +364,10 @@ class Census:
     def __new__(cls, classify: Callable[[type], int], is_receiver: bool, /) -> Census: ...
     def add_roots(self, roots: list[Any], flags: int, /) -> None:
         """A fixture is known by its place in this list."""
+    def add_modules(self, rules: dict[str, int], otherwise: int, /) -> None:
+        """All in sys.modules, each with the flags of the nearest of `rules` that it is within."""
+    def module_of(self, root: object, /) -> str | None:
+        """The name of the one that this is, or has as its globals."""
     def walk(self) -> None: ...
     def flags(self, obj: object, /) -> int:
         """0 if it has no row."""

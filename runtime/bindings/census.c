@@ -4,7 +4,9 @@
 #include "protocol/bytes.h"
 #include "runtime/heap/entries.h"
 #include "runtime/heap/liveness.h"
+#include "runtime/heap/modules.h"
 #include "runtime/heap/record.h"
+#include "runtime/heap/walk.h"
 
 PyTypeObject *census_type;
 
@@ -77,6 +79,28 @@ static PyObject *py_add_roots(struct census_object *self, PyObject *arguments)
             census_row(census, number)->hash = (uint64_t)i;
     }
     return done(census);
+}
+
+static PyObject *py_add_modules(struct census_object *self, PyObject *arguments)
+{
+    PyObject *given, *name, *flags;
+    unsigned otherwise;
+    if (!PyArg_ParseTuple(arguments, "O!I", &PyDict_Type, &given, &otherwise))
+        return NULL;
+    struct rule *rules = calloc((size_t)PyDict_Size(given) + 1, sizeof *rules);
+    if (!rules)
+        return PyErr_NoMemory();
+    size_t count = 0;
+    for (Py_ssize_t at = 0, length = 0;
+         !PyErr_Occurred() && PyDict_Next(given, &at, &name, &flags);) {
+        const char *text = PyUnicode_AsUTF8AndSize(name, &length);
+        if (text)
+            rules[count++] = (struct rule){text, (size_t)length, (uint32_t)PyLong_AsLong(flags)};
+    }
+    if (!PyErr_Occurred())
+        census_add_modules(census_of(self), rules, count, otherwise);
+    free(rules);
+    return done(census_of(self));
 }
 
 static PyObject *py_walk(struct census_object *self, PyObject *Py_UNUSED(nothing))
@@ -310,6 +334,12 @@ static PyObject *py_lender(struct census_object *self, PyObject *arguments)
     return or_none(census_object(census, census_lender(census, (struct span){address, size})));
 }
 
+static PyObject *py_module_of(struct census_object *self, PyObject *root)
+{
+    struct census *census = census_of(self);
+    return or_none(census_module_name(census, census_find(census, (uintptr_t)root)));
+}
+
 static PyObject *py_at(struct census_object *self, PyObject *address)
 {
     struct census *census = census_of(self);
@@ -439,6 +469,8 @@ int bind_census(PyObject *module)
 {
     static PyMethodDef methods[] = {
         {"add_roots", (PyCFunction)py_add_roots, METH_VARARGS, NULL},
+        {"add_modules", (PyCFunction)py_add_modules, METH_VARARGS, NULL},
+        {"module_of", (PyCFunction)py_module_of, METH_O, NULL},
         {"walk", (PyCFunction)py_walk, METH_NOARGS, NULL},
         {"tally", (PyCFunction)py_tally, METH_NOARGS, NULL},
         {"testify", (PyCFunction)py_testify, METH_O, NULL},

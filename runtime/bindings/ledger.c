@@ -56,7 +56,7 @@ static PyObject *py_note_parts(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     PyObject *objects;
     struct kinds kinds = {0};
-    struct noting noting = {{&kinds, note_part, .hash = 0}, .failed = false};
+    struct noting noting = {{&kinds, note_part, .is_receiver = false}, .failed = false};
     if (!PyArg_ParseTuple(arguments, "O!O!", &PyList_Type, &objects, &PyList_Type, &noting.parts))
         return NULL;
     Py_ssize_t count = PyList_Size(objects);

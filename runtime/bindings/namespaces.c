@@ -5,9 +5,9 @@
 #include "runtime/bindings/module.h"
 
 #include "runtime/heap/reader.h"
+#include "runtime/heap/tracked.h"
 
 #include <stdbool.h>
-#include <string.h>
 
 static int forget_deleted(PyObject *namespace, PyObject *addresses)
 {
@@ -47,27 +47,28 @@ static PyObject *py_rebound(PyObject *Py_UNUSED(module), PyObject *arguments)
     return names;
 }
 
-static bool is_installed(PyObject *module, PyObject *file_key, const char *mark)
+static bool is_installed(PyObject *module, PyObject *file_key, PyObject *mark, PyObject *folders)
 {
     PyObject *file =
         PyModule_Check(module) ? PyDict_GetItem(PyModule_GetDict(module), file_key) : NULL;
     if (!file || !PyUnicode_CheckExact(file))
         return false;
-    const char *path = PyUnicode_AsUTF8AndSize(file, NULL);
-    PyErr_Clear(); /* a path that is not UTF-8 is left for Python to judge */
-    return path && strstr(path, mark);
+    for (Py_ssize_t i = 0; i < PyTuple_Size(folders); i++)
+        if (PyUnicode_Tailmatch(file, PyTuple_GetItem(folders, i), 0, PY_SSIZE_T_MAX, -1) > 0)
+            return true;
+    return PyUnicode_Contains(file, mark) > 0;
 }
 
-static PyObject *py_uninstalled_modules(PyObject *Py_UNUSED(module), PyObject *argument)
+static PyObject *py_uninstalled_modules(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
-    const char *mark = PyUnicode_AsUTF8AndSize(argument, NULL);
-    if (!mark)
+    PyObject *mark, *folders;
+    if (!PyArg_ParseTuple(arguments, "UO!", &mark, &PyTuple_Type, &folders))
         return NULL;
     PyObject *file_key = PyUnicode_InternFromString("__file__"), *name, *value;
     PyObject *found = file_key ? PyDict_New() : NULL;
     for (Py_ssize_t at = 0; found && PyDict_Next(PyImport_GetModuleDict(), &at, &name, &value);)
-        if (PyUnicode_CheckExact(name) && !is_installed(value, file_key, mark) &&
-            PyDict_SetItem(found, name, value) < 0)
+        if (PyUnicode_CheckExact(name) && !is_installed(value, file_key, mark, folders) &&
+            (PyErr_Occurred() || PyDict_SetItem(found, name, value) < 0))
             Py_CLEAR(found);
     Py_XDECREF(file_key);
     return found;
@@ -105,36 +106,72 @@ static bool has_spec_named(PyObject *module, PyObject *spec_key, struct naming n
     return naming.is_named_so;
 }
 
-static PyObject *copy_of(PyObject *text)
+static PyObject *py_module_names(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
 {
-    PyObject *bytes = PyUnicode_AsEncodedString(text, "utf-8", "surrogatepass");
-    PyObject *copy = bytes ? PyUnicode_FromEncodedObject(bytes, "utf-8", "surrogatepass") : NULL;
-    Py_XDECREF(bytes);
-    return copy;
-}
-
-static PyObject *py_survey_modules(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
-{
-    PyObject *spec_key = PyUnicode_InternFromString("__spec__"), *value;
-    struct naming naming = {.name_key = PyUnicode_InternFromString("name")};
-    PyObject *names = PyList_New(0), *others = PyDict_New();
-    bool failed = !spec_key || !naming.name_key || !names || !others;
-    for (Py_ssize_t at = 0;
-         !failed && PyDict_Next(PyImport_GetModuleDict(), &at, &naming.name, &value);) {
-        if (!PyUnicode_CheckExact(naming.name))
+    PyObject *names = PyList_New(0), *name, *value;
+    for (Py_ssize_t at = 0; names && PyDict_Next(PyImport_GetModuleDict(), &at, &name, &value);) {
+        if (!PyUnicode_CheckExact(name))
             continue;
-        PyObject *copy = copy_of(naming.name);
-        failed =
-            !copy || PyList_Append(names, copy) < 0 ||
-            (!has_spec_named(value, spec_key, naming) && PyDict_SetItem(others, copy, value) < 0);
+        PyObject *bytes = PyUnicode_AsEncodedString(name, "utf-8", "surrogatepass");
+        PyObject *copy =
+            bytes ? PyUnicode_FromEncodedObject(bytes, "utf-8", "surrogatepass") : NULL;
+        if (!copy || PyList_Append(names, copy) < 0)
+            Py_CLEAR(names);
+        Py_XDECREF(bytes);
         Py_XDECREF(copy);
     }
-    PyObject *found = failed ? NULL : PyTuple_Pack(2, names, others);
+    return names;
+}
+
+static PyObject *py_doubtful_modules(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
+{
+    PyObject *spec_key = PyUnicode_InternFromString("__spec__"), *value;
+    PyObject *main = PyUnicode_InternFromString("__main__");
+    struct naming naming = {.name_key = PyUnicode_InternFromString("name")};
+    PyObject *found = spec_key && main && naming.name_key ? PyDict_New() : NULL;
+    for (Py_ssize_t at = 0;
+         found && PyDict_Next(PyImport_GetModuleDict(), &at, &naming.name, &value);) {
+        bool is_doubtful = PyUnicode_CheckExact(naming.name) &&
+                           (!has_spec_named(value, spec_key, naming) ||
+                            PyUnicode_Tailmatch(naming.name, main, 0, PY_SSIZE_T_MAX, 1));
+        if (is_doubtful && PyDict_SetItem(found, naming.name, value) < 0)
+            Py_CLEAR(found);
+    }
     Py_XDECREF(spec_key);
+    Py_XDECREF(main);
     Py_XDECREF(naming.name_key);
-    Py_XDECREF(names);
-    Py_XDECREF(others);
     return found;
+}
+
+enum { REMEMBERED_TYPES = 4096 };
+
+struct instance_search {
+    PyObject *types, *found;
+    PyTypeObject *strangers[REMEMBERED_TYPES]; /* by address: some that are known to be no match */
+};
+
+static int add_if_instance(PyObject *object, void *data)
+{
+    struct instance_search *search = data;
+    PyTypeObject *type = Py_TYPE(object);
+    PyTypeObject **known = &search->strangers[(uintptr_t)type / BIRTH_ALIGNMENT % REMEMBERED_TYPES];
+    if (*known == type)
+        return 1;
+    for (Py_ssize_t i = 0; i < PyTuple_Size(search->types); i++)
+        if (PyType_IsSubtype(type, (PyTypeObject *)PyTuple_GetItem(search->types, i)))
+            return object == search->found || PyList_Append(search->found, object) == 0;
+    *known = type;
+    return 1;
+}
+
+static PyObject *py_tracked(PyObject *Py_UNUSED(module), PyObject *types)
+{
+    if (!PyTuple_Check(types))
+        return PyErr_Format(PyExc_TypeError, "expected a tuple of types");
+    struct instance_search search = {types, PyList_New(0), {0}};
+    if (search.found && (!each_tracked(add_if_instance, &search) || PyErr_Occurred()))
+        Py_CLEAR(search.found);
+    return search.found;
 }
 
 /* Where a class has its dict of weak references to its subclasses, in every known Python. */
@@ -200,8 +237,10 @@ int bind_namespaces(PyObject *module)
 {
     static PyMethodDef functions[] = {
         {"rebound", py_rebound, METH_VARARGS, NULL},
-        {"uninstalled_modules", py_uninstalled_modules, METH_O, NULL},
-        {"survey_modules", py_survey_modules, METH_NOARGS, NULL},
+        {"uninstalled_modules", py_uninstalled_modules, METH_VARARGS, NULL},
+        {"module_names", py_module_names, METH_NOARGS, NULL},
+        {"doubtful_modules", py_doubtful_modules, METH_NOARGS, NULL},
+        {"tracked", py_tracked, METH_O, NULL},
         {"classes_of", py_classes_of, METH_O, NULL},
         {0},
     };

@@ -62,8 +62,9 @@ struct bulk {
 /* Zero-initialised is empty. */
 struct census {
     struct column rows;
-    struct column edges; /* for each row: how many it holds, and then those */
-    struct column weak;  /* pairs of rows: one has a weak reference to the other, or its id() */
+    struct column edges;    /* for each row: how many it holds, and then those */
+    struct column weak;     /* pairs of rows: one has a weak reference to the other, or its id() */
+    struct column listings; /* modules.c's */
     struct column bulk;
     bool is_bulk_sorted;
     struct address_map numbers;
@@ -161,12 +162,6 @@ uint32_t census_add(struct census *census, const struct held *held, uint32_t hol
 
 /* Pins it. Returns 0 for a scalar, and for what is a root already. Call before census_walk. */
 uint32_t census_add_root(struct census *census, PyObject *object, uint32_t flags);
-
-/*
- * What the other roots hold directly is theirs. Then all that the user's roots lead to is the
- * user's, and what remains goes to the nearest root.
- */
-void census_walk(struct census *census);
 
 /* The object must be known to be alive. */
 void census_pin(struct census *census, size_t number);

@@ -88,7 +88,7 @@ int entries_compare(struct census *census, const struct evidence *evidence, size
     const struct kind *kind = census_kind(census, number);
     struct parts before = proof_parts_before(census, evidence, number);
     struct comparison comparison = {
-        .reader = {&census->kinds, compare_entry, .hash = 0},
+        .reader = {&census->kinds, compare_entry, .is_receiver = false},
         .census = census,
         .is_set = kind->form == FORM_SET,
         .before = calloc(before.count + 1, sizeof(struct part)),

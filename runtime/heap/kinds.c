@@ -62,6 +62,19 @@ const char *type_name(const PyTypeObject *type)
     return start->name;
 }
 
+long python_minor_version(void)
+{
+    static long minor;
+    if (!minor)
+        minor = strtol(Py_GetVersion() + strlen("3."), NULL, 10);
+    return minor;
+}
+
+PyObject *class_dict(PyObject *class, const struct kind *kind)
+{
+    return kind->dict_offset ? *(PyObject **)((char *)class + kind->dict_offset) : NULL;
+}
+
 const PyMemberDef *find_member(PyTypeObject *type, const char *name)
 {
     for (; type; type = PyType_GetSlot(type, Py_tp_base))
@@ -119,6 +132,17 @@ static enum form form_of(PyTypeObject *type, const PyTypeObject *base, enum form
     return inherited == FORM_ARRAY && type != base ? FORM_OTHER : inherited;
 }
 
+/* Only an instance's is relied on. Were another wrong, only speed would suffer. */
+static int8_t table_word_of(const struct kind *kind)
+{
+    enum { LIST_ITEMS = 3, DICT_KEYS = 4, SET_TABLE = 5, VALUES_3_11 = -4, VALUES_3_12 = -3 };
+    if (kind->has_managed_dict && python_minor_version() <= 12)
+        return python_minor_version() == 11 ? VALUES_3_11 : VALUES_3_12;
+    if (kind->form == FORM_DICT || kind->form == FORM_SET)
+        return kind->form == FORM_DICT ? DICT_KEYS : SET_TABLE;
+    return kind->type == &PyList_Type ? LIST_ITEMS : 0;
+}
+
 static struct kind describe(PyTypeObject *type)
 {
     PyTypeObject *base = type;
@@ -136,6 +160,7 @@ static struct kind describe(PyTypeObject *type)
         .sealed = known->sealed,
         .traits = TRAITS_UNKNOWN,
     };
+    kind.table_word = table_word_of(&kind);
     if (PyType_HasFeature(type, Py_TPFLAGS_HAVE_GC))
         kind.traverse = (traverseproc)PyType_GetSlot(type, Py_tp_traverse);
     /* What a subclass adds to one of varying length lies after the items, and is only a dict. */

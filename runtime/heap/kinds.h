@@ -44,9 +44,11 @@ struct kind {
     uint32_t size;
     /* It may keep its attributes beside it, where the collector shows only their values. */
     bool has_managed_dict;
-    bool is_recycled; /* through a free list, so that its age proves nothing */
-    uint8_t sealed;   /* how many levels of the dicts and sets in it are a part of it */
-    int traits;       /* difference.h has them */
+    bool is_recycled;  /* through a free list, so that its age proves nothing */
+    uint8_t sealed;    /* how many levels of the dicts and sets in it are a part of it */
+    int8_t table_word; /* which of its words points to where its parts are listed; 0 for none */
+    uint32_t row;      /* the type's own, once the census of this table has found it */
+    int traits;        /* difference.h has them */
 };
 
 /* Zero-initialised is empty. */
@@ -96,5 +98,12 @@ const struct PyMemberDef *find_member(PyTypeObject *type, const char *name);
 
 /* As C code gave it, or as `__name__` for a class. */
 const char *type_name(const PyTypeObject *type);
+
+/* Of the Python that is running, whichever this was built with. */
+long python_minor_version(void);
+enum { NEWEST_KNOWN_PYTHON = 15 }; /* as to how its objects are laid out */
+
+/* Borrowed. NULL for those of Python's own types that keep theirs elsewhere. */
+PyObject *class_dict(PyObject *class, const struct kind *kind);
 
 #endif

@@ -1,5 +1,7 @@
 #include "runtime/heap/liveness.h"
 
+#include "runtime/heap/modules.h"
+
 enum sighting { UNSEEN, SEEN_ALIVE, LOOKED_INTO };
 
 struct search {
@@ -52,8 +54,14 @@ static bool seek(struct search *search, size_t number, struct column *path)
 {
     struct census *census = search->census;
     path->size = 0;
-    for (size_t at = number; !is_alive(search, at); at = census_row(census, at)->holder)
-        numbers_add(census, path, census_row(census, at)->holder); /* roots are pinned */
+    size_t at = number;
+    for (; !is_alive(search, at) && census_row(census, at)->holder;
+         at = census_row(census, at)->holder)
+        numbers_add(census, path, census_row(census, at)->holder);
+    if (!is_alive(search, at) && census_module_name(census, at)) { /* other roots are pinned */
+        PyObject *root = census_row(census, at)->object;
+        sight(search, &(struct held){root, kind_of(&census->kinds, root), 0});
+    }
     for (size_t holder; !census->failed && (holder = numbers_pop(path));) {
         if (!is_alive(search, holder))
             return false;
@@ -71,7 +79,8 @@ static bool seek(struct search *search, size_t number, struct column *path)
 void census_hold(struct census *census, struct numbers wanted, bool neighbours)
 {
     struct column sightings = {0}, path = {0};
-    struct search search = {{&census->kinds, sight_both, .hash = 0}, census, .pins = neighbours};
+    struct search search = {
+        {&census->kinds, sight_both, .is_receiver = false}, census, .pins = neighbours};
     EACH (number, wanted) {
         if (!number || census_row(census, number)->flags & ROW_PINNED)
             continue;

@@ -7,8 +7,7 @@
 #ifndef AFRESH_HEAP_READER_H
 #define AFRESH_HEAP_READER_H
 
-#include "runtime/heap/kinds.h"
-#include "runtime/memory/address_map.h"
+#include "runtime/heap/parts.h"
 
 struct held {
     PyObject *object; /* NULL for the key of what has only a position */
@@ -27,26 +26,16 @@ struct parts {
     size_t count;
 };
 
-enum { KNOWN_KEYS = 512 };
-
 struct reader {
     struct kinds *kinds;
     /* Called for each thing that the object holds, in order. May be NULL. */
     void (*meet)(struct reader *reader, const struct held *key, const struct held *value);
     /* Sets apart the tokens of texts that two forks may each have made at the same address. */
     bool is_receiver;
-    /* Room to remember keys, which recur. It is for as long as no object is freed; may be NULL. */
-    struct held *known_keys;
-    const struct address_map *numbers; /* that `meet` will look in; may be NULL */
-
-    uint64_t hash;
-    int open_levels;
 };
 
 /* Returns its hash. It runs no Python code, and writes to no object. */
 uint64_t read_object(struct reader *reader, PyObject *object, const struct kind *kind);
-
-struct held describe_held(const struct reader *reader, PyObject *object);
 
 #define TOKEN_VALUE (UINT64_C(1) << 63)
 #define TOKEN_HASHED (UINT64_C(1) << 62) /* otherwise the rest is the integer itself */
@@ -84,23 +73,31 @@ static inline bool is_leaf(const struct held *held)
     return held->kind->form == FORM_TEXT || held->kind->form == FORM_LEAF || is_scalar(held);
 }
 
-/* What a weak reference or proxy points to. None if that has died. */
-PyObject *weak_target(PyObject *reference);
-
-static inline uint64_t hash_step(uint64_t hash, uint64_t word)
+static inline uint64_t age_bits(const struct reader *reader, PyObject *object,
+                                const struct kind *kind)
 {
-    hash = (hash ^ word) * UINT64_C(0x9E3779B97F4A7C15);
-    hash = (hash ^ hash >> 32) * UINT64_C(0xD6E8FEB86659FD93);
-    return hash ^ hash >> 29;
+    enum age age = births_age((uintptr_t)object - kind->header);
+    return age | (age != AGE_HOST && reader->is_receiver ? RECEIVERS_MARK : 0U);
 }
 
-uint64_t hash_bytes(const void *data, size_t size);
+/* For an int or a float. */
+uint64_t number_token(const struct reader *reader, PyObject *object, const struct kind *kind);
 
-/* Of the Python that is running, whichever this was built with. */
-long python_minor_version(void);
-enum { NEWEST_KNOWN_PYTHON = 15 }; /* as to how its objects are laid out */
+static inline struct held describe_held(const struct reader *reader, PyObject *object)
+{
+    const struct kind *kind = kind_of(reader->kinds, object);
+    uint64_t token = (uintptr_t)object;
+    if (kind->form == FORM_TEXT || kind->form == FORM_LEAF)
+        token |= age_bits(reader, object, kind);
+    else if (kind->form == FORM_INTEGER || kind->form == FORM_FLOAT)
+        token = number_token(reader, object, kind);
+    return (struct held){object, kind, token};
+}
 
-/* Borrowed. NULL for those of Python's own types that keep theirs elsewhere. */
-PyObject *class_dict(PyObject *class, const struct kind *kind);
+/* An object's hash is that of its parts in order, with one more step for what lay_out returns. */
+static inline uint64_t hash_part(uint64_t hash, uint64_t key, uint64_t value)
+{
+    return hash_step(key ? hash_step(hash, key) : hash, value);
+}
 
 #endif

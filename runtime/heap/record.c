@@ -138,7 +138,8 @@ static bool is_in_place(size_t number)
     struct column path = {0};
     for (size_t at = number; at; at = census_row(census, at)->holder)
         numbers_add(census, &path, at);
-    struct sighting sighting = {{&census->kinds, look_for, .hash = 0}, NULL, !census->failed};
+    struct sighting sighting = {
+        {&census->kinds, look_for, .is_receiver = false}, NULL, !census->failed};
     size_t holder = numbers_pop(&path);
     for (size_t next; sighting.is_found && (next = numbers_pop(&path)); holder = next) {
         PyObject *object = census_row(census, holder)->object;
@@ -249,7 +250,8 @@ static void read_row(struct walk *walk, size_t number)
         Py_XDECREF(PyObject_GenericGetDict(object, NULL));
         PyErr_Clear();
     }
-    read_object(&(struct reader){walk->reader.kinds, mark_texts, .hash = 0}, object, kind);
+    read_object(&(struct reader){walk->reader.kinds, mark_texts, .is_receiver = false}, object,
+                kind);
     uint32_t start = (uint32_t)numbers_in(&record.labels).count;
     walk->number = (uint32_t)number;
     walk->position = 0;
@@ -294,7 +296,7 @@ void record_modules(PyObject *modules)
 {
     struct census *census = &record.census;
     struct walk walk = {
-        .reader = {&census->kinds, add_parts, .hash = 0},
+        .reader = {&census->kinds, add_parts, .is_receiver = false},
         .first_new = census_size(census) ? (uint32_t)census_size(census) : 1,
         .name_key = PyUnicode_InternFromString("__name__"),
     };

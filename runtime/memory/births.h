@@ -8,6 +8,8 @@
 #ifndef AFRESH_MEMORY_BIRTHS_H
 #define AFRESH_MEMORY_BIRTHS_H
 
+#include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 enum { BIRTH_ALIGNMENT = 16 }; /* blocks that begin closer than this count as one */
@@ -19,10 +21,55 @@ enum age {
     AGE_NEW,
 };
 
+/* Two bits for each place in the address space, in one leaf for each gibibyte that is in use. */
+enum {
+    BIRTH_LEAF_BITS = 30,
+    BIRTH_LEAF_COUNT = 1 << (48 - BIRTH_LEAF_BITS),
+    BIRTH_MARK_MASK = 3,
+    BIRTH_MARKS_PER_WORD = 32,
+    BIRTH_WORDS_PER_LEAF = (1 << BIRTH_LEAF_BITS) / BIRTH_ALIGNMENT / BIRTH_MARKS_PER_WORD,
+};
+
+struct birth_leaf {
+    struct birth_leaf *next;
+    size_t index;
+    uint64_t words[BIRTH_WORDS_PER_LEAF];
+};
+
+/* It is here only so that births_age can be inlined: a census asks millions of times. */
+extern struct births {
+    struct birth_leaf *leaves[BIRTH_LEAF_COUNT];
+    bool incomplete; /* a birth could not be noted, so nothing is proved until the next period */
+} births __attribute__((visibility("hidden")));
+
+static inline struct birth_leaf *births_leaf(uintptr_t block)
+{
+    size_t index = block >> BIRTH_LEAF_BITS;
+    return index < BIRTH_LEAF_COUNT ? births.leaves[index] : NULL;
+}
+
+static inline uint64_t *births_word(struct birth_leaf *leaf, uintptr_t block)
+{
+    return &leaf->words[block / BIRTH_ALIGNMENT / BIRTH_MARKS_PER_WORD % BIRTH_WORDS_PER_LEAF];
+}
+
+static inline unsigned births_shift(uintptr_t block)
+{
+    return (unsigned)(block / BIRTH_ALIGNMENT % BIRTH_MARKS_PER_WORD * 2);
+}
+
 void births_note(uintptr_t block, enum age age);
 
 /* AGE_NEW for every block, once a birth could not be noted. */
-enum age births_age(uintptr_t block);
+static inline enum age births_age(uintptr_t block)
+{
+    struct birth_leaf *leaf = births_leaf(block);
+    if (births.incomplete)
+        return AGE_NEW;
+    if (!leaf)
+        return AGE_HOST;
+    return (enum age)(*births_word(leaf, block) >> births_shift(block) & BIRTH_MARK_MASK);
+}
 
 /* Starts a new period. */
 void births_forget(void);

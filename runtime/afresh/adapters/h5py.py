@@ -3,7 +3,6 @@
 One that is being written is closed by the old context as it ends, and opened only after that.
 """
 
-import gc
 import io
 import os
 import weakref
@@ -11,6 +10,7 @@ from typing import Any
 
 import h5py
 
+from afresh import _native
 from afresh.plugins.api import Adapter, Carry, Reduced
 from afresh.plugins.transfer import Pickled, same, set_attributes
 from afresh.process import supervisor, writers
@@ -58,7 +58,9 @@ def _reduce_file(file: Any, carry: Carry) -> Reduced:
 
 def _hosts_file(file: Any, carry: Carry) -> Pickled | None:
     """`file` may have been made just now, for the same open file as one that the host has."""
-    others = (o for o in gc.get_objects() if type(o) is h5py.File and o.id.id == file.id.id)
+    others = (
+        o for o in _native.tracked((h5py.File,)) if type(o) is h5py.File and o.id.id == file.id.id
+    )
     twins = (twin for other in others if (twin := carry.twin(other)) is not None)
     return next((Pickled((same, (twin,))) for twin in twins), None)
 

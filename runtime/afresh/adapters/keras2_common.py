@@ -6,12 +6,12 @@ optimizer still do. This file imports neither package.
 
 import collections
 import copy
-import gc
 import operator
 import sys
 import weakref
 from typing import Any
 
+from afresh import _native
 from afresh.adapters import keras_callbacks
 from afresh.plugins import waiting
 from afresh.plugins.api import Adapter, Carry, Reduced
@@ -73,9 +73,8 @@ def _relink(links: list[tuple[Any, list[Any]]]) -> None:
 def _variables_of(optimizer: Any) -> list[tuple[str, Any]]:
     """An optimizer does not hold the variables that it trains, only keys that die with them."""
     keys = {key for table in vars(optimizer).values() if isinstance(table, dict) for key in table}
-    objects, base = gc.get_objects(), sys.modules["tensorflow"].Variable
-    classes = {cls for cls in set(map(type, objects)) if base in cls.__mro__}
-    named = ((vars(obj).get("_unique_id"), obj) for obj in objects if type(obj) in classes)
+    variables = _native.tracked((sys.modules["tensorflow"].Variable,))
+    named = ((vars(variable).get("_unique_id"), variable) for variable in variables)
     return sorted(((key, obj) for key, obj in named if key in keys), key=lambda pair: pair[0])
 
 

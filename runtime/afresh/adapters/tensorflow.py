@@ -13,6 +13,7 @@ from tensorflow.python.framework import config
 from tensorflow.python.ops.resource_variable_ops import BaseResourceVariable, _UnreadVariable
 from tensorflow.python.util.object_identity import Reference
 
+from afresh import _native
 from afresh.adapters import tensorflow_seeds
 from afresh.pickling import first_values
 from afresh.plugins import waiting
@@ -216,10 +217,11 @@ def _device_choices(eager: Any) -> Any:
 
 def _forget_generated_modules() -> None:
     """AutoGraph makes them anew in each context, and they would all be carried as the user's."""
-    for table in sys.modules, first_values.shapes:
-        for name in [
-            name for name in list(table) if str(name).startswith("__autograph_generated_file")
-        ]:
+    for table, names in (
+        (sys.modules, _native.module_names()),
+        (first_values.shapes, first_values.shapes),
+    ):
+        for name in [name for name in names if name.startswith("__autograph_generated_file")]:
             del table[name]
 
 

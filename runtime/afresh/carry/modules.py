@@ -14,19 +14,18 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from afresh import _native
 from afresh.carry.stubs import Stubs, Survey, is_import
 from afresh.pickling import first_values, import_record
 from afresh.pickling.file_guard import FileGuard, Work
 from afresh.plugins.state import Objects, StateProvider
-from afresh.util.modules import INSTALLED_MARK, globals_of, user_file
+from afresh.util.modules import globals_of, maybe_users, user_file
 
 late_packages: set[str] = set()  # importing these makes a process unclean, so they come last
 
 
 def _users() -> dict[str, str]:
     """The user's own modules, each with its file."""
-    candidates = _native.uninstalled_modules(INSTALLED_MARK).items()
+    candidates = maybe_users().items()
     files = ((name, user_file(module)) for name, module in candidates if is_import(name, module))
     return {name: file for name, file in files if file}
 

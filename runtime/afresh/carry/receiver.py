@@ -160,7 +160,7 @@ class Receiver:
         # Their memory is about to be read and written.
         census.select(_native.ROW_BULK | _native.ROW_HELD_BACK, _native.ROW_BULK)
 
-        self.theirs.modules = {name for name in _native.survey_modules()[0] if "." not in name}
+        self.theirs.modules = {name for name in _native.module_names() if "." not in name}
         places = _native.resolve_names(self.recorded_names)
         self.link.send(messages.Layout(is_related, self.theirs, places, pack_addresses(stored)))
         self.link.send_bytes(tally if is_related else b"")

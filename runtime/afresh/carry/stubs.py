@@ -1,5 +1,6 @@
 """The entries in sys.modules that no import would bring back: stubs, mocks, aliases and None."""
 
+import functools
 import sys
 from dataclasses import dataclass, field
 from types import ModuleType
@@ -22,9 +23,12 @@ class Survey:
     """Of sys.modules. It writes to few of them, since each write would copy a page."""
 
     def __init__(self) -> None:
-        self.names, doubtful = _native.survey_modules()
-        doubtful |= {name: sys.modules[name] for name in self.names if name.endswith("__main__")}
-        self.by_hand = {n: module for n, module in doubtful.items() if not is_import(n, module)}
+        doubtful = _native.doubtful_modules().items()
+        self.by_hand = {name: module for name, module in doubtful if not is_import(name, module)}
+
+    @functools.cached_property
+    def names(self) -> list[str]:
+        return _native.module_names()
 
     def is_imported(self, name: object) -> bool:
         return name in sys.modules and name not in self.by_hand

@@ -5,7 +5,6 @@ libraries keep working from version to version, and nothing of afresh is named b
 """
 
 import functools
-import gc
 import sys
 from collections.abc import Callable
 from types import (
@@ -95,8 +94,7 @@ class Occasion:
 
 
 def _instances(cls: type) -> list[Any]:
-    every = gc.get_objects() if cls.__flags__ & _HAS_COLLECTOR else []
-    return [obj for obj in every if issubclass(type(obj), cls)]
+    return _native.tracked((cls,)) if cls.__flags__ & _HAS_COLLECTOR else []
 
 
 class _Pickler(Walker):

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextvars
-import sys
 import weakref
 from array import array
 from collections.abc import Iterable
@@ -42,36 +41,35 @@ class Heap:
         self.held_back = HeldBack()
         self.classifier = Classifier(self.held_back)
         self.census = _native.Census(self.classifier, is_receiver)
-        self._modules: dict[int, str] = {}  # by the id of a root
+        self._libraries: dict[int, str] = {}  # by the id of a root that is no module
 
     def walk(self, fixtures: list[Any], stops: Iterable[object], variables: list[Any]) -> None:
         census, modules = self.census, self.names.user_modules.values()
         census.add_roots(fixtures, _native.ROW_FIXTURE)
         census.add_roots([*modules, *map(globals_of, modules), *stops], _native.ROW_STOP)
         census.add_roots(_numbas_finalizers(), _native.ROW_STOP)
-        # In the order in which their imports ended, so that an object goes to its first holder.
-        for name, module in sys.modules.copy().items():
-            if type(name) is not str or module is None:
-                continue
-            if name.partition(".")[0] == "afresh":  # it has the user's objects in hand just now
-                flags = _native.ROW_STOP
-            elif self.held_back.is_framework(name):
-                flags = _native.ROW_HELD_BACK | _native.ROW_FRAMEWORK
-            else:
-                flags = _native.ROW_HELD_BACK if name in self.held_back else _native.ROW_NAMES
-            self._add_library(name, [globals_of(module) or module, module], flags)
-        self._add_library(asyncio.__name__, [type(loop)], 0)
-        self._add_library("contextvars", [[list(contextvars.copy_context().values())]], 0)
+        census.add_modules(self._rules(), _native.ROW_NAMES)
+        self._add_root(asyncio.__name__, type(loop))
+        self._add_root("contextvars", [list(contextvars.copy_context().values())])
         census.add_roots([variables, waiting.origins()], _native.ROW_USERS | _native.ROW_NAMES)
         entrusted = [obj for adapter in adapters.active() for obj in adapter.entrusted()]
         census.add_roots(entrusted, _native.ROW_USERS | _native.ROW_NAMES)
         census.walk()
 
-    def _add_library(self, name: str, roots: list[Any], flags: int) -> None:
-        self.census.add_roots(roots, flags)
-        for root in roots:
-            self._modules.setdefault(id(root), name)
+    def _rules(self) -> dict[str, int]:
+        return {name: self._flags_of(name) for name in self.held_back.named()}
+
+    def _flags_of(self, module: str) -> int:
+        if module.partition(".")[0] == "afresh":  # it has the user's objects in hand just now
+            return _native.ROW_STOP
+        if self.held_back.is_framework(module):
+            return _native.ROW_HELD_BACK | _native.ROW_FRAMEWORK
+        return _native.ROW_HELD_BACK if module in self.held_back else _native.ROW_NAMES
+
+    def _add_root(self, library: str, root: object) -> None:
+        self.census.add_roots([root], 0)
+        self._libraries[id(root)] = library
 
     def module_of(self, root: object) -> str | None:
         """The library that has this as its module, or as its globals."""
-        return self._modules.get(id(root))
+        return self.census.module_of(root) or self._libraries.get(id(root))

@@ -68,6 +68,10 @@ class HeldBack:
             answer = self._answers[module] = module.rpartition(".")[0] in self
         return answer
 
+    def named(self) -> list[str]:
+        """Any other module has the answer of the nearest of these that it is within."""
+        return [*_BUILT_IN, *self.chosen, *of_the_program]
+
     def is_debugger(self, module: str) -> bool:
         """Its patches to Python end with the context, as it does."""
         return module.partition(".")[0] in _DEBUGGER

@@ -6,7 +6,6 @@ Regular files and folders then take their places. A pipe's other end does not ou
 
 import fcntl
 import functools
-import gc
 import io
 import os
 import posix
@@ -59,7 +58,7 @@ def _watch_sockets() -> None:
 
 
 def _file_objects() -> dict[int, io.FileIO]:
-    files = (obj for obj in gc.get_objects() if type(obj) is io.FileIO)
+    files = (obj for obj in _native.tracked((io.FileIO,)) if type(obj) is io.FileIO)
     return {file.fileno(): file for file in files if not file.closed and file.closefd}
 
 

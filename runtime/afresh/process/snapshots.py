@@ -2,7 +2,6 @@
 
 import _imp
 import contextlib
-import gc
 import io
 import os
 import random
@@ -55,7 +54,7 @@ def open_files() -> dict[int, list[io.IOBase]]:
     """Python's file objects by descriptor. It looks at every object, so use it sparingly."""
     kinds = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
     files: dict[int, list[io.IOBase]] = {}
-    for file in [obj for obj in gc.get_objects() if type(obj) in kinds]:
+    for file in [obj for obj in _native.tracked(kinds) if type(obj) in kinds]:
         try:
             files.setdefault(file.fileno(), []).append(file)
         except (ValueError, OSError, AttributeError):  # closed, or not on a descriptor

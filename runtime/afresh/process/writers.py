@@ -98,13 +98,18 @@ def _programs(descriptors: Iterable[int]) -> list[int]:
     return [descriptor for descriptor in descriptors if descriptor not in others]
 
 
+def _classes(names: Iterable[tuple[str, str]]) -> tuple[type, ...]:
+    found = (getattr(sys.modules.get(module), name, None) for module, name in names)
+    return tuple(cls for cls in found if issubclass(type(cls), type))  # type: ignore[misc]
+
+
 def _unfinished_files() -> list[Any]:
     """Files that are corrupt until closed, whatever holds them: a csv writer, an HDF5 dataset."""
     if not _programs(_native.written_files()):
         return []
-    kinds = {getattr(sys.modules.get(module), name, None) for module, name in _NEED_AN_ENDING}
+    kinds = _classes(_NEED_AN_ENDING)
     twins = {id(layer) for twin in never_freed for layer in (twin, *layers(twin))}
-    found = [obj for obj in gc.get_objects() if type(obj) in kinds and id(obj) not in twins]
+    found = [obj for obj in _native.tracked(kinds) if type(obj) in kinds and id(obj) not in twins]
     texts = [text for text in found if type(text) is io.TextIOWrapper]
     found = [obj for obj in found if type(obj) is not io.TextIOWrapper]
     for text in texts:
@@ -138,7 +143,7 @@ def _natively_written(descriptor: int) -> str | None:
 
 def _plain_files() -> set[tuple[int, int]]:
     """Python's own, at whose shared offsets two processes can take turns."""
-    found = [file for file in gc.get_objects() if type(file).__name__ in ("FileIO", "OutStream")]
+    found = _native.tracked(_classes([("io", "FileIO"), ("ipykernel.iostream", "OutStream")]))
     numbers = {0, 1, 2, *(number for number, _, _ in _native.noted_numbers())}
     for file in sys.stdout, sys.stderr, *found:
         with contextlib.suppress(Exception):

@@ -1,6 +1,5 @@
 """The frames around a block, as tables that a carry can bring up to date."""
 
-import gc
 import inspect
 from collections.abc import Iterator
 from types import AsyncGeneratorType, CellType, CodeType, CoroutineType, FrameType, GeneratorType
@@ -47,7 +46,7 @@ def running_generators(frames: list[FrameType]) -> list[object]:
     """They differ between the two processes, and yet each must keep its own."""
     if not any(frame.f_code.co_flags & _SUSPENDABLE for frame in frames):
         return []
-    found = [obj for obj in gc.get_objects() if type(obj) in _IS_RUNNING]
+    found = _native.tracked(tuple(_IS_RUNNING))
     return [obj for obj in found if getattr(obj, _IS_RUNNING[type(obj)])]
 
 

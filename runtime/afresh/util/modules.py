@@ -9,6 +9,8 @@ import sysconfig
 from types import ModuleType
 from typing import Any
 
+from afresh import _native
+
 PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__))  # afresh's own
 INSTALLED_MARK = "-packages/"  # in the path of whatever is in site-packages or dist-packages
 
@@ -58,6 +60,11 @@ def user_file(module: object) -> str | None:
     if file.startswith(library_folders()) or _is_installed(str(entries.get("__name__")), file):
         return None
     return file
+
+
+def maybe_users() -> dict[str, Any]:
+    """sys.modules, less the thousands that are plainly libraries."""
+    return _native.uninstalled_modules(INSTALLED_MARK, library_folders())
 
 
 def is_users_name(module: object) -> bool:

@@ -1,20 +1,17 @@
 """In a rank: the libraries' objects that the notebook made, and so set up for one process."""
 
-import gc
 import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
+
+from afresh import _native
 
 
 def before_use(module: str, name: str, action: Callable[[Any], object]) -> None:
     """Each instance of this class that exists now is given to `action` when it is next used."""
     if (cls := getattr(sys.modules.get(module), name, None)) is None:
         return
-    family = [cls]
-    for member in family:
-        family += member.__subclasses__()
-    # Unlike a list of all objects, this copies none of the pages that the ranks share.
-    unused = {id(obj): obj for obj in gc.get_referrers(*family) if type(obj) in family}
+    unused = {id(obj): obj for obj in _native.tracked((cls,))}
     look_up = cls.__getattribute__
 
     def __getattribute__(self: Any, attribute: str) -> Any:
