@@ -70,17 +70,17 @@ def rebound(namespace: dict[str, Any], addresses: dict[str, int], /) -> list[str
 def module_names() -> list[str]:
     """Copies of those in sys.modules."""
 
-def doubtful_modules() -> dict[str, Any]:
-    """The entries of sys.modules that may not have a spec of their name, and main modules."""
-
 def tracked(types: tuple[type, ...], /) -> list[Any]:
     """Their instances among gc.get_objects(). It writes to no other object."""
 
 def classes_of(modules: dict[str, Any], /) -> list[type]:
     """All whose `__module__` is one of these."""
 
-def uninstalled_modules(mark: str, folders: tuple[str, ...], /) -> dict[str, Any]:
-    """sys.modules, without those whose file is in one of `folders`, or has `mark` in its path."""
+def unusual_modules(mark: str, folders: tuple[str, ...], /) -> dict[str, Any]:
+    """sys.modules, less those with a spec of their name that have no file, or a library's.
+
+    A library's is in one of `folders`, or has `mark` in its path. Always pass the same.
+    """
 
 def watch_imports(
     bootstrap: object,
@@ -383,22 +383,23 @@ class Census:
     def __len__(self) -> int: ...
 
     # The receiver's side. Addresses are packed as unsigned 64-bit numbers.
-    def tally(self) -> bytes:
-        """Its rows, for `match`. From here on, each of the host's objects counts as a twin."""
+    def tally(self, first: int, count: int, /) -> bytearray:
+        """These rows, for `match`. From here on, the host's objects among them count as twins."""
     def testify(self, addresses: bytes, /) -> bytes: ...
     def objects(self, addresses: bytes, /) -> list[Any]: ...
     def drop(self, addresses: bytes, /) -> None:
         """Says that these are no twins after all."""
 
     # The sender's side.
-    def match(self, tally: bytes | bytearray, /) -> bytes:
-        """Returns the addresses that the receiver is to testify about."""
+    def match(self, tally: bytes | bytearray, /) -> None: ...
+    def summon(self) -> bytes:
+        """The addresses that the receiver is to testify about."""
     def conclude(self, testimony: bytes, places: bytes, variables: bytes, /) -> None:
         """`places` is from resolve_names, with 2 for a name that is not to be awaited.
 
         `variables` are the addresses that the receiver's own are bound to.
         """
-    def outlived(self, tally: bytes | bytearray, /) -> bytes:
+    def outlived(self) -> bytes:
         """The addresses of the receiver's objects that have no twin here."""
     def examinees(self) -> list[Any]: ...
     def replace(self, twins: list[Any], /) -> None: ...

@@ -111,15 +111,19 @@ static PyObject *py_walk(struct census_object *self, PyObject *Py_UNUSED(nothing
 
 /* The receiver's side. */
 
-static PyObject *py_tally(struct census_object *self, PyObject *Py_UNUSED(nothing))
+static PyObject *py_tally(struct census_object *self, PyObject *arguments)
 {
-    struct census *census = census_of(self);
-    struct column tallies = {0};
-    proof_tally(census, &tallies);
-    ALL (number, census)
-        if (census_has(census, number, ROW_AGE, AGE_HOST))
-            census_row(census, number)->flags |= ROW_TWIN;
-    return take_bytes(census, &tallies);
+    Py_ssize_t first, count;
+    if (!PyArg_ParseTuple(arguments, "nn", &first, &count))
+        return NULL;
+    PyObject *room = PyByteArray_FromStringAndSize(NULL, count * (Py_ssize_t)sizeof(struct tally));
+    if (!room)
+        return NULL;
+    struct tally *tallies = (struct tally *)PyByteArray_AsString(room);
+    size_t filled = proof_tally(census_of(self), (size_t)first, tallies, (size_t)count);
+    if (PyByteArray_Resize(room, (Py_ssize_t)(filled * sizeof *tallies)) < 0)
+        Py_CLEAR(room);
+    return room;
 }
 
 static PyObject *py_testify(struct census_object *self, PyObject *argument)
@@ -170,10 +174,14 @@ static PyObject *py_match(struct census_object *self, PyObject *argument)
     struct census *census = census_of(self);
     struct evidence *evidence = &self->difference.evidence;
     proof_match(census, evidence, (const struct tally *)tallies.items, tallies.count / 2);
-    struct column asked = {0};
-    EACH (number, numbers_in(&evidence->asked))
-        add_word(census, &asked, (uintptr_t)census_row(census, number)->object);
-    return take_bytes(census, &asked);
+    return done(census);
+}
+
+static PyObject *py_summon(struct census_object *self, PyObject *Py_UNUSED(nothing))
+{
+    struct column addresses = {0};
+    proof_summon(census_of(self), &self->difference.evidence, &addresses);
+    return take_bytes(census_of(self), &addresses);
 }
 
 static PyObject *py_conclude(struct census_object *self, PyObject *arguments)
@@ -195,20 +203,11 @@ static PyObject *py_conclude(struct census_object *self, PyObject *arguments)
     return done(census);
 }
 
-static PyObject *py_outlived(struct census_object *self, PyObject *argument)
+static PyObject *py_outlived(struct census_object *self, PyObject *Py_UNUSED(nothing))
 {
-    struct words tallies;
-    if (!to_words(argument, &tallies))
-        return NULL;
-    struct census *census = census_of(self);
     struct column addresses = {0};
-    for (size_t i = 0; i < tallies.count; i += 2) {
-        size_t number = census_find(census, tallies.items[i]);
-        if (tallies.items[i] &&
-            !(number && census_has(census, number, ROW_TWIN | ROW_LATE, ROW_TWIN)))
-            add_word(census, &addresses, tallies.items[i]);
-    }
-    return take_bytes(census, &addresses);
+    proof_outlived(census_of(self), &self->difference.evidence, &addresses);
+    return take_bytes(census_of(self), &addresses);
 }
 
 static PyObject *py_replace(struct census_object *self, PyObject *objects)
@@ -472,13 +471,14 @@ int bind_census(PyObject *module)
         {"add_modules", (PyCFunction)py_add_modules, METH_VARARGS, NULL},
         {"module_of", (PyCFunction)py_module_of, METH_O, NULL},
         {"walk", (PyCFunction)py_walk, METH_NOARGS, NULL},
-        {"tally", (PyCFunction)py_tally, METH_NOARGS, NULL},
+        {"tally", (PyCFunction)py_tally, METH_VARARGS, NULL},
         {"testify", (PyCFunction)py_testify, METH_O, NULL},
         {"drop", (PyCFunction)py_drop, METH_O, NULL},
         {"objects", (PyCFunction)py_objects, METH_O, NULL},
         {"match", (PyCFunction)py_match, METH_O, NULL},
+        {"summon", (PyCFunction)py_summon, METH_NOARGS, NULL},
         {"conclude", (PyCFunction)py_conclude, METH_VARARGS, NULL},
-        {"outlived", (PyCFunction)py_outlived, METH_O, NULL},
+        {"outlived", (PyCFunction)py_outlived, METH_NOARGS, NULL},
         {"replace", (PyCFunction)py_replace, METH_O, NULL},
         {"flags", (PyCFunction)py_flags, METH_O, NULL},
         {"mark", (PyCFunction)py_mark, METH_VARARGS, NULL},

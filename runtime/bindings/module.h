@@ -36,6 +36,8 @@ int bind_snapshot(PyObject *module);
 int bind_system(PyObject *module);
 int bind_memory(PyObject *module);
 int bind_namespaces(PyObject *module);
+int bind_survey(PyObject *module);
+int bind_classes(PyObject *module);
 int bind_objects(PyObject *module);
 int bind_sets(PyObject *module);
 int bind_environment(PyObject *module);

@@ -1,6 +1,7 @@
 #include "runtime/heap/kinds.h"
 
 #include "protocol/bytes.h"
+#include "runtime/heap/fetch.h"
 
 #include <structmember.h>
 
@@ -132,15 +133,14 @@ static enum form form_of(PyTypeObject *type, const PyTypeObject *base, enum form
     return inherited == FORM_ARRAY && type != base ? FORM_OTHER : inherited;
 }
 
-/* Only an instance's is relied on. Were another wrong, only speed would suffer. */
 static int8_t table_word_of(const struct kind *kind)
 {
-    enum { LIST_ITEMS = 3, DICT_KEYS = 4, SET_TABLE = 5, VALUES_3_11 = -4, VALUES_3_12 = -3 };
+    enum { VALUES_3_11 = -4, VALUES_3_12 = -3 };
     if (kind->has_managed_dict && python_minor_version() <= 12)
         return python_minor_version() == 11 ? VALUES_3_11 : VALUES_3_12;
     if (kind->form == FORM_DICT || kind->form == FORM_SET)
-        return kind->form == FORM_DICT ? DICT_KEYS : SET_TABLE;
-    return kind->type == &PyList_Type ? LIST_ITEMS : 0;
+        return kind->form == FORM_DICT ? DICT_TABLE_WORD : SET_TABLE_WORD;
+    return kind->type == &PyList_Type ? LIST_TABLE_WORD : 0;
 }
 
 static struct kind describe(PyTypeObject *type)

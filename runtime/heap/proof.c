@@ -10,15 +10,18 @@ enum {
     NO_PLACE = 2,      /* and this, in what Python gives, for one that it will not have */
 };
 
-void proof_tally(struct census *census, struct column *out)
+size_t proof_tally(struct census *census, size_t first, struct tally *tallies, size_t room)
 {
-    struct tally *tallies = column_extend(out, census_size(census) * sizeof *tallies);
-    census->failed |= !tallies;
-    for (size_t number = 1; tallies && number < census_size(census); number++) {
-        const struct row *row = census_row(census, number);
-        if (census_has(census, number, ROW_AGE | ROW_FIXTURE, AGE_HOST))
-            tallies[number] = (struct tally){(uintptr_t)row->object, row->hash};
+    size_t count = 0;
+    for (size_t number = first; number < first + room && number < census_size(census); number++) {
+        struct row *row = census_row(census, number);
+        if (!number || (row->flags & ROW_AGE) != AGE_HOST)
+            continue;
+        row->flags |= ROW_TWIN;
+        if (!(row->flags & ROW_FIXTURE))
+            tallies[count++] = (struct tally){(uintptr_t)row->object, row->hash};
     }
+    return count;
 }
 
 struct testimony {
@@ -58,17 +61,47 @@ void proof_testify(struct census *census, const uint64_t *addresses, size_t coun
 void proof_match(struct census *census, struct evidence *evidence, const struct tally *tallies,
                  size_t count)
 {
+    size_t number = 0;
     for (size_t i = 0; i < count; i++) {
-        size_t number = census_find(census, tallies[i].address);
-        if (number && census_has(census, number, ROW_AGE | ROW_FIXTURE, AGE_HOST)) {
-            struct row *row = census_row(census, number);
+        /* Both have met their objects in much the same order. */
+        uint64_t address = tallies[i].address;
+        if (++number >= census_size(census) ||
+            (uintptr_t)census_row(census, number)->object != address)
+            number = census_find(census, address);
+        struct row *row = number ? census_row(census, number) : NULL;
+        if (row && census_has(census, number, ROW_AGE | ROW_FIXTURE, AGE_HOST)) {
             bool differs = row->hash != tallies[i].hash && !(row->flags & ROW_STOP);
             row->flags |= ROW_MATCHED | (differs ? ROW_CHANGED : 0U);
+            if (differs)
+                numbers_add(census, &evidence->asked, number);
+        } else if (!(row && row->flags & ROW_FIXTURE)) {
+            add_word(census, &evidence->unmatched, address);
         }
     }
+}
+
+static int by_number(const void *first, const void *second)
+{
+    uint32_t a = *(const uint32_t *)first, b = *(const uint32_t *)second;
+    return (a > b) - (a < b);
+}
+
+void proof_summon(struct census *census, struct evidence *evidence, struct column *out)
+{
+    struct numbers asked = numbers_in(&evidence->asked);
+    if (asked.count)
+        qsort(evidence->asked.data, asked.count, sizeof *asked.items, by_number);
+    EACH (number, asked)
+        add_word(census, out, (uintptr_t)census_row(census, number)->object);
+}
+
+void proof_outlived(struct census *census, const struct evidence *evidence, struct column *out)
+{
+    census->failed |= !column_append(out, evidence->unmatched.data, evidence->unmatched.size);
     ALL (number, census)
-        if (census_row(census, number)->flags & ROW_CHANGED)
-            numbers_add(census, &evidence->asked, number);
+        if (census_row(census, number)->flags & ROW_MATCHED &&
+            !census_has(census, number, ROW_TWIN | ROW_LATE, ROW_TWIN))
+            add_word(census, out, (uintptr_t)census_row(census, number)->object);
 }
 
 bool proof_hear(struct census *census, struct evidence *evidence, const uint64_t *testimony,
@@ -85,12 +118,6 @@ bool proof_hear(struct census *census, struct evidence *evidence, const uint64_t
     }
     add_word(census, &evidence->starts, evidence->parts.size / sizeof(struct part));
     return true;
-}
-
-static int by_number(const void *first, const void *second)
-{
-    uint32_t a = *(const uint32_t *)first, b = *(const uint32_t *)second;
-    return (a > b) - (a < b);
 }
 
 struct parts proof_parts_before(const struct census *census, const struct evidence *evidence,
@@ -154,7 +181,8 @@ struct round {
     struct census *census;
     const struct evidence *evidence;
     bool is_late;
-    struct column waiting; /* proved, and yet to vouch for what they hold */
+    size_t reached;        /* rows vouch for what they hold in order, which memory likes */
+    struct column waiting; /* proved only after their turn, and yet to vouch */
 };
 
 /* Whether all but its identity is established. */
@@ -168,9 +196,10 @@ static bool is_candidate(const struct round *round, size_t number)
     if (!(row->flags & ROW_MATCHED))
         return false;
     /* A static object that both have loaded since may even have the same address in both. */
-    uint64_t place = proof_place(round->evidence, (uintptr_t)row->object);
     const struct kind *kind = census_kind(round->census, number);
-    if (!place || kind->is_recycled)
+    bool may_be_static = round->evidence->places.size && !kind->is_recycled;
+    uint64_t place = may_be_static ? proof_place(round->evidence, (uintptr_t)row->object) : 0;
+    if (!place)
         return true;
     return place == (uintptr_t)row->object &&
            !(kind->form == FORM_CLASS && row->flags & ROW_CHANGED);
@@ -192,7 +221,7 @@ static void prove(struct round *round, size_t number)
     } else {
         row->flags |= ROW_OLD | ROW_TWIN;
     }
-    if (census_edges(round->census, number).count)
+    if (number < round->reached && row->edges)
         numbers_add(round->census, &round->waiting, number);
 }
 
@@ -251,9 +280,15 @@ static bool proves_itself(const struct round *round, size_t number)
 
 static void hold_round(struct round *round)
 {
-    ALL (number, round->census) {
-        if (proves_itself(round, number) && is_candidate(round, number))
+    struct census *census = round->census;
+    uint32_t proved_now = ROW_OLD | (round->is_late ? ROW_LATE : 0U);
+    ALL (number, census) {
+        round->reached = number;
+        if (!(census_row(census, number)->flags & ROW_OLD) && proves_itself(round, number) &&
+            is_candidate(round, number))
             prove(round, number);
+        if (census_has(census, number, ROW_OLD | ROW_LATE, proved_now))
+            vouch_for_parts(round, number);
         for (size_t proved; (proved = numbers_pop(&round->waiting));)
             vouch_for_parts(round, proved);
     }
@@ -289,7 +324,7 @@ void proof_conclude(struct census *census, const struct evidence *evidence,
                     const uint64_t *variables, size_t count)
 {
     expect_last_imports(census, evidence);
-    struct round round = {census, evidence, false, {0}};
+    struct round round = {.census = census, .evidence = evidence};
     for (size_t i = 0; i < count; i++) {
         size_t number = census_find(census, variables[i]);
         if (number && is_candidate(&round, number))
@@ -305,6 +340,7 @@ void proof_conclude(struct census *census, const struct evidence *evidence,
 
 void evidence_free(struct evidence *evidence)
 {
+    column_free(&evidence->unmatched);
     column_free(&evidence->asked);
     column_free(&evidence->starts);
     column_free(&evidence->parts);

@@ -13,26 +13,34 @@
 
 /* One of the receiver's rows. */
 struct tally {
-    uint64_t address; /* 0 for what the receiver has made itself */
+    uint64_t address;
     uint64_t hash;
 };
 
 /* Zero-initialised is empty. */
 struct evidence {
-    struct column asked;  /* rows whose hashes differ, in order */
-    struct column starts; /* for each of those, and one more: where its parts begin */
-    struct column parts;  /* as the receiver has them */
-    struct column places; /* for each row of the record: the receiver's address, or 0 */
+    struct column unmatched; /* addresses that the receiver has, and this census has not */
+    struct column asked;     /* rows whose hashes differ, in order */
+    struct column starts;    /* for each of those, and one more: where its parts begin */
+    struct column parts;     /* as the receiver has them */
+    struct column places;    /* for each row of the record: the receiver's address, or 0 */
 };
 
-/* The receiver's side. Each appends to `out`. */
-void proof_tally(struct census *census, struct column *out);
+/* The receiver's side. */
+
+/* Tallies the host's objects in `room` rows, which count as twins from here on. Returns how many.
+ */
+size_t proof_tally(struct census *census, size_t first, struct tally *tallies, size_t room);
 void proof_testify(struct census *census, const uint64_t *addresses, size_t count,
                    struct column *out);
 
-/* Fills `asked`. The receiver is to testify about those rows. */
+/* The sender's side. Where there is an `out`, addresses are appended to it. */
+
 void proof_match(struct census *census, struct evidence *evidence, const struct tally *tallies,
                  size_t count);
+
+/* Once all tallies are matched: what the receiver is to testify about. */
+void proof_summon(struct census *census, struct evidence *evidence, struct column *out);
 
 /* False if it is not an answer to what was asked. */
 bool proof_hear(struct census *census, struct evidence *evidence, const uint64_t *testimony,
@@ -41,6 +49,9 @@ bool proof_hear(struct census *census, struct evidence *evidence, const uint64_t
 /* Sets the flags. `variables` are the addresses that the receiver's own are bound to. */
 void proof_conclude(struct census *census, const struct evidence *evidence,
                     const uint64_t *variables, size_t count);
+
+/* The receiver's objects that have no twin here. */
+void proof_outlived(struct census *census, const struct evidence *evidence, struct column *out);
 
 /* What a changed row held before. */
 struct parts proof_parts_before(const struct census *census, const struct evidence *evidence,

@@ -5,13 +5,13 @@
 #include "runtime/heap/walk.h"
 
 #include "runtime/heap/arrays.h"
+#include "runtime/heap/fetch.h"
 
 enum {
     LONG_TEXT = 256, /* shorter ones are cheaper to copy than to list */
     INHERITED = ROW_USERS | ROW_HELD_BACK,
     CLASS_DICT_CELLS = 12, /* the first Python 3 that has them */
-    CACHE_LINE = 64,
-    READ_AHEAD = 32, /* rows */
+    STAGE = 8,             /* rows, between two steps of fetching one's memory */
 };
 
 /* A part that is to have a row. One without a kind begins the parts of another holder. */
@@ -179,24 +179,31 @@ static bool is_a_frameworks(const struct census *census, struct kind *kind)
     return module && census_row(census, module)->flags & ROW_FRAMEWORK;
 }
 
-/*
- * A later row's object, and the table of a nearer one, which has arrived by now. Unless this is
- * inlined, GCC sees a function without effects and drops the call.
- */
-__attribute__((always_inline)) static inline void fetch_ahead(const struct census *census,
-                                                              size_t number)
+/* A later row's object, what a nearer one points to, and the table of the nearest if a class. */
+FETCHER void fetch_ahead(const struct census *census, size_t number)
 {
-    if (number + READ_AHEAD >= census_size(census))
+    if (number + 3 * STAGE >= census_size(census))
         return;
-    const char *object = (const char *)census_row(census, number + READ_AHEAD)->object;
-    __builtin_prefetch(object - CACHE_LINE / 2);
-    __builtin_prefetch(object + CACHE_LINE / 2);
-    __builtin_prefetch(object + 3 * CACHE_LINE / 2);
-    const struct row *nearer = census_row(census, number + READ_AHEAD / 2);
-    int word = census->kinds.all[nearer->kind]->table_word;
-    const char *table = ((const char **)nearer->object)[word];
-    for (size_t line = 0; word && line < 3; line++)
-        __builtin_prefetch(table + line * CACHE_LINE);
+    const char *far = (const char *)census_row(census, number + 3 * STAGE)->object;
+    bool is_class = census_kind(census, number + 3 * STAGE)->form == FORM_CLASS;
+    fetch_lines(far - CACHE_LINE / 2, is_class ? CLASS_LINES + 1 : 3);
+
+    PyObject *object = census_row(census, number + 2 * STAGE)->object;
+    const struct kind *kind = census_kind(census, number + 2 * STAGE);
+    if (kind->form == FORM_CLASS) {
+        fetch_lines(class_dict(object, kind), 2);
+        fetch_lines(type_name((PyTypeObject *)object), 1);
+    } else if (kind->table_word) {
+        bool is_dict = kind->table_word == DICT_TABLE_WORD;
+        fetch_lines(table_of(object, kind->table_word), is_dict ? dict_lines(object) : 2);
+    }
+
+    kind = census_kind(census, number + STAGE);
+    PyObject *dict = kind->form == FORM_CLASS
+                         ? class_dict(census_row(census, number + STAGE)->object, kind)
+                         : NULL;
+    if (dict)
+        fetch_lines(table_of(dict, DICT_TABLE_WORD), dict_lines(dict));
 }
 
 static void read_row(struct walk *walk, size_t number)

@@ -13,13 +13,13 @@ from tensorflow.python.framework import config
 from tensorflow.python.ops.resource_variable_ops import BaseResourceVariable, _UnreadVariable
 from tensorflow.python.util.object_identity import Reference
 
-from afresh import _native
 from afresh.adapters import tensorflow_seeds
 from afresh.pickling import first_values
 from afresh.plugins import waiting
 from afresh.plugins.api import Adapter, Carry, Reduced
 from afresh.plugins.transfer import Homecoming, Pickled, as_numpy, by_attributes, same
 from afresh.plugins.waiting import Recipe
+from afresh.util.modules import unusual_modules
 
 _Function = tf.__internal__.function.Function
 _MODELS = (tf.__internal__.tracking.AutoTrackable,)
@@ -218,7 +218,7 @@ def _device_choices(eager: Any) -> Any:
 def _forget_generated_modules() -> None:
     """AutoGraph makes them anew in each context, and they would all be carried as the user's."""
     for table, names in (
-        (sys.modules, _native.module_names()),
+        (sys.modules, unusual_modules()),
         (first_values.shapes, first_values.shapes),
     ):
         for name in [name for name in names if name.startswith("__autograph_generated_file")]:

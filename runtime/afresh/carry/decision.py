@@ -244,7 +244,7 @@ class _Decision:
             buffer_count=len(packer.buffers),
             descriptor_count=len(packer.descriptors),
             references=packer.guide.references(),
-            outlived=self.census.outlived(comparison.tally),
+            outlived=self.census.outlived(),
             modules_with_arrays=self._modules_with_arrays(),
             watched={number for number, fate in going.items() if fate.has_unknown_hooks},
             unprovable={number for number, fate in going.items() if fate.is_unprovable},

@@ -48,7 +48,6 @@ class Comparison:
     heap: Heap
     terms: Terms
     patches: bytes = b""  # the spans of memory that both have, and that differ
-    tally: bytes | bytearray = b""  # the receiver's census
     doubts: Doubts = field(default_factory=dict)
 
 
@@ -107,8 +106,9 @@ def _compare_censuses(comparison: Comparison, layout: Layout, link: Link, orders
         for module in map(sys.modules.get, layout.holdings.deferred_modules):
             for root in filter(census.flags, (module, globals_of(module))):
                 census.mark(root, _native.ROW_AWAITED)
-    comparison.tally = link.receive_bytes()
-    link.send(messages.Summons(census.match(comparison.tally)))
+    while tally := link.receive_bytes():
+        census.match(tally)
+    link.send(messages.Summons(census.summon()))
     modules = comparison.terms.names.user_modules.values()  # which the census does not enter
     proved = layout.variables + pack_addresses(
         globals_of(module) for module in modules if _native.age(module) == _native.AGE_HOST

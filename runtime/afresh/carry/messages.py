@@ -8,7 +8,7 @@ addresses. The sender asks what it has, decides alone what must go, and delivers
     a Job              ------------------>   which calls receiver.receive
     Opening            ------------------>   takes the environment, imports libraries
       both take a census
-                       <------------------   Layout, and its census as bytes
+                       <------------------   Layout, and its census in pieces
     Summons            ------------------>
                        <------------------   Testimony
     Questions          ------------------>

@@ -18,14 +18,14 @@ from afresh.carry.stubs import Stubs, Survey, is_import
 from afresh.pickling import first_values, import_record
 from afresh.pickling.file_guard import FileGuard, Work
 from afresh.plugins.state import Objects, StateProvider
-from afresh.util.modules import globals_of, maybe_users, user_file
+from afresh.util.modules import globals_of, unusual_modules, user_file
 
 late_packages: set[str] = set()  # importing these makes a process unclean, so they come last
 
 
 def _users() -> dict[str, str]:
     """The user's own modules, each with its file."""
-    candidates = maybe_users().items()
+    candidates = unusual_modules().items()
     files = ((name, user_file(module)) for name, module in candidates if is_import(name, module))
     return {name: file for name, file in files if file}
 

@@ -32,6 +32,8 @@ from afresh.process import snapshots, streams, writers
 from afresh.process.link import Link, pack_spans
 from afresh.util.errors import in_brief
 
+_ROWS_AT_ONCE = 4096  # of the census: few enough to stay in the cache, and in memory that is reused
+
 
 @dataclass
 class Pairs:
@@ -156,14 +158,16 @@ class Receiver:
         self.fixtures = self.namespace.fixtures()
         self.heap = Heap(names, is_receiver=True)
         self.heap.walk(self.fixtures, classes, values)
-        census, tally = self.heap.census, self.heap.census.tally()
-        # Their memory is about to be read and written.
-        census.select(_native.ROW_BULK | _native.ROW_HELD_BACK, _native.ROW_BULK)
-
+        census = self.heap.census
         self.theirs.modules = {name for name in _native.module_names() if "." not in name}
         places = _native.resolve_names(self.recorded_names)
         self.link.send(messages.Layout(is_related, self.theirs, places, pack_addresses(stored)))
-        self.link.send_bytes(tally if is_related else b"")
+        for first in range(0, len(census), _ROWS_AT_ONCE):
+            if (tally := census.tally(first, _ROWS_AT_ONCE)) and is_related:
+                self.link.send_bytes(tally)
+        self.link.send_bytes()
+        # Their memory is about to be read and written.
+        census.select(_native.ROW_BULK | _native.ROW_HELD_BACK, _native.ROW_BULK)
         summons = self.link.expect(messages.Summons)
         self.link.send(messages.Testimony(census.testify(summons.addresses)))
         self.stay_clean = self.stay_clean and not snapshots.obstacle()

@@ -8,7 +8,7 @@ from typing import Any
 
 from afresh import _native
 from afresh.plugins.state import Loss, LossReport, Objects, StateProvider
-from afresh.util.modules import globals_of
+from afresh.util.modules import globals_of, unusual_modules
 
 _made: set[str] = set()  # the modules that this carry has made, and is to fill
 
@@ -23,7 +23,7 @@ class Survey:
     """Of sys.modules. It writes to few of them, since each write would copy a page."""
 
     def __init__(self) -> None:
-        doubtful = _native.doubtful_modules().items()
+        doubtful = unusual_modules().items()
         self.by_hand = {name: module for name, module in doubtful if not is_import(name, module)}
 
     @functools.cached_property

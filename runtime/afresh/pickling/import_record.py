@@ -4,7 +4,7 @@ import contextlib
 
 from afresh import _native
 from afresh.pickling import first_values
-from afresh.util.modules import globals_of, user_file
+from afresh.util.modules import globals_of, unusual_modules, user_file
 
 outermost: dict[str, None] = {}  # the libraries that were asked for by name, in order
 
@@ -25,6 +25,7 @@ def record_libraries(asked_for: str) -> None:
     if modules:
         outermost[asked_for] = None
         _native.record_modules(modules)
+        unusual_modules()  # it remembers the others, while their pages are this process's own
 
 
 def survey(module: object) -> first_values.Shape:

@@ -6,7 +6,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from afresh import _native
-from afresh.util.modules import globals_of, maybe_users, user_file
+from afresh.util.modules import globals_of, unusual_modules, user_file
 
 SIMPLE = (bool, int, float, str, type(None))
 _class_attributes = vars(type)["__dict__"].__get__  # vars(), past any metaclass
@@ -47,7 +47,7 @@ class Names:
     def __init__(self) -> None:
         self.user_modules = {
             name: module
-            for name, module in maybe_users().items()
+            for name, module in unusual_modules().items()
             if (user_file(module) or _was_filled_by_exec(module))
             and globals_of(module).get("__name__") == name
         }

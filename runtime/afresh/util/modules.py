@@ -62,9 +62,9 @@ def user_file(module: object) -> str | None:
     return file
 
 
-def maybe_users() -> dict[str, Any]:
-    """sys.modules, less the thousands that are plainly libraries."""
-    return _native.uninstalled_modules(INSTALLED_MARK, library_folders())
+def unusual_modules() -> dict[str, Any]:
+    """sys.modules, less the thousands that are plainly imports of libraries."""
+    return _native.unusual_modules(INSTALLED_MARK, library_folders())
 
 
 def is_users_name(module: object) -> bool:
