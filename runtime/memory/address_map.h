@@ -11,11 +11,15 @@
 
 #include <stdint.h>
 
+/* A leaf is small, since much of a heap holds only texts and code, which get no numbers. */
 enum {
     MAP_ALIGNMENT_BITS = 4,
-    MAP_NODE_BITS = 14,
-    MAP_NODE_SIZE = 1 << MAP_NODE_BITS,
-    MAP_ROOT_NODES = 4, /* which makes 48 bits of address */
+    MAP_LEAF_BITS = 9,
+    MAP_MIDDLE_BITS = 17,
+    MAP_ROOT_BITS = 48 - MAP_MIDDLE_BITS - MAP_LEAF_BITS - MAP_ALIGNMENT_BITS,
+    MAP_LEAF_SIZE = 1 << MAP_LEAF_BITS,
+    MAP_MIDDLE_SIZE = 1 << MAP_MIDDLE_BITS,
+    MAP_ROOT_SIZE = 1 << MAP_ROOT_BITS,
 };
 
 /* Zero-initialised is empty. An inner node's entries are the offsets of other nodes. */
@@ -27,11 +31,11 @@ struct address_map {
 static inline uint32_t *address_map_find(const struct address_map *map, uintptr_t address)
 {
     uint32_t *entries = (uint32_t *)map->nodes.data;
-    uintptr_t slot = address >> MAP_ALIGNMENT_BITS, top = slot >> 2 * MAP_NODE_BITS;
-    if (!entries || top >= (uintptr_t)MAP_ROOT_NODES * MAP_NODE_SIZE || !entries[top])
+    uintptr_t slot = address >> MAP_ALIGNMENT_BITS, top = slot >> (MAP_MIDDLE_BITS + MAP_LEAF_BITS);
+    if (!entries || top >= MAP_ROOT_SIZE || !entries[top])
         return NULL;
-    uint32_t leaf = entries[entries[top] + (slot >> MAP_NODE_BITS) % MAP_NODE_SIZE];
-    return leaf ? &entries[leaf + slot % MAP_NODE_SIZE] : NULL;
+    uint32_t leaf = entries[entries[top] + (slot >> MAP_LEAF_BITS) % MAP_MIDDLE_SIZE];
+    return leaf ? &entries[leaf + slot % MAP_LEAF_SIZE] : NULL;
 }
 
 /* 0 if none has been stored. */

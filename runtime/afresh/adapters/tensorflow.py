@@ -16,7 +16,7 @@ from tensorflow.python.util.object_identity import Reference
 from afresh.adapters import tensorflow_seeds
 from afresh.pickling import first_values
 from afresh.plugins import waiting
-from afresh.plugins.api import Adapter, Carry, Reduced
+from afresh.plugins.api import Adapter, Carry, Reduced, derives
 from afresh.plugins.transfer import Homecoming, Pickled, as_numpy, by_attributes, same
 from afresh.plugins.waiting import Recipe
 from afresh.util.modules import unusual_modules
@@ -229,7 +229,7 @@ class TensorFlow(Adapter):
     module = "tensorflow"
 
     def handles(self, cls: type) -> bool:
-        return issubclass(cls, _HANDLED) and not hasattr(cls, "_obj_type")  # that is Keras's
+        return derives(cls, _HANDLED) and not hasattr(cls, "_obj_type")  # that is Keras's
 
     def reduce(self, obj: Any, carry: Carry) -> Reduced | None:
         if isinstance(obj, distribute_lib._DefaultDistributionStrategy):

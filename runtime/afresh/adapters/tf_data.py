@@ -15,7 +15,7 @@ from afresh.adapters import tf_data_calls, tf_data_functions
 from afresh.adapters.tf_data_calls import Call, call_of
 from afresh.adapters.tf_data_functions import Function
 from afresh.plugins import waiting
-from afresh.plugins.api import Adapter, Carry, Reduced
+from afresh.plugins.api import Adapter, Carry, Reduced, derives
 from afresh.plugins.transfer import blank, same
 from afresh.plugins.waiting import Recipe
 
@@ -181,7 +181,7 @@ class TensorFlowData(Adapter):
     module = "tensorflow.python.data.ops.dataset_ops"
 
     def handles(self, cls: type) -> bool:
-        return issubclass(cls, (DatasetV2, StructuredFunctionWrapper, Call, _Part, _Stored))
+        return derives(cls, (DatasetV2, StructuredFunctionWrapper, Call, _Part, _Stored))
 
     def reduce(self, obj: Any, carry: Carry) -> Reduced | None:
         if type(obj) is Call:

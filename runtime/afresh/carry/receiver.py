@@ -332,9 +332,9 @@ class Receiver:
         return not failed
 
     def _load_last(self, announce: Callable[[int], object] = id) -> dict[int, BaseException]:
-        self._restore_the_rest()
         failures = {}
         if self.manifest.last:
+            self._restore_the_rest()
             loader = PatientLoader(self.last_pickles, self.loader, self.files)
             for number in self.manifest.last:
                 announce(number)

@@ -9,6 +9,11 @@ from typing import Any, NoReturn, Protocol
 Reduced = tuple[Any, ...]
 
 
+def derives(cls: type, bases: tuple[type, ...]) -> bool:
+    """As issubclass, less virtual subclasses. For those, an abstract base asks all below it."""
+    return any(type.__subclasscheck__(base, cls) for base in bases)
+
+
 class Carry(Protocol):
     """What an adapter can ask for, and say, about the object that it is reducing."""
 
