@@ -266,7 +266,14 @@ def unshared_spans(spans: bytes, /) -> bytes:
 def hash_spans(spans: bytes, /) -> bytes: ...
 def digest(data: Any, /) -> bytes: ...
 def differing_spans(spans: bytes, ours: bytes, theirs: bytes, /) -> bytes: ...
-def transfer_spans(socket: int, sending: bool, spans: bytes, /) -> None: ...
+def make_lanes(spans: bytes, /) -> list[tuple[int, int]]:
+    """As many pipes as are worth having to send these, and can be had."""
+
+def transfer_spans(
+    lanes: list[int], spans: bytes, on_sent: Callable[[int], object] = ..., /
+) -> None:
+    """With `on_sent` it sends them, and now and then says how many bytes have gone."""
+
 def scatter(address: int, spans: bytes, /) -> None:
     """Fills them, in order, with the bytes that begin at `address`."""
 

@@ -8,7 +8,10 @@
 #include "runtime/memory/spans.h"
 #include "runtime/memory/transfer.h"
 
-enum { WORTH_A_LOOK = 64 << 10 }; /* less is hashed sooner than its pages are looked up */
+enum {
+    WORTH_A_LOOK = 64 << 10, /* less is hashed sooner than its pages are looked up */
+    BETWEEN_REPORTS = 64 << 20,
+};
 
 static int to_spans(PyObject *object, void *spans)
 {
@@ -96,31 +99,46 @@ static PyObject *py_differing_spans(PyObject *Py_UNUSED(module), PyObject *argum
     return take_bytes(&differing);
 }
 
+static PyObject *py_make_lanes(PyObject *Py_UNUSED(module), PyObject *packed)
+{
+    struct spans spans;
+    if (!to_spans(packed, &spans))
+        return NULL;
+    size_t wanted = transfer_pipes_for(spans_size(spans));
+    PyObject *pipes = PyList_New(0);
+    for (int ends[2]; pipes && (size_t)PyList_Size(pipes) < wanted && transfer_pipe(ends);) {
+        PyObject *pair = Py_BuildValue("ii", ends[0], ends[1]);
+        if (!pair || PyList_Append(pipes, pair) < 0)
+            Py_CLEAR(pipes);
+        Py_XDECREF(pair);
+    }
+    return pipes;
+}
+
 /* Keeps the GIL, so that no other thread can free or change an array while it is on its way. */
 static PyObject *py_transfer_spans(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
-    int socket, sending;
+    PyObject *given, *on_sent = NULL;
     struct spans spans;
-    if (!PyArg_ParseTuple(arguments, "ipO&", &socket, &sending, to_spans, &spans))
+    if (!PyArg_ParseTuple(arguments, "O!O&|O", &PyList_Type, &given, to_spans, &spans, &on_sent))
         return NULL;
-    for (size_t done = 0;;) {
-        while (spans.count > 0 && done >= spans.items[0].size) { /* drop those that are finished */
-            done -= spans.items[0].size;
-            spans.items++;
-            spans.count--;
-        }
-        if (spans.count == 0)
-            Py_RETURN_NONE;
-        ssize_t moved = transfer_some(socket, sending, spans, done);
-        if (moved == 0)
-            return PyErr_Format(PyExc_EOFError, "the other process has gone");
-        if (moved < 0 && errno != EINTR)
+    int lanes[MOST_LANES];
+    size_t count = (size_t)PyList_Size(given);
+    if (!count || count > MOST_LANES)
+        return PyErr_Format(PyExc_ValueError, "there must be from 1 to %d lanes", MOST_LANES);
+    for (size_t i = 0; i < count; i++)
+        lanes[i] = (int)PyLong_AsLong(PyList_GetItem(given, (Py_ssize_t)i));
+    struct transfer transfer;
+    transfer_begin(&transfer, lanes, count, spans);
+    while (!PyErr_Occurred() && !transfer_is_done(&transfer)) {
+        errno = on_sent ? transfer_send(&transfer, transfer.sent + BETWEEN_REPORTS)
+                        : transfer_receive(&transfer);
+        if (errno && errno != EINTR)
             return PyErr_SetFromErrno(PyExc_OSError);
-        if (PyErr_CheckSignals() < 0)
-            return NULL;
-        if (moved > 0)
-            done += (size_t)moved;
+        if (PyErr_CheckSignals() == 0 && on_sent && !transfer_is_done(&transfer))
+            Py_XDECREF(PyObject_CallFunction(on_sent, "K", (unsigned long long)transfer.sent));
     }
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
 static PyObject *py_scatter(PyObject *Py_UNUSED(module), PyObject *arguments)
@@ -189,6 +207,7 @@ int bind_memory(PyObject *module)
         {"hash_spans", py_hash_spans, METH_O, NULL},
         {"digest", py_digest, METH_O, NULL},
         {"differing_spans", py_differing_spans, METH_VARARGS, NULL},
+        {"make_lanes", py_make_lanes, METH_O, NULL},
         {"transfer_spans", py_transfer_spans, METH_VARARGS, NULL},
         {"scatter", py_scatter, METH_VARARGS, NULL},
         {"readable_spans", py_readable_spans, METH_NOARGS, NULL},

@@ -20,7 +20,9 @@ uint32_t *address_map_place(struct address_map *map, uintptr_t address)
     if (!map->nodes.size && !column_extend(&map->nodes, MAP_ROOT_SIZE * sizeof(uint32_t)))
         return NULL;
     uint32_t middle = descend(map, top, MAP_MIDDLE_SIZE);
-    uint32_t leaf = middle ? descend(map, middle + (slot >> MAP_LEAF_BITS) % MAP_MIDDLE_SIZE, MAP_LEAF_SIZE) : 0;
+    uint32_t leaf =
+        middle ? descend(map, middle + (slot >> MAP_LEAF_BITS) % MAP_MIDDLE_SIZE, MAP_LEAF_SIZE)
+               : 0;
     return leaf ? (uint32_t *)map->nodes.data + leaf + slot % MAP_LEAF_SIZE : NULL;
 }
 

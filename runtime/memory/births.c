@@ -34,7 +34,8 @@ void births_note(uintptr_t block, enum age age)
         leaf = add_leaf(block >> BIRTH_LEAF_BITS);
     if (!leaf)
         return;
-    uint64_t *word = births_word(leaf, block);
+    uint64_t *word = &leaf->words[births_word(block)];
+    leaf->is_written[births_word(block) / BIRTH_WORDS_PER_PAGE] = true;
     *word = (*word & ~((uint64_t)BIRTH_MARK_MASK << births_shift(block))) |
             (uint64_t)age << births_shift(block);
 }
@@ -74,11 +75,15 @@ void births_begin_inner(void)
 static void overlay(struct birth_leaf *leaf, const struct birth_leaf *newer)
 {
     static const uint64_t low_bits = UINT64_MAX / BIRTH_MARK_MASK;
-    for (size_t i = 0; i < BIRTH_WORDS_PER_LEAF; i++) {
-        uint64_t marks = newer->words[i];
-        if (marks)
-            leaf->words[i] =
-                (leaf->words[i] & ~(((marks | marks >> 1) & low_bits) * BIRTH_MARK_MASK)) | marks;
+    for (size_t page = 0; page < BIRTH_PAGES_PER_LEAF; page++) {
+        if (!newer->is_written[page])
+            continue;
+        leaf->is_written[page] = true;
+        for (size_t i = page * BIRTH_WORDS_PER_PAGE; i < (page + 1) * BIRTH_WORDS_PER_PAGE; i++) {
+            uint64_t marks = newer->words[i];
+            uint64_t replaced = ((marks | marks >> 1) & low_bits) * BIRTH_MARK_MASK;
+            leaf->words[i] = (leaf->words[i] & ~replaced) | marks;
+        }
     }
 }
 

@@ -28,12 +28,15 @@ enum {
     BIRTH_MARK_MASK = 3,
     BIRTH_MARKS_PER_WORD = 32,
     BIRTH_WORDS_PER_LEAF = (1 << BIRTH_LEAF_BITS) / BIRTH_ALIGNMENT / BIRTH_MARKS_PER_WORD,
+    BIRTH_WORDS_PER_PAGE = 512,
+    BIRTH_PAGES_PER_LEAF = BIRTH_WORDS_PER_LEAF / BIRTH_WORDS_PER_PAGE,
 };
 
 struct birth_leaf {
+    uint64_t words[BIRTH_WORDS_PER_LEAF];
+    bool is_written[BIRTH_PAGES_PER_LEAF]; /* even to read one of the others would cost a fault */
     struct birth_leaf *next;
     size_t index;
-    uint64_t words[BIRTH_WORDS_PER_LEAF];
 };
 
 /* It is here only so that births_age can be inlined: a census asks millions of times. */
@@ -48,9 +51,9 @@ static inline struct birth_leaf *births_leaf(uintptr_t block)
     return index < BIRTH_LEAF_COUNT ? births.leaves[index] : NULL;
 }
 
-static inline uint64_t *births_word(struct birth_leaf *leaf, uintptr_t block)
+static inline size_t births_word(uintptr_t block)
 {
-    return &leaf->words[block / BIRTH_ALIGNMENT / BIRTH_MARKS_PER_WORD % BIRTH_WORDS_PER_LEAF];
+    return block / BIRTH_ALIGNMENT / BIRTH_MARKS_PER_WORD % BIRTH_WORDS_PER_LEAF;
 }
 
 static inline unsigned births_shift(uintptr_t block)
@@ -66,9 +69,9 @@ static inline enum age births_age(uintptr_t block)
     struct birth_leaf *leaf = births_leaf(block);
     if (births.incomplete)
         return AGE_NEW;
-    if (!leaf)
+    if (!leaf || !leaf->is_written[births_word(block) / BIRTH_WORDS_PER_PAGE])
         return AGE_HOST;
-    return (enum age)(*births_word(leaf, block) >> births_shift(block) & BIRTH_MARK_MASK);
+    return (enum age)(leaf->words[births_word(block)] >> births_shift(block) & BIRTH_MARK_MASK);
 }
 
 /* Starts a new period. */

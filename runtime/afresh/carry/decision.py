@@ -250,7 +250,8 @@ class _Decision:
             unprovable={number for number, fate in going.items() if fate.is_unprovable},
         )
         cargo = Cargo(
-            memory=comparison.patches + pack_spans(new_memory),
+            patches=comparison.patches,
+            new_memory=pack_spans(new_memory),
             buffers=[buffer.raw() for buffer in packer.buffers],
             descriptors=packer.descriptors,
             first_pickles=packer.pieces[: self.first_pieces],

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from afresh import _native
 from afresh.carry.messages import Loaded, Loading, RoomMade
 from afresh.carry.plan import Plan
 from afresh.process.link import Link
@@ -20,8 +21,9 @@ def deliver(plan: Plan, link: Link, progress: OnProgress) -> None:
     cargo, total = plan.cargo, plan.cargo.size
     link.send(plan.manifest)
     link.expect(RoomMade)
-    for sent in link.send_memory(cargo.memory):
-        progress(sent, total)
+    link.send_memory(cargo.patches, lambda sent: progress(sent, total))
+    patched = _native.spans_size(cargo.patches)
+    link.send_memory(cargo.new_memory, lambda sent: progress(patched + sent, total))
     for buffer in cargo.buffers:
         link.send_bytes(buffer)
     link.send_descriptors(cargo.descriptors)

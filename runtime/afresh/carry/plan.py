@@ -20,7 +20,8 @@ from afresh.pickling.packer import Fate, Packer
 class Cargo:
     """What follows the manifest, in order."""
 
-    memory: bytes  # spans of this process's
+    patches: bytes  # these two are spans of this process's memory
+    new_memory: bytes
     buffers: list[memoryview]
     descriptors: list[int]
     first_pickles: list[bytes]
@@ -29,7 +30,7 @@ class Cargo:
     @property
     def size(self) -> int:
         pieces = *self.buffers, *self.first_pickles, *self.last_pickles
-        return _native.spans_size(self.memory) + sum(map(len, pieces))
+        return _native.spans_size(self.patches + self.new_memory) + sum(map(len, pieces))
 
 
 @dataclass(frozen=True)

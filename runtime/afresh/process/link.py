@@ -1,5 +1,6 @@
 """A conversation between a worker and a helper that was forked for it."""
 
+import contextlib
 import errno
 import json
 import os
@@ -7,7 +8,7 @@ import pickle
 import socket
 import struct
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from afresh import _native
@@ -20,7 +21,6 @@ T = TypeVar("T")
 _LENGTH = struct.Struct("Q")
 _GREETING = struct.Struct("IIq")  # a frame's type, count of parts and number; see protocol/frame.c
 _PART_LENGTH = struct.Struct("I")
-_BATCH = 64 << 20  # of bulk memory, between reports of progress
 
 
 def pack_spans(spans: Iterable[tuple[int, int]]) -> bytes:
@@ -109,22 +109,26 @@ class Link:
         os.set_inheritable(received[0], False)
         return received[0]
 
-    def send_memory(self, spans: bytes) -> Iterator[int]:
-        """Now and then it yields how many bytes have gone."""
-        batch, batch_size, sent = [], 0, 0
-        for address, size in struct.iter_unpack("QQ", spans):
-            for start in range(0, size, _BATCH):
-                batch.append((address + start, min(_BATCH, size - start)))
-                batch_size += batch[-1][1]
-                if batch_size >= _BATCH:
-                    _native.transfer_spans(self.fileno(), True, pack_spans(batch))
-                    sent += batch_size
-                    yield sent
-                    batch, batch_size = [], 0
-        _native.transfer_spans(self.fileno(), True, pack_spans(batch))
+    def send_memory(self, spans: bytes, on_sent: Callable[[int], object]) -> None:
+        """Now and then it says how many bytes have gone."""
+        pipes = _native.make_lanes(spans)
+        with contextlib.ExitStack() as writing:
+            with contextlib.ExitStack() as reading:
+                for reader, writer in pipes:
+                    reading.callback(os.close, reader)
+                    writing.callback(os.close, writer)
+                self._socket.sendall(bytes([len(pipes)]))
+                self.send_descriptors([reader for reader, _ in pipes])
+            lanes = [writer for _, writer in pipes] or [self.fileno()]
+            _native.transfer_spans(lanes, spans, on_sent)
 
     def receive_memory(self, spans: bytes) -> None:
-        _native.transfer_spans(self.fileno(), False, spans)
+        with contextlib.ExitStack() as stack:
+            lanes = []
+            for _ in range(*self._read(1)):
+                lanes.append(self.receive_descriptor())
+                stack.callback(os.close, lanes[-1])
+            _native.transfer_spans(lanes or [self.fileno()], spans)
 
 
 class Helper(Link):

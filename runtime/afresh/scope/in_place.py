@@ -101,7 +101,8 @@ class InPlace(Receiver):
     def _receive_patches(self, spans: bytes) -> None:
         if size := _native.spans_size(spans):
             self._patches = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
-            self.link.receive_memory(pack_spans([(_native.buffer_address(self._patches), size)]))
+            spans = pack_spans([(_native.buffer_address(self._patches), size)])
+        self.link.receive_memory(spans)
 
     def _load_first_roots(self, announce: Callable[[int], object]) -> Setback | None:
         if self._patches is not None:

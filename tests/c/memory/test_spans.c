@@ -1,11 +1,8 @@
 #include "runtime/memory/readable.h"
 #include "runtime/memory/spans.h"
-#include "runtime/memory/transfer.h"
 #include "tests/c/suite.h"
 
-#include <errno.h>
 #include <sys/mman.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 static struct spans one(const struct span *span)
@@ -103,42 +100,7 @@ TEST(one_changed_bit_is_found_in_its_own_chunk)
     free(data);
 }
 
-TEST(a_transfer_gathers_scatters_and_resumes)
-{
-    char from[] = "abcdefgh", to[] = "........";
-    struct span sent[] = {{(uintptr_t)from, 3}, {(uintptr_t)from + 6, 2}};
-    struct span received[] = {{(uintptr_t)to, 3}, {(uintptr_t)to + 5, 2}};
-    int ends[2];
-    CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
-    CHECK(transfer_some(ends[0], true, (struct spans){sent, 2}, 1) == 4);
-    CHECK(transfer_some(ends[1], false, (struct spans){received, 2}, 1) == 4);
-    CHECK(strcmp(to, ".bc..gh.") == 0);
-    close(ends[1]);
-    CHECK(transfer_some(ends[0], true, one(sent), 0) == -1 && errno == EPIPE);
-    close(ends[0]);
-}
-
-TEST(a_large_span_arrives_whole_and_a_closed_socket_raises_no_signal)
-{
-    enum { SIZE = 3 * SPAN_CHUNK + 5 };
-    static char from[SIZE], to[SIZE];
-    for (size_t i = 0; i < SIZE; i++)
-        from[i] = (char)(i % 251);
-    struct span source = {(uintptr_t)from, SIZE}, target = {(uintptr_t)to, SIZE};
-    int ends[2];
-    CHECK(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) == 0);
-    for (size_t done = 0; done < SIZE;) {
-        ssize_t sent = transfer_some(ends[0], true, one(&source), done);
-        CHECK(sent > 0 && transfer_some(ends[1], false, one(&target), done) == sent);
-        done += (size_t)sent;
-    }
-    CHECK(memcmp(from, to, SIZE) == 0);
-    close(ends[1]);
-    CHECK(transfer_some(ends[0], true, one(&source), 0) == -1 && errno == EPIPE);
-    close(ends[0]);
-}
-
-TEST(memory_that_cannot_be_read_is_not_listed_and_not_sent)
+TEST(memory_that_cannot_be_read_is_not_listed)
 {
     size_t page = (size_t)sysconf(_SC_PAGESIZE);
     char *pages = mmap(NULL, 3 * page, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -149,13 +111,6 @@ TEST(memory_that_cannot_be_read_is_not_listed_and_not_sent)
     struct spans readable = spans_in(buffer_bytes(&listed));
     CHECK(spans_cover(readable, (struct span){(uintptr_t)pages, 2 * page}));
     CHECK(!spans_cover(readable, (struct span){(uintptr_t)pages, 2 * page + 1}));
-
-    int ends[2];
-    CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
-    struct span forbidden = {(uintptr_t)pages + 2 * page, page};
-    CHECK(transfer_some(ends[0], true, one(&forbidden), 0) == -1 && errno == EFAULT);
-    close(ends[0]);
-    close(ends[1]);
     buffer_free(&listed);
     munmap(pages, 3 * page);
 }

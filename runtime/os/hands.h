@@ -1,0 +1,30 @@
+/* Threads that help with one job, and leave the process as clean as they found it. */
+#ifndef AFRESH_OS_HANDS_H
+#define AFRESH_OS_HANDS_H
+
+#include <pthread.h>
+#include <stddef.h>
+
+enum { MOST_HANDS = 32 };
+
+struct hands {
+    void (*work)(void *data);
+    void *data;
+    size_t count;
+    struct hand {
+        const struct hands *all;
+        pthread_t thread;
+        long id;
+    } each[MOST_HANDS];
+};
+
+/* Those that this process may use. At least 1. */
+size_t count_cores(void);
+
+/* Starts as many as can be had, which may be none. Signals are left to the caller's thread. */
+void hands_hire(struct hands *hands, size_t wanted, void (*work)(void *data), void *data);
+
+/* Returns once Linux has let go of them all. */
+void hands_dismiss(struct hands *hands);
+
+#endif
