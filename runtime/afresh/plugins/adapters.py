@@ -80,6 +80,7 @@ _BUILT_IN = {
     "spacy.tokens": "spacy",
     "optuna": "optuna",
     "faiss": "faiss",
+    "shapely": "shapely",
     "fsspec.spec": "fsspec",
     "huggingface_hub.utils._http": "huggingface_hub",
     "afresh.feeder.epochs": "feeder",
