@@ -39,7 +39,7 @@ static PyObject *take_bytes(const struct census *census, struct column *column)
 
 static bool is_pinned(const struct census *census, size_t number)
 {
-    return number && census_row(census, number)->flags & ROW_PINNED;
+    return number && *census_flags(census, number) & ROW_PINNED;
 }
 
 PyObject *list_objects(struct census *census, struct column *numbers)
@@ -144,8 +144,7 @@ static PyObject *py_drop(struct census_object *self, PyObject *argument)
     struct census *census = census_of(self);
     for (size_t i = 0; i < addresses.count; i++)
         if (census_find(census, addresses.items[i]))
-            census_row(census, census_find(census, addresses.items[i]))->flags &=
-                ~(uint32_t)ROW_TWIN;
+            *census_flags(census, census_find(census, addresses.items[i])) &= ~(uint32_t)ROW_TWIN;
     return done(census);
 }
 
@@ -224,7 +223,7 @@ static PyObject *py_replace(struct census_object *self, PyObject *objects)
 static PyObject *py_flags(struct census_object *self, PyObject *object)
 {
     size_t number = census_number(census_of(self), object);
-    return PyLong_FromUnsignedLong(number ? census_row(census_of(self), number)->flags : 0);
+    return PyLong_FromUnsignedLong(number ? *census_flags(census_of(self), number) : 0);
 }
 
 static PyObject *py_mark(struct census_object *self, PyObject *arguments)
@@ -237,8 +236,8 @@ static PyObject *py_mark(struct census_object *self, PyObject *arguments)
     size_t number = require_row(census, object);
     if (!number)
         return NULL;
-    struct row *row = census_row(census, number);
-    row->flags = (row->flags & ~(taken & ~(uint32_t)ROW_PINNED)) | (added & ~(uint32_t)ROW_PINNED);
+    uint32_t *flags = census_flags(census, number);
+    *flags = (*flags & ~(taken & ~(uint32_t)ROW_PINNED)) | (added & ~(uint32_t)ROW_PINNED);
     if (added & (ROW_LEADS | ROW_NEEDY))
         difference_spread(&self->difference, number, 0);
     return done(census);
@@ -251,7 +250,7 @@ static PyObject *py_mark_sound(struct census_object *self, PyObject *objects)
         size_t number = census_number(census, PyList_GetItem(objects, i));
         if (number) {
             census_pin(census, number); /* or another might be taken for it */
-            census_row(census, number)->flags |= ROW_SOUND;
+            *census_flags(census, number) |= ROW_SOUND;
         }
     }
     return done(census);
@@ -362,7 +361,8 @@ static PyObject *py_types(struct census_object *self, PyObject *arguments)
     PyObject *types = PyList_New(0);
     ALL (number, census) {
         const struct row *row = census_row(census, number);
-        if (types && (row->flags & mask) == wanted && !is_found[row->kind]) {
+        uint32_t flags = *census_flags(census, number);
+        if (types && (flags & mask) == wanted && !is_found[row->kind]) {
             is_found[row->kind] = true;
             if (PyList_Append(types, (PyObject *)census_kind(census, number)->type) < 0)
                 Py_CLEAR(types);

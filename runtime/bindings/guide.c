@@ -50,7 +50,8 @@ static PyObject *py_take_met(struct guide_object *self, PyObject *Py_UNUSED(noth
     PyObject *met = PyList_New(0);
     for (size_t number; met && (number = numbers_pop(&self->guide.met));) {
         const struct row *row = census_row(census, number);
-        if (row->flags & ROW_USERS && PyList_Append(met, row->object) < 0)
+        uint32_t flags = *census_flags(census, number);
+        if (flags & ROW_USERS && PyList_Append(met, row->object) < 0)
             Py_CLEAR(met);
     }
     return met;

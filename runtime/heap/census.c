@@ -6,8 +6,10 @@ uint32_t census_add(struct census *census, const struct held *held, uint32_t hol
     uint32_t *place = address_map_find(&census->numbers, (uintptr_t)held->object);
     if (!place)
         place = address_map_place(&census->numbers, (uintptr_t)held->object);
-    size_t growth = (number + 1) * sizeof(struct row) - census->rows.size;
-    if (!place || number >= UINT32_MAX || !column_extend(&census->rows, growth)) {
+    size_t added = number + 1 - census_size(census);
+    if (!place || number >= UINT32_MAX || census->failed ||
+        !column_extend(&census->rows, added * sizeof(struct row)) ||
+        !column_extend(&census->flags, added * sizeof(uint32_t))) {
         census->failed = true;
         return 0;
     }
@@ -15,17 +17,18 @@ uint32_t census_add(struct census *census, const struct held *held, uint32_t hol
         .object = held->object,
         .holder = holder,
         .kind = held->kind->number,
-        .flags = flags | age_of(held->object, held->kind),
     };
+    *census_flags(census, number) = flags | age_of(held->object, held->kind);
     return *place = (uint32_t)number;
 }
 
 void census_pin(struct census *census, size_t number)
 {
     struct row *row = census_row(census, number);
-    if (!(row->flags & ROW_PINNED))
+    uint32_t *flags = census_flags(census, number);
+    if (!(*flags & ROW_PINNED))
         Py_INCREF(row->object);
-    row->flags |= ROW_PINNED;
+    *flags |= ROW_PINNED;
 }
 
 uint32_t census_add_root(struct census *census, PyObject *object, uint32_t flags)
@@ -71,9 +74,10 @@ void census_free(struct census *census)
     struct census old = *census;
     *census = (struct census){0}; /* first, since letting go of an object may run any code */
     ALL (number, &old)
-        if (census_row(&old, number)->flags & ROW_PINNED)
+        if (*census_flags(&old, number) & ROW_PINNED)
             Py_DECREF(census_row(&old, number)->object);
     column_free(&old.rows);
+    column_free(&old.flags);
     column_free(&old.edges);
     column_free(&old.weak);
     column_free(&old.listings);

@@ -50,7 +50,6 @@ struct row {
     uint32_t holder; /* the row that it was first found in; 0 for a root */
     uint32_t edges;  /* where its own are among the census's */
     uint32_t kind;
-    uint32_t flags;
 };
 
 /* An array that owns plain bytes. */
@@ -62,6 +61,7 @@ struct bulk {
 /* Zero-initialised is empty. */
 struct census {
     struct column rows;
+    struct column flags;    /* by row. They lie apart, since most passes read nothing else. */
     struct column edges;    /* for each row: how many it holds, and then those */
     struct column weak;     /* pairs of rows: one has a weak reference to the other, or its id() */
     struct column listings; /* modules.c's */
@@ -69,7 +69,7 @@ struct census {
     bool is_bulk_sorted;
     struct address_map numbers;
     struct kinds kinds;
-    bool is_receiver;
+    bool is_receiver; /* which has no use for edges, strong or weak */
     bool failed; /* memory was short */
 };
 
@@ -88,12 +88,17 @@ struct numbers {
 
 static inline size_t census_size(const struct census *census)
 {
-    return census->rows.size / sizeof(struct row);
+    return census->flags.size / sizeof(uint32_t);
 }
 
 static inline struct row *census_row(const struct census *census, size_t number)
 {
     return (struct row *)census->rows.data + number;
+}
+
+static inline uint32_t *census_flags(const struct census *census, size_t number)
+{
+    return (uint32_t *)census->flags.data + number;
 }
 
 static inline struct kind *census_kind(const struct census *census, size_t number)
@@ -105,7 +110,7 @@ static inline struct kind *census_kind(const struct census *census, size_t numbe
 static inline bool census_has(const struct census *census, size_t number, uint32_t mask,
                               uint32_t wanted)
 {
-    return (census_row(census, number)->flags & mask) == wanted;
+    return (*census_flags(census, number) & mask) == wanted;
 }
 
 /* The row that has this address. By now, another object may be there. */

@@ -55,10 +55,10 @@ static struct numbers holders_of(const struct difference *difference, size_t num
 }
 
 /* A pickler goes into whatever is new, and into the user's twins. Only those hide changes. */
-static uint32_t flags_for_holder(const struct row *holder, uint32_t flags)
+static uint32_t flags_for_holder(uint32_t holders, uint32_t flags)
 {
-    if (holder->flags & ROW_TWIN)
-        return holder->flags & ROW_USERS ? flags : 0;
+    if (holders & ROW_TWIN)
+        return holders & ROW_USERS ? flags : 0;
     return flags & ROW_NEEDY;
 }
 
@@ -66,11 +66,11 @@ static void spread_from(struct difference *difference, struct column *waiting)
 {
     struct census *census = &difference->census;
     for (size_t number; (number = numbers_pop(waiting));) {
-        uint32_t flags = census_row(census, number)->flags & (ROW_LEADS | ROW_NEEDY);
+        uint32_t flags = *census_flags(census, number) & (ROW_LEADS | ROW_NEEDY);
         EACH (holder, holders_of(difference, number)) {
-            struct row *row = census_row(census, holder);
-            if (flags_for_holder(row, flags) & ~row->flags) {
-                row->flags |= flags_for_holder(row, flags);
+            uint32_t *own = census_flags(census, holder);
+            if (flags_for_holder(*own, flags) & ~*own) {
+                *own |= flags_for_holder(*own, flags);
                 numbers_add(census, waiting, holder);
             }
         }
@@ -81,17 +81,16 @@ static void spread_from(struct difference *difference, struct column *waiting)
 void difference_spread(struct difference *difference, size_t number, uint32_t flags)
 {
     struct column waiting = {0};
-    census_row(&difference->census, number)->flags |= flags;
+    *census_flags(&difference->census, number) |= flags;
     numbers_add(&difference->census, &waiting, number);
     spread_from(difference, &waiting);
 }
 
 static void demote(struct census *census, size_t number, struct column *replaced)
 {
-    struct row *row = census_row(census, number);
-    row->flags &=
-        ~(uint32_t)(ROW_OLD | ROW_TWIN | ROW_CHANGED | ROW_SEALED | ROW_AWAITED | ROW_SOUND);
-    row->flags |= ROW_NEEDY | ROW_MARKED;
+    uint32_t *flags = census_flags(census, number);
+    *flags &= ~(uint32_t)(ROW_OLD | ROW_TWIN | ROW_CHANGED | ROW_SEALED | ROW_AWAITED | ROW_SOUND);
+    *flags |= ROW_NEEDY | ROW_MARKED;
     numbers_add(census, replaced, number);
 }
 
@@ -100,13 +99,13 @@ static void tell(struct difference *difference, size_t number, struct column *re
                  struct column *touched)
 {
     struct census *census = &difference->census;
-    struct row *row = census_row(census, number);
-    if (!(row->flags & ROW_TWIN) || !hears_from_parts(census, number))
+    uint32_t *flags = census_flags(census, number);
+    if (!(*flags & ROW_TWIN) || !hears_from_parts(census, number))
         return;
-    if (row->flags & ROW_SEALED || !(traits_at(difference, number) & TRAIT_PATCHABLE)) {
+    if (*flags & ROW_SEALED || !(traits_at(difference, number) & TRAIT_PATCHABLE)) {
         demote(census, number, replaced);
-    } else if (!(row->flags & ROW_CHANGED)) {
-        row->flags |= ROW_CHANGED | (row->flags & ROW_USERS ? ROW_LEADS : 0U);
+    } else if (!(*flags & ROW_CHANGED)) {
+        *flags |= ROW_CHANGED | (*flags & ROW_USERS ? ROW_LEADS : 0U);
         numbers_add(census, touched, number);
     }
 }
@@ -124,11 +123,11 @@ static void replace_all(struct difference *difference, struct column *replaced)
                 tell(difference, holder, replaced, &touched);
         }
         for (size_t i = 0; i + 1 < weak.count; i += 2)
-            if (census_row(census, weak.items[i + 1])->flags & ROW_MARKED)
+            if (*census_flags(census, weak.items[i + 1]) & ROW_MARKED)
                 tell(difference, weak.items[i], replaced, &touched);
     }
     EACH (number, numbers_in(&touched))
-        census_row(census, number)->flags &= ~(uint32_t)ROW_MARKED;
+        *census_flags(census, number) &= ~(uint32_t)ROW_MARKED;
     column_free(replaced);
     spread_from(difference, &touched);
 }
@@ -146,21 +145,21 @@ void difference_replace(struct difference *difference, struct numbers numbers)
 static bool judge_change(struct difference *difference, size_t number, struct column *replaced)
 {
     struct census *census = &difference->census;
-    struct row *row = census_row(census, number);
+    uint32_t *flags = census_flags(census, number);
     bool may_be_another = census_kind(census, number)->type == &PyTuple_Type;
-    if (row->flags & ROW_HELD_BACK && !may_be_another)
+    if (*flags & ROW_HELD_BACK && !may_be_another)
         return true;
     int traits = traits_at(difference, number);
     if (traits & TRAIT_ATOM)
-        row->flags &= ~(uint32_t)ROW_CHANGED;
+        *flags &= ~(uint32_t)ROW_CHANGED;
     else if (traits & TRAIT_IMMUTABLE)
         demote(census, number, replaced);
-    return row->flags & ROW_CHANGED;
+    return *flags & ROW_CHANGED;
 }
 
 static bool is_needy(struct difference *difference, size_t number)
 {
-    uint32_t flags = census_row(&difference->census, number)->flags;
+    uint32_t flags = *census_flags(&difference->census, number);
     if (flags & (ROW_TWIN | ROW_STOP))
         return flags & ROW_AWAITED;
     if (flags & ROW_PLAIN_ARRAY)
@@ -179,15 +178,15 @@ void difference_settle(struct difference *difference)
     census_hold(census, numbers_in(&changed), false);
     EACH (number, numbers_in(&changed)) {
         if (judge_change(difference, number, &replaced) &&
-            census_row(census, number)->flags & ROW_USERS) {
-            census_row(census, number)->flags |= ROW_LEADS;
+            *census_flags(census, number) & ROW_USERS) {
+            *census_flags(census, number) |= ROW_LEADS;
             numbers_add(census, &waiting, number);
         }
     }
     replace_all(difference, &replaced);
     ALL (number, census) {
         if (is_needy(difference, number)) {
-            census_row(census, number)->flags |= ROW_NEEDY;
+            *census_flags(census, number) |= ROW_NEEDY;
             numbers_add(census, &waiting, number);
         }
     }
@@ -197,7 +196,7 @@ void difference_settle(struct difference *difference)
 
 static bool is_examinee(struct difference *difference, size_t number)
 {
-    uint32_t flags = census_row(&difference->census, number)->flags;
+    uint32_t flags = *census_flags(&difference->census, number);
     if ((flags & (ROW_TWIN | ROW_STOP | ROW_HELD_BACK)) != ROW_TWIN)
         return false;
     if (!(flags & ROW_CHANGED) && (flags & ROW_PLAIN_ARRAY || !(flags & ROW_USERS)))

@@ -23,7 +23,7 @@ static bool is_as_before(const struct census *census, const struct held *held)
                                   : census_find(census, (uintptr_t)held->object);
     if (!number)
         return is_leaf(held);
-    return census_row(census, number)->flags & ROW_OLD;
+    return *census_flags(census, number) & ROW_OLD;
 }
 
 static void compare_entry(struct reader *reader, const struct held *key, const struct held *value)
@@ -85,6 +85,7 @@ int entries_compare(struct census *census, const struct evidence *evidence, size
                     PyObject *changed, PyObject *removed)
 {
     const struct row *row = census_row(census, number);
+    uint32_t flags = *census_flags(census, number);
     const struct kind *kind = census_kind(census, number);
     struct parts before = proof_parts_before(census, evidence, number);
     struct comparison comparison = {
@@ -105,7 +106,7 @@ int entries_compare(struct census *census, const struct evidence *evidence, size
         qsort(comparison.before, before.count, sizeof(struct part), by_key);
         read_object(&comparison.reader, row->object, kind);
         status = list_changed(&comparison.changed, changed) |
-                 list_removed(&comparison, evidence, row->flags & ROW_LATE, removed);
+                 list_removed(&comparison, evidence, flags & ROW_LATE, removed);
     } else {
         PyErr_NoMemory();
     }

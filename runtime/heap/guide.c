@@ -23,9 +23,10 @@ static bool visit(struct guide *guide, size_t number, enum visit way)
 int64_t reference_to(const struct census *census, size_t number)
 {
     const struct row *row = census_row(census, number);
-    if (row->flags & ROW_FIXTURE)
+    uint32_t flags = *census_flags(census, number);
+    if (flags & ROW_FIXTURE)
         return -1 - (int64_t)row->hash;
-    if (row->flags & ROW_LATE)
+    if (flags & ROW_LATE)
         return 2 * (int64_t)record_find((uintptr_t)row->object) + 1;
     return (intptr_t)row->object;
 }
@@ -54,7 +55,7 @@ void guide_below(struct guide *guide, size_t number, struct column *out)
         EACH (held, census_edges(census, number)) {
             if (!census_has(census, held, wanted, wanted) || visit(guide, held, LISTED))
                 continue;
-            bool is_an_end = census_row(census, held)->flags & (ROW_CHANGED | ROW_SEALED);
+            bool is_an_end = *census_flags(census, held) & (ROW_CHANGED | ROW_SEALED);
             numbers_add(census, is_an_end ? out : &waiting, held);
         }
     }
@@ -76,19 +77,18 @@ static PyObject *refer_to_number(struct guide *guide, PyObject *number)
     Py_RETURN_NONE;
 }
 
-static bool needs_stand_in(const struct guide *guide, const struct row *row)
+static bool needs_stand_in(const struct guide *guide, uint32_t flags)
 {
     if (!guide->stand_in)
         return false;
-    return row->flags & ROW_AWAITED ||
-           (row->flags & ROW_USERS && row->flags & flag_to_follow(guide));
+    return flags & ROW_AWAITED || (flags & ROW_USERS && flags & flag_to_follow(guide));
 }
 
 static bool may_lose_its_order(struct census *census, PyObject *object, size_t number)
 {
     if (number ? census_kind(census, number)->form != FORM_SET : !PyAnySet_CheckExact(object))
         return false;
-    uint32_t flags = number ? census_row(census, number)->flags : 0;
+    uint32_t flags = number ? *census_flags(census, number) : 0;
     return flags & ROW_TWIN ? flags & ROW_CHANGED : set_has_history(object);
 }
 
@@ -113,22 +113,22 @@ PyObject *guide_refer(struct guide *guide, PyObject *object)
         return NULL;
     if (!number)
         Py_RETURN_NONE;
-    const struct row *row = census_row(census, number);
+    uint32_t flags = *census_flags(census, number);
     if (guide->purpose == PURPOSE_PROBE || guide->purpose == PURPOSE_INSPECT) {
-        if (row->flags & ROW_SETTLED)
+        if (flags & ROW_SETTLED)
             return PyObject_CallFunctionObjArgs(guide->stand_in, object, NULL);
-        if (row->flags & ROW_SOUND)
+        if (flags & ROW_SOUND)
             return PyLong_FromLong(REFERENCE_TO_NOTHING);
     }
-    if (!(row->flags & ROW_TWIN)) {
-        if (guide->purpose == PURPOSE_PROBE && !(row->flags & ROW_NEEDY))
+    if (!(flags & ROW_TWIN)) {
+        if (guide->purpose == PURPOSE_PROBE && !(flags & ROW_NEEDY))
             return PyLong_FromLong(REFERENCE_TO_NOTHING);
         Py_RETURN_NONE;
     }
     /* A short text has a row only while it has a name, which it may have in one process alone. */
     if (guide->purpose == PURPOSE_DIGEST && census_kind(census, number)->form == FORM_TEXT)
         Py_RETURN_NONE;
-    if (needs_stand_in(guide, row))
+    if (needs_stand_in(guide, flags))
         return PyObject_CallFunctionObjArgs(guide->stand_in, object, NULL);
     return guide_reference(guide, number);
 }

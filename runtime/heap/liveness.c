@@ -46,7 +46,7 @@ static void sight_both(struct reader *reader, const struct held *key, const stru
 
 static bool is_alive(const struct search *search, size_t number)
 {
-    return search->sightings[number] || census_row(search->census, number)->flags & ROW_PINNED;
+    return search->sightings[number] || *census_flags(search->census, number) & ROW_PINNED;
 }
 
 /* Climbs to a row that is known to be alive, and looks into each holder on the way back down. */
@@ -82,7 +82,7 @@ void census_hold(struct census *census, struct numbers wanted, bool neighbours)
     struct search search = {
         {&census->kinds, sight_both, .is_receiver = false}, census, .pins = neighbours};
     EACH (number, wanted) {
-        if (!number || census_row(census, number)->flags & ROW_PINNED)
+        if (!number || *census_flags(census, number) & ROW_PINNED)
             continue;
         if (!search.sightings)
             search.sightings = column_extend(&sightings, census_size(census));
@@ -97,19 +97,19 @@ void census_hold(struct census *census, struct numbers wanted, bool neighbours)
 PyObject *census_object(struct census *census, size_t number)
 {
     census_hold(census, (struct numbers){&(uint32_t){(uint32_t)number}, 1}, true);
-    bool is_there = number && census_row(census, number)->flags & ROW_PINNED;
+    bool is_there = number && *census_flags(census, number) & ROW_PINNED;
     return is_there ? census_row(census, number)->object : NULL;
 }
 
 size_t census_number(struct census *census, PyObject *object)
 {
     size_t number = census_find(census, (uintptr_t)object);
-    if (!number || census_row(census, number)->flags & ROW_PINNED)
+    if (!number || *census_flags(census, number) & ROW_PINNED)
         return number;
     const struct kind *kind = kind_of(&census->kinds, object);
     if (!looks_the_same(census, number, object, kind))
         return 0;
-    if (!kind->is_recycled || !(census_row(census, number)->flags & ROW_TWIN))
+    if (!kind->is_recycled || !(*census_flags(census, number) & ROW_TWIN))
         return number;
     struct reader reader = {&census->kinds, .is_receiver = census->is_receiver};
     if (read_object(&reader, object, kind) == census_row(census, number)->hash)

@@ -15,10 +15,11 @@ size_t proof_tally(struct census *census, size_t first, struct tally *tallies, s
     size_t count = 0;
     for (size_t number = first; number < first + room && number < census_size(census); number++) {
         struct row *row = census_row(census, number);
-        if (!number || (row->flags & ROW_AGE) != AGE_HOST)
+        uint32_t *flags = census_flags(census, number);
+        if (!number || (*flags & ROW_AGE) != AGE_HOST)
             continue;
-        row->flags |= ROW_TWIN;
-        if (!(row->flags & ROW_FIXTURE))
+        *flags |= ROW_TWIN;
+        if (!(*flags & ROW_FIXTURE))
             tallies[count++] = (struct tally){(uintptr_t)row->object, row->hash};
     }
     return count;
@@ -49,7 +50,7 @@ void proof_testify(struct census *census, const uint64_t *addresses, size_t coun
     EACH (number, numbers_in(&asked)) {
         size_t start = out->size;
         add_word(census, out, 0);
-        if (census->failed || !number || !(census_row(census, number)->flags & ROW_PINNED))
+        if (census->failed || !number || !(*census_flags(census, number) & ROW_PINNED))
             continue;
         read_object(&testimony.reader, census_row(census, number)->object,
                     census_kind(census, number));
@@ -68,13 +69,14 @@ void proof_match(struct census *census, struct evidence *evidence, const struct 
         if (++number >= census_size(census) ||
             (uintptr_t)census_row(census, number)->object != address)
             number = census_find(census, address);
-        struct row *row = number ? census_row(census, number) : NULL;
-        if (row && census_has(census, number, ROW_AGE | ROW_FIXTURE, AGE_HOST)) {
-            bool differs = row->hash != tallies[i].hash && !(row->flags & ROW_STOP);
-            row->flags |= ROW_MATCHED | (differs ? ROW_CHANGED : 0U);
+        struct row *row = census_row(census, number);
+        uint32_t *flags = census_flags(census, number);
+        if (number && census_has(census, number, ROW_AGE | ROW_FIXTURE, AGE_HOST)) {
+            bool differs = row->hash != tallies[i].hash && !(*flags & ROW_STOP);
+            *flags |= ROW_MATCHED | (differs ? ROW_CHANGED : 0U);
             if (differs)
                 numbers_add(census, &evidence->asked, number);
-        } else if (!(row && row->flags & ROW_FIXTURE)) {
+        } else if (!(number && *flags & ROW_FIXTURE)) {
             add_word(census, &evidence->unmatched, address);
         }
     }
@@ -99,7 +101,7 @@ void proof_outlived(struct census *census, const struct evidence *evidence, stru
 {
     census->failed |= !column_append(out, evidence->unmatched.data, evidence->unmatched.size);
     ALL (number, census)
-        if (census_row(census, number)->flags & ROW_MATCHED &&
+        if (*census_flags(census, number) & ROW_MATCHED &&
             !census_has(census, number, ROW_TWIN | ROW_LATE, ROW_TWIN))
             add_word(census, out, (uintptr_t)census_row(census, number)->object);
 }
@@ -124,7 +126,8 @@ struct parts proof_parts_before(const struct census *census, const struct eviden
                                 size_t number)
 {
     const struct row *row = census_row(census, number);
-    if (row->flags & ROW_LATE) {
+    uint32_t flags = *census_flags(census, number);
+    if (flags & ROW_LATE) {
         uint32_t recorded = record_find((uintptr_t)row->object);
         return recorded ? record_parts(recorded) : (struct parts){0};
     }
@@ -158,7 +161,7 @@ static void expect_last_imports(const struct census *census, const struct eviden
         struct step step = names.items[i];
         size_t root = step.holder ? 0 : census_find(census, record_address(i));
         bool is_awaited = step.holder ? places[step.holder] == AWAITED_PLACE
-                                      : root && census_row(census, root)->flags & ROW_AWAITED;
+                                      : root && *census_flags(census, root) & ROW_AWAITED;
         if (places[i] == NO_PLACE)
             places[i] = 0;
         else if (is_awaited && step.label && !places[i])
@@ -173,7 +176,7 @@ static bool is_held_back(const struct census *census, size_t recorded)
     while (names.items[recorded].holder)
         recorded = names.items[recorded].holder;
     size_t root = census_find(census, record_address(recorded));
-    return root && census_row(census, root)->flags & ROW_HELD_BACK;
+    return root && *census_flags(census, root) & ROW_HELD_BACK;
 }
 
 /* One of the two rounds of proof: first against the host, then against the record. */
@@ -189,11 +192,12 @@ struct round {
 static bool is_candidate(const struct round *round, size_t number)
 {
     const struct row *row = census_row(round->census, number);
-    if (row->flags & (ROW_OLD | ROW_FIXTURE) || (row->flags & ROW_AGE) > AGE_RECORDED)
+    uint32_t flags = *census_flags(round->census, number);
+    if (flags & (ROW_OLD | ROW_FIXTURE) || (flags & ROW_AGE) > AGE_RECORDED)
         return false;
     if (round->is_late)
         return record_find((uintptr_t)row->object);
-    if (!(row->flags & ROW_MATCHED))
+    if (!(flags & ROW_MATCHED))
         return false;
     /* A static object that both have loaded since may even have the same address in both. */
     const struct kind *kind = census_kind(round->census, number);
@@ -201,25 +205,25 @@ static bool is_candidate(const struct round *round, size_t number)
     uint64_t place = may_be_static ? proof_place(round->evidence, (uintptr_t)row->object) : 0;
     if (!place)
         return true;
-    return place == (uintptr_t)row->object &&
-           !(kind->form == FORM_CLASS && row->flags & ROW_CHANGED);
+    return place == (uintptr_t)row->object && !(kind->form == FORM_CLASS && flags & ROW_CHANGED);
 }
 
 static void prove(struct round *round, size_t number)
 {
     struct row *row = census_row(round->census, number);
-    row->flags &= ~(uint32_t)ROW_AWAITED;
+    uint32_t *flags = census_flags(round->census, number);
+    *flags &= ~(uint32_t)ROW_AWAITED;
     if (round->is_late) {
         uint32_t recorded = record_find((uintptr_t)row->object);
         uint64_t place = place_at(round->evidence, recorded);
-        bool differs = row->hash != record_hash(recorded) && !(row->flags & ROW_STOP);
-        if (row->flags & ROW_USERS && is_held_back(round->census, recorded))
-            row->flags |= ROW_HELD_BACK;
-        row->flags &= ~(uint32_t)(ROW_USERS | ROW_CHANGED);
-        row->flags |= ROW_OLD | ROW_LATE | (place ? ROW_TWIN : 0U) | (differs ? ROW_CHANGED : 0U) |
-                      (place == AWAITED_PLACE ? ROW_AWAITED : 0U);
+        bool differs = row->hash != record_hash(recorded) && !(*flags & ROW_STOP);
+        if (*flags & ROW_USERS && is_held_back(round->census, recorded))
+            *flags |= ROW_HELD_BACK;
+        *flags &= ~(uint32_t)(ROW_USERS | ROW_CHANGED);
+        *flags |= ROW_OLD | ROW_LATE | (place ? ROW_TWIN : 0U) | (differs ? ROW_CHANGED : 0U) |
+                  (place == AWAITED_PLACE ? ROW_AWAITED : 0U);
     } else {
-        row->flags |= ROW_OLD | ROW_TWIN;
+        *flags |= ROW_OLD | ROW_TWIN;
     }
     if (number < round->reached && row->edges)
         numbers_add(round->census, &round->waiting, number);
@@ -229,7 +233,8 @@ static void set_marks(struct census *census, size_t number, bool on)
 {
     EACH (held, census_edges(census, number)) {
         struct row *row = census_row(census, held);
-        row->flags = on ? row->flags | ROW_MARKED : row->flags & ~(uint32_t)ROW_MARKED;
+        uint32_t *flags = census_flags(census, held);
+        *flags = on ? *flags | ROW_MARKED : *flags & ~(uint32_t)ROW_MARKED;
         /* Asking for an instance's dict has made one, and moved the attributes into it. */
         bool may_be_its_dict = census_kind(census, number)->has_managed_dict &&
                                census_kind(census, held)->type == &PyDict_Type &&
@@ -242,15 +247,14 @@ static void set_marks(struct census *census, size_t number, bool on)
 static void prove_if_marked(struct round *round, uint64_t address)
 {
     size_t number = census_find(round->census, address);
-    if (number && census_row(round->census, number)->flags & ROW_MARKED &&
-        is_candidate(round, number))
+    if (number && *census_flags(round->census, number) & ROW_MARKED && is_candidate(round, number))
         prove(round, number);
 }
 
 static void vouch_for_parts(struct round *round, size_t number)
 {
     struct census *census = round->census;
-    if (!(census_row(census, number)->flags & ROW_CHANGED)) {
+    if (!(*census_flags(census, number) & ROW_CHANGED)) {
         EACH (held, census_edges(census, number))
             if (is_candidate(round, held))
                 prove(round, held);
@@ -274,7 +278,7 @@ static bool proves_itself(const struct round *round, size_t number)
         return true;
     if (round->is_late) /* the record keeps its roots alive */
         return !census_row(census, number)->holder;
-    return !(census_row(census, number)->flags & ROW_CHANGED) &&
+    return !(*census_flags(census, number) & ROW_CHANGED) &&
            census_edges(census, number).count >= TELLING_EDGES;
 }
 
@@ -284,7 +288,7 @@ static void hold_round(struct round *round)
     uint32_t proved_now = ROW_OLD | (round->is_late ? ROW_LATE : 0U);
     ALL (number, census) {
         round->reached = number;
-        if (!(census_row(census, number)->flags & ROW_OLD) && proves_itself(round, number) &&
+        if (!(*census_flags(census, number) & ROW_OLD) && proves_itself(round, number) &&
             is_candidate(round, number))
             prove(round, number);
         if (census_has(census, number, ROW_OLD | ROW_LATE, proved_now))
@@ -298,13 +302,13 @@ static void hold_round(struct round *round)
 static void settle_the_rest(struct census *census)
 {
     ALL (number, census) {
-        struct row *row = census_row(census, number);
-        if (row->flags & ROW_OLD)
+        uint32_t *flags = census_flags(census, number);
+        if (*flags & ROW_OLD)
             continue;
-        row->flags &= ~(uint32_t)(ROW_CHANGED | ROW_AWAITED);
-        bool is_aged = (row->flags & ROW_AGE) <= AGE_RECORDED;
-        if (row->flags & ROW_STOP || (is_aged && !census_kind(census, number)->is_recycled))
-            row->flags |= ROW_OLD;
+        *flags &= ~(uint32_t)(ROW_CHANGED | ROW_AWAITED);
+        bool is_aged = (*flags & ROW_AGE) <= AGE_RECORDED;
+        if (*flags & ROW_STOP || (is_aged && !census_kind(census, number)->is_recycled))
+            *flags |= ROW_OLD;
     }
 }
 
@@ -315,8 +319,8 @@ static void find_newcomers(struct census *census)
         if (!census_has(census, number, ROW_TWIN | ROW_CHANGED, ROW_TWIN))
             continue;
         EACH (held, census_edges(census, number))
-            if (!(census_row(census, held)->flags & ROW_OLD))
-                census_row(census, number)->flags |= ROW_CHANGED;
+            if (!(*census_flags(census, held) & ROW_OLD))
+                *census_flags(census, number) |= ROW_CHANGED;
     }
 }
 

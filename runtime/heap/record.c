@@ -380,10 +380,9 @@ void record_resolve(struct steps names, PyObject **objects)
 }
 
 static struct column *const large_columns[] = {
-    &record.census.rows, &record.census.numbers.nodes,
-    &record.steps,       &record.extents,
-    &record.parts,       &record.labels,
-    &record.roots,
+    &record.census.rows, &record.census.flags, &record.census.numbers.nodes,
+    &record.steps,       &record.extents,      &record.parts,
+    &record.labels,      &record.roots,
 };
 
 void record_withhold(void)

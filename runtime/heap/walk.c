@@ -47,7 +47,7 @@ struct walk {
 static void add_mention(struct walk *walk, size_t number, uint32_t flags, uint64_t id)
 {
     struct mention mention = {id, number};
-    if (!(flags & ROW_HELD_BACK))
+    if (!(flags & ROW_HELD_BACK) && !walk->census->is_receiver)
         walk->census->failed |= !column_append(&walk->mentions, &mention, sizeof mention);
 }
 
@@ -58,7 +58,7 @@ static void begin_hashing(struct walk *walk, size_t number, uint64_t hash_so_far
     struct row *done = census_row(walk->census, walk->hashing.number);
     done->hash = hash_step(hash_so_far, done->hash);
     walk->hashing.number = number;
-    walk->hashing.flags = census_row(walk->census, number)->flags;
+    walk->hashing.flags = *census_flags(walk->census, number);
 }
 
 /* Returns its token. A text has a row if it is at least as long as the limit. */
@@ -117,7 +117,7 @@ static void begin_linking(struct walk *walk, size_t number)
         numbers_add(census, &census->edges, 0);
     }
     walk->linking.number = number;
-    walk->linking.inherited = census_row(census, number)->flags & INHERITED;
+    walk->linking.inherited = *census_flags(census, number) & INHERITED;
 }
 
 static void link_finds(struct walk *walk, const struct find *first, const struct find *end)
@@ -134,7 +134,8 @@ static void link_finds(struct walk *walk, const struct find *first, const struct
         if (!number)
             number = census_add(census, &(struct held){find->object, find->kind, 0},
                                 (uint32_t)walk->linking.number, walk->linking.inherited);
-        numbers_add(census, &census->edges, number);
+        if (!census->is_receiver)
+            numbers_add(census, &census->edges, number);
     }
 }
 
@@ -158,13 +159,14 @@ static void finish_rows(struct walk *walk)
 static void note_array(struct census *census, size_t number)
 {
     struct row *row = census_row(census, number);
+    uint32_t *flags = census_flags(census, number);
     const struct array *array = (const struct array *)row->object;
     enum array_nature nature = array_nature(array);
     if (nature != ARRAY_OTHER)
-        row->flags |= ROW_PLAIN_ARRAY;
+        *flags |= ROW_PLAIN_ARRAY;
     if (nature == ARRAY_OF_BYTES) {
         struct bulk bulk = {array_memory(array), number};
-        row->flags |= ROW_BULK;
+        *flags |= ROW_BULK;
         census->failed |= !column_append(&census->bulk, &bulk, sizeof bulk);
     }
 }
@@ -176,7 +178,7 @@ static bool is_a_frameworks(const struct census *census, struct kind *kind)
     if (!kind->row)
         kind->row = census_find(census, (uintptr_t)kind->type);
     size_t module = kind->row ? census_row(census, kind->row)->holder : 0;
-    return module && census_row(census, module)->flags & ROW_FRAMEWORK;
+    return module && *census_flags(census, module) & ROW_FRAMEWORK;
 }
 
 /* A later row's object, what a nearer one points to, and the table of the nearest if a class. */
@@ -210,21 +212,21 @@ static void read_row(struct walk *walk, size_t number)
 {
     struct census *census = walk->census;
     struct row *row = census_row(census, number);
+    uint32_t *flags = census_flags(census, number);
     struct kind *kind = census_kind(census, number);
     PyObject *object = row->object;
     fetch_ahead(census, number);
-    if (!(row->flags & (ROW_USERS | ROW_HELD_BACK)) && is_a_frameworks(census, kind))
-        row->flags |= ROW_HELD_BACK; /* though another library's module is nearer to it */
+    if (!(*flags & (ROW_USERS | ROW_HELD_BACK)) && is_a_frameworks(census, kind))
+        *flags |= ROW_HELD_BACK; /* though another library's module is nearer to it */
     /* They are most of a framework, and hold nothing that is likely to be asked for. */
-    if (kind->form == FORM_FUNCTION && row->flags & ROW_HELD_BACK &&
-        (row->flags & ROW_AGE) <= AGE_RECORDED)
-        row->flags |= ROW_STOP;
-    if (row->flags & ROW_STOP || census->failed)
+    if (kind->form == FORM_FUNCTION && *flags & ROW_HELD_BACK && (*flags & ROW_AGE) <= AGE_RECORDED)
+        *flags |= ROW_STOP;
+    if (*flags & ROW_STOP || census->failed)
         return;
     if (kind->form == FORM_ARRAY)
         note_array(census, number);
     if (kind->form == FORM_WEAK_REFERENCE)
-        add_mention(walk, number, row->flags, (uintptr_t)weak_target(object));
+        add_mention(walk, number, *flags, (uintptr_t)weak_target(object));
     tray_add(&walk->tray, (PyObject *)number, NULL); /* from here on, the rows may move */
     uint64_t own = lay_out(&walk->tray, object, kind);
     census_row(census, number)->hash = own;
@@ -268,11 +270,11 @@ static void stop_at_class_dicts(struct census *census)
     ALL (number, census) {
         const struct row *class = census_row(census, number);
         const struct kind *kind = census_kind(census, number);
-        if (kind->form != FORM_CLASS || (class->flags & ROW_AGE) > AGE_RECORDED)
+        if (kind->form != FORM_CLASS || (*census_flags(census, number) & ROW_AGE) > AGE_RECORDED)
             continue;
         size_t dict = census_find(census, (uintptr_t)class_dict(class->object, kind));
         if (dict) {
-            census_row(census, dict)->flags |= ROW_STOP;
+            *census_flags(census, dict) |= ROW_STOP;
             census_row(census, dict)->edges = 0;
         }
     }
