@@ -289,7 +289,9 @@ class Files(Adapter):
         return None
 
     def handles(self, cls: type) -> bool:
-        return cls in _IN_MEMORY or (issubclass(cls, io.IOBase) and not issubclass(cls, _IN_MEMORY))
+        if issubclass(cls, _IN_MEMORY):
+            return cls in _IN_MEMORY
+        return hasattr(cls, "close") and issubclass(cls, io.IOBase)  # which asks all below it
 
     def reduce(self, obj: Any, carry: Carry) -> Reduced | None:
         if type(obj) in _IN_MEMORY:
