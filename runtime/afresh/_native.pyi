@@ -70,6 +70,9 @@ def rebound(namespace: dict[str, Any], addresses: dict[str, int], /) -> list[str
 def module_names() -> list[str]:
     """Copies of those in sys.modules."""
 
+def module_globals(name: str, /) -> dict[str, Any]:
+    """By module, the global of this name in each that has one."""
+
 def tracked(types: tuple[type, ...], /) -> list[Any]:
     """Their instances among gc.get_objects(). It writes to no other object."""
 

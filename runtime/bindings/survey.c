@@ -53,6 +53,18 @@ static PyObject *py_module_names(PyObject *Py_UNUSED(module), PyObject *Py_UNUSE
     return names;
 }
 
+static PyObject *py_module_globals(PyObject *Py_UNUSED(module), PyObject *key)
+{
+    PyObject *found = PyDict_New(), *name, *module;
+    for (Py_ssize_t at = 0; found && PyDict_Next(PyImport_GetModuleDict(), &at, &name, &module);) {
+        PyObject *value =
+            PyModule_Check(module) ? PyDict_GetItem(PyModule_GetDict(module), key) : NULL;
+        if (value && PyUnicode_CheckExact(name) && PyDict_SetItem(found, name, value) < 0)
+            Py_CLEAR(found);
+    }
+    return found;
+}
+
 struct survey {
     PyObject *mark, *folders;
     PyObject *file_key, *spec_key, *name_key, *main;
@@ -147,6 +159,7 @@ int bind_survey(PyObject *module)
 {
     static PyMethodDef functions[] = {
         {"module_names", py_module_names, METH_NOARGS, NULL},
+        {"module_globals", py_module_globals, METH_O, NULL},
         {"unusual_modules", py_unusual_modules, METH_VARARGS, NULL},
         {0},
     };

@@ -70,7 +70,7 @@ struct census {
     struct address_map numbers;
     struct kinds kinds;
     bool is_receiver; /* which has no use for edges, strong or weak */
-    bool failed; /* memory was short */
+    bool failed;      /* memory was short */
 };
 
 /* Some rows. */

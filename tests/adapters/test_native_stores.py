@@ -151,10 +151,12 @@ import shapely
 early, undone = shapely.box(0, 0, 1, 1), shapely.box(0, 0, 2, 2); shapely.prepare(undone)""")
     kernel.make_unclean()
     kernel.run("""
-late, ring = shapely.set_precision(shapely.box(0, 0, 3.3, 3), 0.5), shapely.LinearRing(early.exterior)
+late = shapely.set_precision(shapely.box(0, 0, 3.3, 3), 0.5)
+ring = shapely.LinearRing(early.exterior)
 shapely.prepare([early, late]); shapely.destroy_prepared(undone)
 shapes = [early, undone, late, ring]""")
-    seen = """[(s.wkt, bool(shapely.is_prepared(s)), float(shapely.get_precision(s))) for s in shapes]"""
+    seen = """[(s.wkt, bool(shapely.is_prepared(s)), float(shapely.get_precision(s)))
+        for s in shapes]"""
     before = kernel.value(seen)
     assert [facts[1:] for facts in before] == [(True, 0), (False, 0), (True, 0.5), (False, 0)]
     event(kernel)

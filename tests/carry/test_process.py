@@ -296,3 +296,10 @@ def test_timers_run_on_and_signals_stay_blocked(kernel):
     kernel.reset()
     assert 800 < kernel.value("s.alarm(0)") <= 1000
     assert kernel.value("[n.name for n in s.pthread_sigmask(s.SIG_BLOCK, ())]") == ["SIGUSR1"]
+
+
+def test_a_warning_that_has_been_shown_is_not_shown_again_after_a_reset(kernel):
+    kernel.run("import warnings\ndef complain(): warnings.warn('only once')")
+    kernel.make_unclean()
+    shown = kernel.run("for _ in range(3):\n    complain()\n    %reset_gpu --quiet").stderr
+    assert shown.count("UserWarning: only once") == 1

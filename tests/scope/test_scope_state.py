@@ -350,3 +350,47 @@ def test_a_reset_afterwards_has_what_blocks_have_made(place):
         assert afresh.status()["last_reset"]["copied"] < 2 << 20
         """,
     )
+
+
+def test_a_warning_is_shown_as_often_as_plain_python_shows_it(place):
+    place.run(
+        IMPORTS,
+        """
+        import warnings
+        class Own(UserWarning): pass
+        def count(manager):
+            shown = []
+            warnings.resetwarnings()
+            warnings.showwarning = lambda message, *rest: shown.append(str(message))
+            for turn in range(4):
+                with manager():
+                    warnings.warn("each", Own)
+                    warnings.warn(f"half {turn // 2}")
+                    if turn == 2:
+                        warnings.simplefilter("ignore", BytesWarning)
+            return shown
+        expected = count(contextlib.nullcontext)
+        assert expected == ["each", "half 0", "half 1", "each", "half 1"]
+        assert count(scope) == expected
+        """,
+    )
+
+
+def test_an_attribute_error_keeps_its_object_or_says_that_it_has_not(place):
+    place.run(
+        IMPORTS,
+        """
+        import socket
+        def missing_from(make):
+            try:
+                with scope():
+                    make().missing
+            except AttributeError as error:
+                assert error.name == "missing"
+                return error.obj
+        settings = {"rate": 1}
+        assert missing_from(lambda: settings) is settings and missing_from(lambda: [2]) == [2]
+        with raises(afresh.ReleasedError, "an object of class socket"):
+            missing_from(socket.socket).close()
+        """,
+    )

@@ -82,15 +82,17 @@ def _fill(error: BaseException, state: tuple[dict[str, Any], dict[str, Any]]) ->
             object.__setattr__(error, name, value)
 
 
-def _fields(error: BaseException) -> dict[str, Any]:
-    """Slots, and fields such as `errno`. An AttributeError's `obj` may be a model."""
+def _fields(error: BaseException, carry: Carry) -> dict[str, Any]:
+    """Slots, and fields such as `errno`."""
     fields = {"args": BaseException.__dict__["args"].__get__(error)}
     for base in type(error).__mro__:
         for name, member in vars(base).items():
             is_field = type(member) is MemberDescriptorType or name == "characters_written"
-            if is_field and (base, name) != (AttributeError, "obj") and name not in _LINKS:
+            if is_field and name not in _LINKS:
                 with contextlib.suppress(AttributeError):
                     value = object.__getattribute__(error, name)
+                    if (base, name) == (AttributeError, "obj"):  # which may be a model
+                        value = carry.incidental(value, "the error's `obj`")
                     if value is not None or base.__module__ != "builtins":  # there, None is unset
                         fields[name] = value
     return fields
@@ -101,7 +103,7 @@ def _has_native_state(cls: type) -> bool:
     return any(hook and type(hook) is not FunctionType for hook in hooks)
 
 
-def _reduce_exception(error: Any) -> Reduced:
+def _reduce_exception(error: Any, carry: Carry) -> Reduced:
     cls = type(error)
     links = {name: BaseException.__dict__[name].__get__(error) for name in _LINKS}
     if _has_native_state(cls):
@@ -109,7 +111,14 @@ def _reduce_exception(error: Any) -> Reduced:
     arguments = () if _native_base(cls).__module__ == "builtins" else error.args
     if any(base.__name__ == "BaseExceptionGroup" for base in cls.__mro__):
         arguments = error.message, list(error.exceptions)
-    return _blank, (cls, *arguments), (vars(error), _fields(error) | links), None, None, _fill
+    return (
+        _blank,
+        (cls, *arguments),
+        (vars(error), _fields(error, carry) | links),
+        None,
+        None,
+        _fill,
+    )
 
 
 class Exceptions(Adapter):
@@ -119,7 +128,9 @@ class Exceptions(Adapter):
         return cls is TracebackType or issubclass(cls, BaseException)
 
     def reduce(self, obj: Any, carry: Carry) -> Reduced | None:
-        return _reduce_traceback(obj) if type(obj) is TracebackType else _reduce_exception(obj)
+        return (
+            _reduce_traceback(obj) if type(obj) is TracebackType else _reduce_exception(obj, carry)
+        )
 
 
 ADAPTER = Exceptions()

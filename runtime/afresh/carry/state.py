@@ -8,6 +8,7 @@ from afresh.carry.modules import ModuleState
 from afresh.carry.namespace import Scope
 from afresh.carry.process_hooks import ProcessHooks
 from afresh.carry.process_state import Alarms, Restraints, ThreadPools
+from afresh.carry.shown_warnings import ShownWarnings
 from afresh.carry.stubs import StubState
 from afresh.plugins import adapters
 from afresh.plugins.api import Adapter, Reduced
@@ -91,6 +92,7 @@ class _AdapterState(StateProvider):
 _OWN = (
     *(_LastError(), ModuleState(), StubState(), LoggerState()),
     *(ProcessHooks(), Restraints(), ThreadPools(), Alarms(), _AdapterState()),
+    ShownWarnings(),  # which any change to the filters would outdate
 )
 
 

@@ -368,6 +368,13 @@ class Packer(Walker):
             return None
         return Pickled((at_hand.twin, (self.guide.reference(obj),)))
 
+    def incidental(self, obj: object, place: str) -> object:
+        flags = self.census.flags(obj)
+        if type(obj) in SIMPLE or (flags and not flags & _native.ROW_NEEDY):
+            return obj
+        what = f"an object of class {type(obj).__name__}"
+        return Gone(what, f"{place} was {what}, which was left in the process that made it")
+
     def descriptor(self, number: int) -> object:
         self.descriptors.append(number)
         return Pickled((at_hand.descriptor, (len(self.descriptors) - 1,)))

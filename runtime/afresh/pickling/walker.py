@@ -16,7 +16,7 @@ import cloudpickle
 from afresh import _native
 from afresh.pickling import classes, code, generators, hooks, instances, positions
 from afresh.pickling.file_guard import FileGuard, Work
-from afresh.pickling.names import Names, is_importable
+from afresh.pickling.names import SIMPLE, Names, is_importable
 from afresh.plugins import adapters, gone, library, waiting
 from afresh.plugins.api import Adapter, Reduced
 from afresh.plugins.held_back import HeldBack
@@ -124,6 +124,9 @@ class Walker(cloudpickle.Pickler):  # type: ignore[misc]
 
     def vouch(self, owner: object, holder: object) -> None:
         pass
+
+    def incidental(self, obj: object, place: str) -> object:
+        return obj if type(obj) in SIMPLE else None
 
     def instances(self, cls: type) -> list[Any]:
         if cls not in (known := self.lore.addresses):

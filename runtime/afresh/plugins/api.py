@@ -40,6 +40,9 @@ class Carry(Protocol):
     def twin(self, obj: object) -> object | None:
         """If the host has this very object, what unpickles as its copy there, in that state."""
 
+    def incidental(self, obj: object, place: str) -> object:
+        """For a part that is not worth a release: itself if it is sure to cross, or a marker."""
+
     def descriptor(self, number: int) -> object:
         """What unpickles as a new descriptor for the same open file."""
 

@@ -7,7 +7,6 @@ import random
 import signal
 import sys
 import threading
-import warnings
 from array import array
 from types import FrameType
 
@@ -15,6 +14,7 @@ from afresh import _native
 from afresh.plugins.held_back import KERNELS_MACHINERY
 from afresh.process import snapshots, tracing, writers
 from afresh.process.ending import Ending
+from afresh.util.errors import ignoring
 
 ANY_CHILD = 0x40000000  # __WALL, which also waits for one that sends no SIGCHLD
 
@@ -96,8 +96,7 @@ def obstacle() -> str | None:
 
 def fork_with_handlers() -> int:
     """As os.fork, with no warning of threads that are known of."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with ignoring(Warning):
         return os.fork()
 
 

@@ -167,6 +167,9 @@ class Inspector:
     def twin(self, obj: object) -> None:
         return None
 
+    def incidental(self, obj: object, place: str) -> None:
+        return None
+
     def descriptor(self, number: int) -> object:
         return number
 

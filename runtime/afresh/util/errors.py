@@ -1,6 +1,10 @@
-"""Handling the user's exceptions, whose classes may refuse str() or any assignment."""
+"""Handling the user's warnings, and exceptions, whose classes may refuse str() or assignment."""
 
+import contextlib
 import sys
+import warnings
+from collections.abc import Iterator
+from typing import Any
 
 
 def error_text(error: BaseException) -> str:
@@ -40,3 +44,15 @@ def bare_copy(error: BaseException) -> BaseException:
     copy = type(error).__new__(type(error), *arguments)
     assign(copy, "args", arguments)
     return copy
+
+
+@contextlib.contextmanager
+def ignoring(category: type[Warning]) -> Iterator[None]:
+    """Unlike catch_warnings, it does not make Python forget which warnings it has shown."""
+    filters: Any = warnings.filters
+    filters.insert(0, rule := ("ignore", None, category, None, 0))
+    try:
+        yield
+    finally:
+        with contextlib.suppress(ValueError):  # they have been reset meanwhile
+            filters.remove(rule)
