@@ -14,15 +14,13 @@ struct naming {
     bool is_named_so;
 };
 
-/* A spec's first attribute is its name. The collector is shown that, or else the dict. */
-static int check_first_attribute(PyObject *part, void *data)
+/* The collector is shown a spec's dict, or else its values, of which the others are paths. */
+static int check_attribute(PyObject *part, void *data)
 {
     struct naming *naming = data;
-    if (PyType_Check(part))
-        return 0;
     PyObject *name = PyDict_CheckExact(part) ? PyDict_GetItem(part, naming->name_key) : part;
     naming->is_named_so = name && is_same_text(name, naming->name);
-    return 1;
+    return naming->is_named_so;
 }
 
 static bool has_spec_named(PyObject *module, PyObject *spec_key, struct naming naming)
@@ -31,7 +29,7 @@ static bool has_spec_named(PyObject *module, PyObject *spec_key, struct naming n
         PyModule_Check(module) ? PyDict_GetItem(PyModule_GetDict(module), spec_key) : NULL;
     if (spec && PyType_HasFeature(Py_TYPE(spec), Py_TPFLAGS_HAVE_GC)) {
         traverseproc traverse = (traverseproc)PyType_GetSlot(Py_TYPE(spec), Py_tp_traverse);
-        traverse(spec, check_first_attribute, &naming);
+        traverse(spec, check_attribute, &naming);
     }
     return naming.is_named_so;
 }
