@@ -340,6 +340,17 @@ def test_the_hosts_twin_of_a_finished_generator_does_not_finish_again(kernel):
     assert (kernel.folder / "ends").read_text() == "end\n"
 
 
+def test_a_reset_leaves_nothing_of_joblibs_in_shared_memory(kernel):
+    work = "sum(joblib.Parallel(2)(map(joblib.delayed(np.sum), [np.ones(1 << 18)] * 3))).item()"
+    kernel.run(f"import joblib, numpy as np, os; {work}")
+    pattern = f"*[-_]{kernel.value('os.getpid()')}[-_]*"
+    assert list(Path("/dev/shm").glob(pattern))
+    kernel.reset()
+    assert not list(Path("/dev/shm").glob(pattern))
+    assert kernel.value(work) == 3 << 18
+    kernel.reset()
+
+
 def test_a_reset_leaves_no_named_semaphore(kernel):
     kernel.run("import multiprocessing\nlock = multiprocessing.get_context('spawn').RLock()")
     file = Path("/dev/shm/sem." + kernel.value("lock._semlock.name").lstrip("/"))

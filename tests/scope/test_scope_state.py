@@ -1,5 +1,8 @@
 """What a block leaves behind, in a script, on ipykernel and on afresh."""
 
+import subprocess
+import sys
+
 import pytest
 
 IMPORTS = """
@@ -394,3 +397,22 @@ def test_an_attribute_error_keeps_its_object_or_says_that_it_has_not(place):
             missing_from(socket.socket).close()
         """,
     )
+
+
+JOBLIB = """
+import afresh, joblib, numpy as np, os
+def total(): return sum(joblib.Parallel(2)(map(joblib.delayed(np.sum), [np.ones(1 << 18)] * 3)))
+"""
+
+
+@pytest.mark.parametrize("before", ["", "total()"], ids=["unused", "used"])
+def test_joblibs_workers_leave_no_litter_and_no_complaint(before):
+    program = f"""{JOBLIB}{before}
+for _ in range(2):
+    with afresh.gpu_scope(quiet=True):
+        assert total() == 3 << 18
+        pid = os.getpid()
+    assert not [name for name in os.listdir("/dev/shm") if f"-{{pid}}-" in name.replace("_", "-")]
+{before}"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")

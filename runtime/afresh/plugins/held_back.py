@@ -27,7 +27,15 @@ _DEBUGGER = (
 _PROCESS = (
     *("sys", "builtins", "threading", "subprocess", "multiprocessing", "concurrent", "signal"),
     *("importlib", "_frozen_importlib", "_frozen_importlib_external", "zipimport"),
-    *("joblib.externals", "loky", "ray", "mpi4py", "tqdm", "cloudpickle"),
+    *(
+        "joblib.externals",
+        "joblib._memmapping_reducer",
+        "loky",
+        "ray",
+        "mpi4py",
+        "tqdm",
+        "cloudpickle",
+    ),
     "huggingface_hub.utils._http",  # its client, which it makes anew in any fork
     *("afresh", "IPython", "ipykernel", "comm", "ipywidgets", "jedi", "parso"),
     *_DEBUGGER,

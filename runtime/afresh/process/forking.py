@@ -12,7 +12,7 @@ from types import FrameType
 
 from afresh import _native
 from afresh.plugins.held_back import KERNELS_MACHINERY
-from afresh.process import snapshots, tracing, writers
+from afresh.process import litter, snapshots, tracing, writers
 from afresh.process.ending import Ending
 from afresh.util.errors import ignoring
 
@@ -70,8 +70,8 @@ def _is_harmless(library: bytes) -> bool:
 
 
 def _stop_joblibs_workers() -> None:
-    """They linger after scikit-learn's n_jobs, and start again when they are needed."""
-    pool = getattr(sys.modules.get("joblib.externals.loky.reusable_executor"), "_executor", None)
+    """They start again when they are needed."""
+    pool = litter.joblibs_pool()
     if pool is not None and not pool._pending_work_items:
         feeder = getattr(pool._call_queue, "_thread", None)
         threads = [thread for thread in (pool._executor_manager_thread, feeder) if thread]

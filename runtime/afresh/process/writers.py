@@ -207,16 +207,6 @@ def close_writers(objects: Iterable[Any], is_carried: Callable[[object], bool]) 
     return problems
 
 
-def unlink_semaphores() -> None:
-    """Since Python 3.14 a lock such as tqdm's has a name, and a tracker warns if that is left."""
-    if "multiprocessing.synchronize" in sys.modules:
-        unlink = sys.modules["multiprocessing.synchronize"].SemLock._cleanup
-        for finalizer in list(sys.modules["multiprocessing.util"]._finalizer_registry.values()):
-            if finalizer._callback is unlink:
-                with contextlib.suppress(OSError):
-                    finalizer()
-
-
 def _written_pipes() -> list[int]:
     """Without those that the program was started with, which Python's files seldom lie on."""
     found = []

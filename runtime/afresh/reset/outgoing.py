@@ -14,10 +14,10 @@ from typing import NoReturn
 from afresh.carry.orders import Orders
 from afresh.carry.retry import Carried, CarryError, NoRoomError, carried
 from afresh.gpu import devices
-from afresh.process import snapshots, supervisor
+from afresh.process import litter, snapshots, supervisor
 from afresh.process.ending import Ending
 from afresh.process.loop import loop
-from afresh.process.writers import close_writers, flush_all, unlink_semaphores
+from afresh.process.writers import close_writers, flush_all
 from afresh.reset.errors import CANNOT_RESUME, ResetError
 from afresh.reset.incoming import TakeOver, describe_reset
 from afresh.reset.messages import Committed, Continuation, Handover, Ready, Then, held_by
@@ -51,7 +51,7 @@ def hand_over(carry: Carried, handover: Handover) -> NoReturn:
         if not isinstance(handover.cause, Crash):  # a lifeboat has no writers left to close
             problems = close_writers(plan.released_objects(), plan.is_carried)
             flush_all()
-            unlink_semaphores()
+            litter.clear()
         with contextlib.suppress(EOFError, ConnectionError):
             link.send(Committed(problems))
             link.expect()  # nothing more comes: the kernel ends this process meanwhile

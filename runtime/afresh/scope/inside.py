@@ -19,12 +19,12 @@ from afresh.carry.retry import CarryError, carried
 from afresh.carry.scopes import EXTRAS
 from afresh.gpu import questions, vendor
 from afresh.plugins import adapters, waiting
-from afresh.process import channel, forking, numbers, snapshots, streams, supervisor
+from afresh.process import channel, forking, litter, numbers, snapshots, streams, supervisor
 from afresh.process.descriptors import identity
 from afresh.process.ending import Ending
 from afresh.process.link import Helper
 from afresh.process.loop import EventLoop
-from afresh.process.writers import close_writers, flush_all, never_freed, unlink_semaphores
+from afresh.process.writers import close_writers, flush_all, never_freed
 from afresh.scope import frames
 from afresh.scope.losses import KEEP_REMEDY
 from afresh.scope.messages import ERROR, INTERRUPT_HANDLER, RAISED_AT, RETURNED, Farewell, HandBack
@@ -192,7 +192,7 @@ class Inside:
                 lambda obj: plan.is_carried(obj) or _native.age(obj) == _native.AGE_HOST,
             )
             flush_all()
-            unlink_semaphores()
+            litter.clear()
             farewell = Farewell(
                 report,
                 exit_call,
