@@ -93,8 +93,13 @@ def _judge(link: socket.socket, outcome: Outcome, patience: float | None) -> Non
                     _native.allow_call(descriptor, call[0])
 
 
-def rehearse(step: Callable[[Stage], Any], patience: float | None = None) -> Outcome:
-    """Calls `step` in a fork that sees no GPU, for at most `patience` seconds."""
+def rehearse(
+    step: Callable[[Stage], Any], patience: float | None = None, *, reaps: bool = True
+) -> Outcome:
+    """Calls `step` in a fork that sees no GPU, for at most `patience` seconds.
+
+    A large fork takes long to end, so a caller that will reap all its children need not wait.
+    """
     outcome, has_died, status = Outcome(), False, 0
     ours, theirs = socket.socketpair()
     with ours, theirs, mmap.mmap(-1, _POSITION.size) as board:
@@ -112,7 +117,7 @@ def rehearse(step: Callable[[Stage], Any], patience: float | None = None) -> Out
                 os.killpg(pid, signal.SIGKILL)
             with contextlib.suppress(ProcessLookupError, ChildProcessError):  # SIGCHLD is ignored
                 os.kill(pid, signal.SIGKILL)
-                status = os.waitpid(pid, 0)[1]
+                status = os.waitpid(pid, 0)[1] if reaps or has_died else 0
         (outcome.position,) = _POSITION.unpack_from(board)
     outcome.ending = Ending.of_status(status) if has_died else None
     return outcome

@@ -126,7 +126,7 @@ class InPlace(Receiver):
         return self._rehearse_last(stage) if self.manifest.last else []
 
     def _rehearse_loading(self) -> None:
-        outcome = rehearse(self._rehearse_all)
+        outcome = rehearse(self._rehearse_all, reaps=False)  # it ends beside the block's fork
         if outcome.refusal:
             self._give_up(setback_for(outcome.position, outcome.refusal))
         if outcome.ending:
