@@ -1,7 +1,6 @@
 """The receiving end of a carry, in a fork of the host. messages.py draws the conversation."""
 
 import fcntl
-import importlib
 import os
 import sys
 from array import array
@@ -13,6 +12,7 @@ from typing import Any, NoReturn
 from afresh import _native
 from afresh.carry import messages, modules, state
 from afresh.carry.finalizers import Superseded
+from afresh.carry.importing import Importer
 from afresh.carry.libraries import LIBRARIES
 from afresh.carry.messages import Manifest, Opening, Setback
 from afresh.carry.namespace import Key, Namespace, Scope
@@ -113,34 +113,20 @@ class Receiver:
 
     def _import(self, opening: Opening) -> None:
         self.stay_clean = opening.stay_clean
-        self.imports = imports = opening.imports
+        self.imports = opening.imports
         opening.process.restore()
-        importlib.invalidate_caches()
-        imports.forget_removed()
-        missing = [name for name in imports.libraries if name not in sys.modules]
-        extensions = [name for name in missing if imports.is_within_users(name)]
-        for name in missing:
-            if adapters.package_of(name) in imports.late_packages:
-                self.deferred.append(name)
-            elif name not in sys.modules and name not in extensions:
-                self._import_library(name)
-        imports.make_users()
-        for name in extensions:  # one that fails may only want its package to be filled
-            if name not in self.deferred and not modules.import_library(name):
-                self.deferred.append(name)
-            self._check_clean(module=name)
-        imports.attach_users()
-        self.deferred = [name for name in self.deferred if name not in sys.modules]
+        importer = Importer(
+            opening.imports,
+            check_clean=lambda name: self._check_clean(module=name),
+            give_up=lambda name: self._give_up(Setback(None, module=name)),
+        )
+        importer.import_all()
+        self.deferred = importer.deferred
         self.theirs.deferred_modules = set(self.deferred)
+        self.theirs.missing_modules |= importer.failed
         with FileGuard(Work.IMPORTING):
             state.restore(opening.saved)
         opening.process.restore()  # imports may have changed it
-
-    def _import_library(self, name: str) -> None:
-        with self.imports.users_withheld(lambda: self._give_up(Setback(None, module=name))):
-            if not modules.import_library(name):
-                self.theirs.missing_modules.add(name)
-        self._check_clean(module=name)
 
     def _take_census(self, opening: Opening, host_extras: dict[Any, Any]) -> None:
         is_related = opening.host_token == snapshots.host.token and _native.is_noting_births()

@@ -1,0 +1,49 @@
+"""The first step of receiving a carry: importing what the sender has. modules.py lists that."""
+
+import importlib
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from afresh.carry import modules
+from afresh.carry.modules import Imports
+from afresh.plugins import adapters
+
+
+@dataclass
+class Importer:
+    imports: Imports
+    check_clean: Callable[[str], object]  # it is told of each module that has been tried
+    give_up: Callable[[str], object]  # and this of one that cannot come before the user's own
+    deferred: list[str] = field(default_factory=list)  # to be imported last
+    failed: set[str] = field(default_factory=set)
+
+    def import_all(self) -> None:
+        extensions = self.import_libraries()
+        self.imports.make_users()
+        for name in extensions:  # one that fails may only want its package to be filled
+            if name not in self.deferred and not modules.import_library(name):
+                self.deferred.append(name)
+            self.check_clean(name)
+        self.imports.attach_users()
+        self.deferred = [name for name in self.deferred if name not in sys.modules]
+
+    def import_libraries(self) -> list[str]:
+        """Returns those that lie within the user's packages, and so have to wait for them."""
+        imports = self.imports
+        importlib.invalidate_caches()
+        imports.forget_removed()
+        missing = [name for name in imports.libraries if name not in sys.modules]
+        extensions = [name for name in missing if imports.is_within_users(name)]
+        for name in missing:
+            if adapters.package_of(name) in imports.late_packages:
+                self.deferred.append(name)
+            elif name not in sys.modules and name not in extensions:
+                self._import_library(name)
+        return extensions
+
+    def _import_library(self, name: str) -> None:
+        with self.imports.users_withheld(lambda: self.give_up(name)):
+            if not modules.import_library(name):
+                self.failed.add(name)
+        self.check_clean(name)
