@@ -145,10 +145,14 @@ instant dispatch_supervision(struct kernel *kernel)
     struct relief relief = pressure_advance(&kernel->pressure, &kernel->workers);
     if (relief.snapshot) {
         route_news(kernel, supervisor_drop(supervisor, relief.snapshot));
-        requests_notify(&kernel->requests, relief.notice);
+        if (*relief.notice)
+            requests_notify(&kernel->requests, relief.notice);
     }
     route_news(kernel, supervisor_advance(supervisor, requests_are_waiting(&kernel->requests)));
-    return earlier(pressure_next_turn(&kernel->pressure), supervisor_next_turn(supervisor));
+    standby_advance(&kernel->standby, &kernel->workers,
+                    requests_are_idle(&kernel->requests) ? supervisor_context(supervisor) : NULL);
+    instant next = earlier(pressure_next_turn(&kernel->pressure), supervisor_next_turn(supervisor));
+    return earlier(next, standby_next_turn(&kernel->standby));
 }
 
 /* From the workers. */
@@ -187,6 +191,10 @@ static void on_hello(const struct letter *letter)
     struct kernel *kernel = letter->kernel;
     if (letter->sender->role == ROLE_HOST) {
         on_host_ready(kernel, letter->sender);
+        return;
+    }
+    if (letter->sender->role == ROLE_STANDBY && letter->sender->pid) {
+        standby_on_asleep(&kernel->workers, letter->sender);
         return;
     }
     pid_t pid = new_child(letter);
@@ -323,6 +331,13 @@ static void on_revive(const struct letter *letter)
                                             take_descriptor(letter)));
 }
 
+static void on_standby(const struct letter *letter)
+{
+    struct kernel *kernel = letter->kernel;
+    standby_order(&kernel->standby, &kernel->workers, &kernel->pressure, take_descriptor(letter),
+                  letter->frame->number != 0);
+}
+
 static void on_end(const struct letter *letter)
 {
     struct workers *workers = &letter->kernel->workers;
@@ -378,6 +393,7 @@ enum {
     HELPER = 1 << ROLE_HELPER,
     ACTIVE = CONTEXT | HELPER | 1 << ROLE_RESCUER,
     HOST = 1 << ROLE_HOST,
+    STANDBY = 1 << ROLE_STANDBY, /* its imports may ask questions, but must not reach the user */
 };
 
 static const struct rule {
@@ -386,22 +402,23 @@ static const struct rule {
     unsigned senders;
     bool descriptor;
 } rules[FRAME_TYPE_COUNT] = {
-    [FRAME_FAILED] = {on_failed, .senders = ACTIVE},
-    [FRAME_HELLO] = {on_hello, .senders = ACTIVE | HOST},
+    [FRAME_FAILED] = {on_failed, .senders = ACTIVE | STANDBY},
+    [FRAME_HELLO] = {on_hello, .senders = ACTIVE | HOST | STANDBY},
     [FRAME_READY] = {on_ready, .senders = CONTEXT, .parts = 1},
     [FRAME_HOST] = {on_snapshot, .senders = CONTEXT | HELPER, .descriptor = true},
     [FRAME_LIFEBOAT] = {on_snapshot, .senders = CONTEXT | HELPER, .descriptor = true},
     [FRAME_BEGIN] = {on_begin, .senders = CONTEXT, .parts = 1},
     [FRAME_AWAITING] = {on_awaiting, .senders = CONTEXT},
     [FRAME_PUBLISH] = {on_publish, .senders = ACTIVE, .parts = 4},
-    [FRAME_SYNC] = {on_sync, .senders = ACTIVE},
+    [FRAME_SYNC] = {on_sync, .senders = ACTIVE | STANDBY},
     [FRAME_INPUT] = {on_input, .senders = ACTIVE, .parts = 1, .descriptor = true},
     [FRAME_REPLY] = {on_reply, .senders = CONTEXT, .parts = 2},
     [FRAME_COMM_DONE] = {on_comm_done, .senders = CONTEXT},
     [FRAME_OFFER] = {on_offer, .senders = CONTEXT, .parts = BODY_BUFFERS},
-    [FRAME_STATUS] = {on_status, .senders = ACTIVE, .descriptor = true},
-    [FRAME_DEVICES] = {on_devices, .senders = ACTIVE},
+    [FRAME_STATUS] = {on_status, .senders = ACTIVE | STANDBY, .descriptor = true},
+    [FRAME_DEVICES] = {on_devices, .senders = ACTIVE | STANDBY},
     [FRAME_REVIVE] = {on_revive, .senders = ACTIVE, .descriptor = true},
+    [FRAME_STANDBY] = {on_standby, .senders = CONTEXT | STANDBY},
     [FRAME_END] = {on_end, .senders = ACTIVE, .descriptor = true},
     [FRAME_TAKE_OVER] = {on_take_over, .senders = HELPER, .descriptor = true},
     [FRAME_HISTORY] = {on_history, .senders = ACTIVE, .parts = 1},

@@ -15,6 +15,7 @@
 #include "kernel/jupyter/debugger.h"
 #include "kernel/jupyter/requests.h"
 #include "kernel/supervise/scribe.h"
+#include "kernel/supervise/standby.h"
 #include "kernel/supervise/supervisor.h"
 
 struct kernel {
@@ -27,6 +28,7 @@ struct kernel {
     struct workers workers;
     struct supervisor supervisor;
     struct pressure pressure;
+    struct standby standby;
     struct scribe scribe;
     int signals;    /* a signalfd */
     pid_t launcher; /* the parent that the kernel must not outlive, or 0 */

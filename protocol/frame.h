@@ -17,12 +17,14 @@
 /* One list makes both the enum and the names that Python sees. */
 #define FRAME_TYPES(X)                                                                             \
     /* Kernel to worker. */                                                                        \
-    X(FORK)     /* to a snapshot: fork a worker, whose channel is the descriptor */                \
-    X(START)    /* a new worker's job: be the context. Parts: see send_job */                      \
-    X(RESCUE)   /* a new worker's job: carry the lifeboat's state. Parts as for START */           \
-    X(LINK)     /* a new worker's job: serve the worker at the other end of the descriptor */      \
-    X(REQUEST)  /* parts: header, parent, metadata, content, buffers... */                         \
-    X(RETAKE)   /* to an idle context: a snapshot was killed, so take another */                   \
+    X(FORK)    /* to a snapshot: fork a worker, whose channel is the descriptor */                 \
+    X(START)   /* a new worker's job: be the context. Parts: see send_job */                       \
+    X(RESCUE)  /* a new worker's job: carry the lifeboat's state. Parts as for START */            \
+    X(LINK)    /* a new worker's job: serve the worker at the other end of the descriptor */       \
+    X(REQUEST) /* parts: header, parent, metadata, content, buffers... */                          \
+    X(RETAKE)  /* to an idle context: a snapshot was killed, so take another */                    \
+    X(LEISURE) /* to an idle context: the user is thinking, so order a standby if it would help */ \
+    X(ERRAND)  /* a new worker's job: be the standby. The descriptor is a file with its orders */  \
     X(SHUTDOWN) /* run atexit and leave */                                                         \
     X(ANSWER)   /* ends a call */                                                                  \
     /* Either way. */                                                                              \
@@ -43,6 +45,7 @@
     X(STATUS)    /* call. Answer: JSON with the processes' ids, memory and generation */           \
     X(DEVICES)   /* handed on to the device monitor, which answers it if it is a call */           \
     X(REVIVE)    /* fork my sleeping helper numbered, or the host for 0; LINK it to me */          \
+    X(STANDBY)   /* descriptor: an ERRAND's, if any. Number: 1 if it adds to the last one */       \
     X(END)       /* call: end the worker numbered and its family. Answer: see ending.h */          \
     X(TAKE_OVER) /* call: make me the context. Answer: JSON naming the processes that ended */     \
     X(HISTORY)   /* part: a line for the history's journal. Number: 1 if it is to be saved */      \
@@ -58,6 +61,8 @@ enum frame_type {
 #undef X
         FRAME_TYPE_COUNT
 };
+
+enum { FROM_STANDBY = -1 }; /* REVIVE's number for the standby, or the host if there is none */
 
 enum { FRAME_SIZE_LIMIT = 1 << 30, FRAME_PART_LIMIT = 16384 };
 

@@ -94,6 +94,11 @@ struct headroom pressure_measure(const struct pressure *pressure)
     return tightest;
 }
 
+bool headroom_is_ample(struct headroom room)
+{
+    return room.available > 2 * room.reserve;
+}
+
 struct weight {
     int64_t resident, share, own; /* bytes; all 0 for a process that is exiting */
 };
@@ -157,7 +162,8 @@ static bool snapshot_is_dying(const struct workers *workers)
 {
     for (const struct worker *worker = workers_first(workers); worker; worker = worker->next)
         if (worker->life == LIFE_DOOMED &&
-            (worker->role == ROLE_HOST || worker->role == ROLE_LIFEBOAT))
+            (worker->role == ROLE_HOST || worker->role == ROLE_LIFEBOAT ||
+             worker->role == ROLE_STANDBY))
             return true;
     return false;
 }
@@ -184,10 +190,12 @@ struct relief pressure_advance(struct pressure *pressure, const struct workers *
     if (!is_due(pressure->check_at))
         return relief;
     struct headroom room = pressure_measure(pressure);
-    if (room.available > 2 * room.reserve)
+    if (headroom_is_ample(room))
         pressure->available_when_weighed = INT64_MAX; /* the next shortage is a new one */
+    else
+        relief.snapshot = workers_find(workers, ROLE_STANDBY);
 
-    if (room.available < room.reserve && !snapshot_is_dying(workers) &&
+    if (!relief.snapshot && room.available < room.reserve && !snapshot_is_dying(workers) &&
         is_worth_weighing(pressure, room)) {
         int64_t much = room.reserve / 4 > 64 * MIB ? room.reserve / 4 : 64 * MIB;
         relief = choose_relief(pressure, workers, much);

@@ -24,7 +24,7 @@ struct headroom {
 
 struct relief {
     struct worker *snapshot; /* the one to drop, or NULL */
-    char notice[256];        /* a line that tells the user so */
+    char notice[256];        /* a line that tells the user so, unless there is no need */
 };
 
 void pressure_open(struct pressure *pressure);
@@ -32,6 +32,8 @@ void pressure_open(struct pressure *pressure);
 bool pressure_saw_oom_kill(struct pressure *pressure);
 /* That of the machine, or of whichever cgroup above the kernel has the least to spare. */
 struct headroom pressure_measure(const struct pressure *pressure);
+/* Whether there is room for what only saves time. */
+bool headroom_is_ample(struct headroom room);
 /* Looks at the memory, if it is time to, and says what to drop. */
 struct relief pressure_advance(struct pressure *pressure, const struct workers *workers);
 instant pressure_next_turn(const struct pressure *pressure);

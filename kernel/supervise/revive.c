@@ -19,7 +19,7 @@ static const char *refuse(struct workers *workers, struct worker *worker, int er
         worker = worker->owner;
     channel_fail(worker->link, error, why);
     workers_end(workers, worker);
-    return worker->role == ROLE_HELPER ? NULL : why;
+    return worker->role == ROLE_HELPER || worker->role == ROLE_STANDBY ? NULL : why;
 }
 
 const char *revive_refuse(struct workers *workers, struct worker *worker, int error)
@@ -39,6 +39,8 @@ const char *revive_refuse_waiting(struct workers *workers, int error, const char
 /* Recovery is what the reserve is for. */
 static enum reserve reserve_from(const struct worker *worker)
 {
+    if (worker->role == ROLE_STANDBY)
+        return RESERVE_FROM_HELPERS;
     bool recovers = worker->role != ROLE_HELPER || worker->owner->role == ROLE_RESCUER;
     return recovers ? RESERVE_NONE : RESERVE_FROM_HELPERS;
 }
@@ -72,8 +74,8 @@ const char *revive_context(struct workers *workers, enum role role)
 
 const char *revive_helper(struct workers *workers, struct worker *owner, pid_t pid, int link)
 {
-    const struct worker *snapshot = pid ? workers_find_helper(workers, owner, pid) : NULL;
-    if (pid && !snapshot) {
+    const struct worker *snapshot = pid > 0 ? workers_find_helper(workers, owner, pid) : NULL;
+    if (pid > 0 && !snapshot) {
         close(link);
         return NULL;
     }
@@ -85,9 +87,33 @@ const char *revive_helper(struct workers *workers, struct worker *owner, pid_t p
     }
     helper->owner = owner;
     helper->link = link;
+    helper->wants_standby = pid == FROM_STANDBY;
     if (!reserve_allows(reserve_from(helper), link))
         return revive_refuse(workers, helper, errno);
     return snapshot ? fork_from(workers, snapshot, helper) : NULL;
+}
+
+void revive_standby(struct workers *workers, int orders)
+{
+    const struct worker *parent = workers_find(workers, ROLE_STANDBY);
+    if (!parent)
+        parent = workers_find(workers, ROLE_HOST);
+    struct worker *standby =
+        parent && parent->ready ? workers_add(workers, ROLE_STANDBY, 0, NO_DESCRIPTOR) : NULL;
+    if (!standby) {
+        close(orders);
+        return;
+    }
+    standby->link = orders;
+    fork_from(workers, parent, standby);
+}
+
+bool revive_awaits_standby(const struct workers *workers)
+{
+    for (const struct worker *worker = workers_first(workers); worker; worker = worker->next)
+        if (is_waiting(worker) && worker->wants_standby)
+            return true;
+    return false;
 }
 
 bool revive_needs_host(const struct workers *workers)
@@ -105,12 +131,14 @@ const char *revive_advance(struct workers *workers)
     if (!host || !host->ready)
         return NULL;
     const struct worker *lifeboat = workers_find(workers, ROLE_LIFEBOAT);
+    const struct worker *standby = workers_find(workers, ROLE_STANDBY);
     const char *refusal = NULL;
     for (struct worker *worker = workers_first(workers); worker; worker = worker->next) {
-        if (!is_waiting(worker))
+        const struct worker *parent = worker->wants_standby && standby ? standby : host;
+        if (!is_waiting(worker) || !parent->ready)
             continue;
         const char *why =
-            fork_from(workers, worker->role == ROLE_RESCUER ? lifeboat : host, worker);
+            fork_from(workers, worker->role == ROLE_RESCUER ? lifeboat : parent, worker);
         if (why)
             refusal = why;
     }

@@ -13,8 +13,12 @@
 
 /* Asks for a context, from the host, or for a rescuer, from the lifeboat. */
 const char *revive_context(struct workers *workers, enum role role);
-/* Asks for a helper, from the sleeping helper with this pid, or the host for 0. Takes `link`. */
+/* Asks for a helper. `pid` is as FRAME_REVIVE's number. Takes `link`. */
 const char *revive_helper(struct workers *workers, struct worker *owner, pid_t pid, int link);
+/* Asks for a standby, from the present one or else the host. Takes `orders`. */
+void revive_standby(struct workers *workers, int orders);
+/* Whether a helper is to be forked from the standby, as soon as that is ready. */
+bool revive_awaits_standby(const struct workers *workers);
 /* Whether a worker has been asked for, and cannot be forked until a host is ready. */
 bool revive_needs_host(const struct workers *workers);
 /* Has those workers forked, if the host is ready. */

@@ -20,9 +20,11 @@ static cJSON *describe_ram(const struct worker *context, struct headroom room)
 cJSON *status_describe(const struct workers *workers, const struct worker *context,
                        struct headroom room, int generation)
 {
+    const struct worker *standby = workers_find(workers, ROLE_STANDBY);
     return JSON_OBJECT({"kernel_pid", json_integer(getpid())},
                        {"host_pid", describe_pid(workers_find(workers, ROLE_HOST))},
                        {"lifeboat_pid", describe_pid(workers_find(workers, ROLE_LIFEBOAT))},
+                       {"standby_pid", describe_pid(standby && standby->ready ? standby : NULL)},
                        {"context_pid", describe_pid(context)},
                        {"host_memory", describe_ram(context, room)},
                        {"generation", json_integer(generation)},

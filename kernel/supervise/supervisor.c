@@ -19,6 +19,7 @@ enum {
     HOST_OOM_PREFERENCE = 10,
     CONTEXT_OOM_PREFERENCE = 20,
     HELPER_OOM_PREFERENCE = 500,
+    STANDBY_OOM_PREFERENCE = 1000,
 };
 
 /* Looks the event up and acts on it. An action on one worker is left to the caller, who has it. */
@@ -317,6 +318,9 @@ struct news supervisor_on_hello(struct supervisor *supervisor, struct worker *wo
     if (worker->role == ROLE_HELPER) {
         process_set_oom_preference(pid, HELPER_OOM_PREFERENCE);
         sent = worker_send(worker, (struct frame){.type = FRAME_LINK}, worker->link);
+    } else if (worker->role == ROLE_STANDBY) {
+        process_set_oom_preference(pid, STANDBY_OOM_PREFERENCE);
+        sent = worker_send(worker, (struct frame){.type = FRAME_ERRAND}, worker->link);
     } else {
         process_set_oom_preference(pid, CONTEXT_OOM_PREFERENCE);
         sent = send_job(supervisor, worker, handover);
@@ -433,6 +437,7 @@ static void on_unexpected_death(struct supervisor *supervisor, struct worker *de
         supervisor->snapshot_lost = true;
         break;
     case ROLE_HELPER:
+    case ROLE_STANDBY:
     case ROLE_SERVICE:
         break;
     }

@@ -21,6 +21,7 @@ enum role {
     ROLE_CONTEXT,  /* runs the cells */
     ROLE_RESCUER,  /* a fork of the lifeboat, standing in for a dead context until it is reset */
     ROLE_HELPER,   /* forked for another worker: its successor, or a trial */
+    ROLE_STANDBY,  /* a fork of the host that has the late libraries too, once it is ready */
     ROLE_SERVICE,  /* the device monitor, the scribe or the sweeper */
 };
 
@@ -41,8 +42,9 @@ struct worker {
     /* The worker it ends with. A helper's snapshot is owned, and unused, until it takes over. */
     struct worker *owner;
     instant born;
-    bool ready;   /* it has finished starting */
-    int link;     /* for a helper: its end of the socket to its owner, until it is sent */
+    bool ready;         /* it has finished starting */
+    bool wants_standby; /* to be forked from */
+    int link;     /* until it is sent: a helper's socket to its owner, or a standby's orders */
     int end_call; /* its owner is waiting to hear how it ended */
     struct ending ending;
 };

@@ -40,6 +40,10 @@ FRAME_DEBUG: int
 FRAME_DEBUG_PUT: int
 FRAME_DEBUG_GET: int
 FRAME_EXIT: int
+FRAME_LEISURE: int
+FRAME_ERRAND: int
+FRAME_STANDBY: int
+FROM_STANDBY: int
 FRAME_RETAKE: int
 
 # Channels, such as CHANNEL to the kernel. None means that it closed, or that the time ran out.
@@ -204,6 +208,13 @@ def become_snapshot() -> None:
     """This process, which must be clean, goes to sleep. Returns only in forks of it."""
 
 def cuda_is_initialised() -> bool: ...
+def driver_path() -> str | None:
+    """The file of the GPU's driver, if that has been loaded."""
+
+def hide_cards(driver_path: str, /) -> bool:
+    """From the driver, in this process alone. See runtime/os/hidden_cards.h."""
+
+def show_cards() -> None: ...
 def device_holders() -> tuple[list[int], bool]:
     """The pids that have a GPU's device file open, or that cannot be looked into.
 

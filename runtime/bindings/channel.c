@@ -190,6 +190,7 @@ int bind_channel(PyObject *module)
         if (PyModule_AddIntConstant(module, names[type], type) < 0)
             return -1;
     if (PyModule_AddIntConstant(module, "CHANNEL", INHERITED_CHANNEL) < 0 ||
+        PyModule_AddIntConstant(module, "FROM_STANDBY", FROM_STANDBY) < 0 ||
         PyModule_AddIntConstant(module, "CRASH_LOG", INHERITED_CRASH_LOG) < 0 ||
         PyModule_AddIntConstant(module, "LATER_STDERR", INHERITED_LATER_STDERR) < 0)
         return -1;

@@ -3,6 +3,7 @@
 
 #include "protocol/ending.h"
 #include "runtime/os/cuda_start.h"
+#include "runtime/os/hidden_cards.h"
 #include "runtime/os/holders.h"
 #include "runtime/os/procfs.h"
 #include "runtime/os/thread_pools.h"
@@ -13,6 +14,28 @@
 static PyObject *py_cuda_is_initialised(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
 {
     return PyBool_FromLong(cuda_is_initialised());
+}
+
+static PyObject *py_driver_path(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
+{
+    const char *path = cards_driver_path();
+    return path ? PyUnicode_DecodeFSDefault(path) : Py_NewRef(Py_None);
+}
+
+static PyObject *py_hide_cards(PyObject *Py_UNUSED(module), PyObject *argument)
+{
+    PyObject *path;
+    if (!PyUnicode_FSConverter(argument, &path))
+        return NULL;
+    bool are_hidden = cards_hide(PyBytes_AsString(path));
+    Py_DECREF(path);
+    return PyBool_FromLong(are_hidden);
+}
+
+static PyObject *py_show_cards(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
+{
+    cards_show();
+    Py_RETURN_NONE;
 }
 
 static PyObject *holders_to_tuple(const struct holder *holders, size_t count)
@@ -121,6 +144,9 @@ int bind_system(PyObject *module)
     static PyMethodDef functions[] = {
         {"device_holders", py_device_holders, METH_NOARGS, NULL},
         {"cuda_is_initialised", py_cuda_is_initialised, METH_NOARGS, NULL},
+        {"driver_path", py_driver_path, METH_NOARGS, NULL},
+        {"hide_cards", py_hide_cards, METH_O, NULL},
+        {"show_cards", py_show_cards, METH_NOARGS, NULL},
         {"memory_file", py_memory_file, METH_NOARGS, NULL},
         {"flush_c_files", py_flush_c_files, METH_NOARGS, NULL},
         {"written_files", py_written_files, METH_NOARGS, NULL},

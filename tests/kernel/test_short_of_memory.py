@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from client import Kernel, wait_until
+from thinking import await_standby
 
 LIMIT_MIB = 900
 SET_UP = """
@@ -132,3 +133,18 @@ def test_a_recovery_that_does_not_fit_keeps_what_it_can(kernel):
     result = kernel.execute("os.abort()")
     assert result.ename == "ContextDied" and kernel.value("small") == [1]
     assert "Released: data (there was not enough memory" in result.traceback
+
+
+def test_the_standby_gives_way_first_and_in_silence(kernel):
+    kernel.make_unclean()
+    kernel.run("import yaml")
+    standby = await_standby(kernel)
+    result = kernel.run(
+        f"""ballast = []
+while os.path.exists("/proc/{standby}"):
+    ballast.append(np.ones(5 * MIB))
+    time.sleep(0.01)"""
+    )
+    assert result.stderr == ""
+    kernel.run("del ballast")
+    assert kernel.reset()["problems"] == []

@@ -11,6 +11,17 @@ from afresh.plugins import adapters
 
 
 @dataclass
+class _Ahead:
+    """What a standby leaves to its forks."""
+
+    late_packages: set[str]
+    modules: list[object]  # freeing one that the sender has removed could run the user's code
+
+
+_ahead: list[_Ahead] = []
+
+
+@dataclass
 class Importer:
     imports: Imports
     check_clean: Callable[[str], object]  # it is told of each module that has been tried
@@ -19,7 +30,9 @@ class Importer:
     failed: set[str] = field(default_factory=set)
 
     def import_all(self) -> None:
-        extensions = self.import_libraries()
+        extensions = self._import_libraries()
+        modules.late_packages.update(*(ahead.late_packages for ahead in _ahead))
+        _ahead.clear()
         self.imports.make_users()
         for name in extensions:  # one that fails may only want its package to be filled
             if name not in self.deferred and not modules.import_library(name):
@@ -28,11 +41,18 @@ class Importer:
         self.imports.attach_users()
         self.deferred = [name for name in self.deferred if name not in sys.modules]
 
-    def import_libraries(self) -> list[str]:
+    def import_ahead(self) -> None:
+        """The part that a standby does. A fork of it then does it all, and finds that part done."""
+        _ahead.append(_Ahead(self.imports.late_packages, list(sys.modules.values())))
+        self._import_libraries()
+
+    def _import_libraries(self) -> list[str]:
         """Returns those that lie within the user's packages, and so have to wait for them."""
         imports = self.imports
         importlib.invalidate_caches()
         imports.forget_removed()
+        for ahead in _ahead:
+            imports.late_packages |= ahead.late_packages
         missing = [name for name in imports.libraries if name not in sys.modules]
         extensions = [name for name in missing if imports.is_within_users(name)]
         for name in missing:

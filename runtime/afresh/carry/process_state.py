@@ -27,6 +27,14 @@ def _stack_size() -> int:
     return size
 
 
+def _umask() -> int:
+    """Asking Linux in the usual way sets it, and another thread may be making a file."""
+    with contextlib.suppress(OSError, ValueError), open("/proc/self/status", "rb") as status:
+        return int(status.read().partition(b"\nUmask:")[2].partition(b"\n")[0], 8)
+    os.umask(umask := os.umask(0o077))
+    return umask
+
+
 def _set_priority(niceness: int) -> None:
     with contextlib.suppress(PermissionError):  # the host's has been lowered from outside
         os.setpriority(os.PRIO_PROCESS, 0, niceness)
@@ -85,13 +93,12 @@ class ProcessState:
             directory = os.getcwd()
         except OSError:  # it has been removed, but can still be entered through this link
             directory = f"/proc/{os.getpid()}/cwd"
-        os.umask(umask := os.umask(0o077))
         return cls(
             environment=dict(os.environb),
             directory=directory,
             path=list(map(str, sys.path)),
             argv=list(map(str, sys.argv)),
-            umask=umask,
+            umask=_umask(),
             settings={name: read() for name, (read, _) in _SETTINGS.items()},
             put_directly=dict(journal.environment.items() - os.environb.items()),
             limits=_own_limits(),

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from afresh.carry import modules
+from afresh.carry import modules, standby
 from afresh.carry.decision import decide
 from afresh.carry.delivery import DiedLoading, OnProgress, deliver
 from afresh.carry.exchange import compared
@@ -126,6 +126,12 @@ def _death(link: Helper, error: Exception) -> Setback:
     return Setback(f"its process {ending}", root=root, was_killed=ending.was_killed)
 
 
+def _may_be_the_parents_fault(setback: Setback) -> bool:
+    """An error that is about no value in particular."""
+    is_about_twins = setback.strangers or setback.last_places
+    return setback.error is not None and not is_about_twins and not setback.root
+
+
 @contextlib.contextmanager
 def _attempt(open_link: Callable[[], Helper]) -> Iterator[tuple[Helper, contextlib.ExitStack]]:
     """A new helper, and a stack for what is to be let go of. No interrupt cuts their end short."""
@@ -149,7 +155,7 @@ def carried(
     force: bool = False,
     review: Reviewer = lambda plan, orders: None,
     progress: OnProgress = lambda sent, total: None,
-    open_link: Callable[[], Helper] = Helper,
+    open_link: Callable[[], Helper] = standby.revive,
 ) -> Iterator[Carried]:
     """Yields once a helper has loaded everything, and ends that helper afterwards.
 
@@ -168,9 +174,9 @@ def carried(
                     continue
                 deliver(plan, link, progress)
             except UnexpectedMessage as surprise:
-                orders = setbacks.revise(orders, plan, surprise.message)
+                setback = surprise.message
             except (EOFError, ConnectionError) as error:
-                orders = setbacks.revise(orders, plan, _death(link, error))
+                setback = _death(link, error)
             except OSError as error:
                 raise NoRoomError(error) from None
             except MemoryError:
@@ -178,3 +184,7 @@ def carried(
             else:
                 yield Carried(link, plan, orders)
                 return
+            if isinstance(link, standby.FromStandby) and _may_be_the_parents_fault(setback):
+                standby.dismiss()
+            else:
+                orders = setbacks.revise(orders, plan, setback)

@@ -78,7 +78,8 @@ class Stubs:
         for name in (*aliases, *stubs):
             if name not in self.names or name in imports:
                 del sys.modules[name]
-        _made.clear()
+        # In a fork of a standby, they have been made already.
+        _made.intersection_update(n for n in stubs if _native.age(stubs[n]) != _native.AGE_HOST)
         for name in self.modules:
             if name not in stubs and (
                 name not in sys.modules or is_import(name, sys.modules[name])

@@ -17,7 +17,7 @@ _DEVICES = (
 # They note what they have registered in JAX, which must be done again.
 _ON_JAX = "chex", "equinox", "flax"
 # debugpy's engine. Each context starts it anew.
-_DEBUGGER = (
+DEBUGGER = (
     *("debugpy", "pydevd", "pydevd_file_utils", "pydevd_tracing", "pydevd_plugins"),
     *("_pydev_bundle", "_pydev_runfiles", "_pydevd_bundle", "_pydevd_frame_eval"),
     *("_pydevd_sys_monitoring", "_pydevd_bundle_ext", "_pydevd_sys_monitoring_cython"),
@@ -38,7 +38,7 @@ _PROCESS = (
     ),
     "huggingface_hub.utils._http",  # its client, which it makes anew in any fork
     *("afresh", "IPython", "ipykernel", "comm", "ipywidgets", "jedi", "parso"),
-    *_DEBUGGER,
+    *DEBUGGER,
 )
 # Parts of those that hold only settings and registries.
 _CROSSING = (
@@ -82,7 +82,7 @@ class HeldBack:
 
     def is_debugger(self, module: str) -> bool:
         """Its patches to Python end with the context, as it does."""
-        return module.partition(".")[0] in _DEBUGGER
+        return module.partition(".")[0] in DEBUGGER
 
     def is_framework(self, module: str) -> bool:
         return module in self and module.partition(".")[0] in _DEVICES

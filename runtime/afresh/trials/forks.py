@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable
 
 from afresh import _native
+from afresh.carry import standby
 from afresh.carry.orders import Orders
 from afresh.carry.plan import Plan
 from afresh.carry.retry import Carried, CarryError, carried
@@ -80,7 +81,7 @@ class Forks:
         raise CannotStart(f"its process ended before it could begin, {LOSSES} times in a row")
 
     def _revive_host(self) -> Helper:
-        return Helper()
+        return standby.revive()
 
     def _revive(self, source: int) -> Helper:
         return Helper(source)

@@ -55,6 +55,7 @@ class Worker:
             session.frontend.run_start_up(skip=False)
             session.frontend.announce_ready()
             return
+        from afresh.carry import standby
         from afresh.process import link
         from afresh.reset import recovery  # and with it the carry, which start-up does without
 
@@ -64,6 +65,8 @@ class Worker:
             adapter.revived()
         if frame.kind == _native.FRAME_LINK:
             await link.serve(frame.descriptor)
+        elif frame.kind == _native.FRAME_ERRAND:
+            standby.serve(frame.descriptor)
         else:
             recovery.start_from_host(session, frame)
 
@@ -89,6 +92,10 @@ class Worker:
                 shut_down()
             if frame.kind == _native.FRAME_RETAKE:
                 snapshots.retake()
+            elif frame.kind == _native.FRAME_LEISURE:
+                from afresh.carry import standby
+
+                standby.review()
             else:
                 await self.handler.handle(parse_request(frame.parts))
 
