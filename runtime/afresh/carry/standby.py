@@ -142,7 +142,7 @@ def revive() -> Helper:
 
 @dataclass
 class _UsersBarred:
-    """A finder. A file may have come to stand in a library's way since the context imported that."""
+    """A finder. One of the user's files may have come to shadow a library since its import."""
 
     known: dict[str, str]  # the Importer looks after these
 

@@ -1,1 +1,1 @@
-"""C and CUDA cells."""
+"""C and CUDA cells, and the frameworks' caches of what they compile."""

@@ -16,6 +16,7 @@ from pathlib import Path
 
 from afresh import _native
 from afresh.compiled import toolkit
+from afresh.compiled.cache_folder import cache_folder
 from afresh.compiled.compiler_errors import CompileError, as_file, relabel
 
 BUILD_LIMIT = 200
@@ -43,18 +44,6 @@ class Build:
     warnings: str
     has_threads: bool
     own_libraries: list[Path]
-
-
-def _cache_directory() -> Path:
-    directory = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "afresh", "cells")
-    directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-    status = directory.stat()
-    if status.st_uid != os.geteuid() or status.st_mode & 0o077:
-        raise PermissionError(
-            f"{directory} holds code that cells run, so it must be yours alone (mode 700); "
-            "remove it, or set XDG_CACHE_HOME"
-        )
-    return directory.absolute()
 
 
 def _compiler() -> list[str]:
@@ -151,7 +140,7 @@ def built(cell: str, flags: list[str], label: str) -> Iterator[Build]:
     for directory in toolkit.include_directories():
         after += "-isystem", directory
     recipe = cell, before, after, os.getcwd(), [os.environ.get(name) for name in _SEARCH_PATHS]
-    cache = _cache_directory()
+    cache = cache_folder("cells")
     entry = cache / f"{hashlib.sha256(repr(recipe).encode()).hexdigest()}.build"
     with tempfile.TemporaryDirectory(dir=cache) as scratch:
         file = Path(scratch, "cell.so")

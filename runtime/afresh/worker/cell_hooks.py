@@ -4,6 +4,7 @@ The modules that do the work are imported only when they are needed, to keep sta
 """
 
 import ast
+import os
 import sys
 from collections.abc import Iterator
 
@@ -42,6 +43,11 @@ class CellHooks:
         self.shell.events.register("pre_run_cell", self.before_cell)
         self.shell.events.register("post_run_cell", self.after_cell)
         self.session.before_statement.add(self.before_statement)
+        if setting := os.environ.get("AFRESH_COMPILE_CACHE"):
+            from afresh.compiled import framework_caches
+
+            if compiled := framework_caches.turn_on(setting):
+                self.shell.events.register("post_execute", compiled.trim_if_due)
 
     def before_statement(self, statement: ast.AST) -> None:
         if waiting.exist():
