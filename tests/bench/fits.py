@@ -3,7 +3,7 @@
 import statistics
 
 from client import ipykernel_spec
-from measure import running
+from measure import ratio, running
 
 SET_UP = """
 import time, keras, numpy as np, psutil
@@ -38,8 +38,12 @@ def report(name, spec, between):
             f"  {what}: {early:.3g} {unit} to {late:.3g} {unit}, {late / early - 1:+.1%} "
             f"(standard deviation of the early ten: {noise:.1%})"
         )
+    return times[1:]
 
 
 if __name__ == "__main__":
-    report("afresh with %reset_gpu", None, "%reset_gpu --quiet")
-    report("ipykernel with clear_session()", ipykernel_spec(), "keras.backend.clear_session()")
+    ours = report("afresh with %reset_gpu", None, "%reset_gpu --quiet")
+    theirs = report(
+        "ipykernel with clear_session()", ipykernel_spec(), "keras.backend.clear_session()"
+    )
+    print(f"A fit after a reset takes {ratio(ours, theirs):.2f}x as long")

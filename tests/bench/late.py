@@ -5,7 +5,8 @@ The peer is a bare fork of a process that has imported them, and has taken no st
 
 import subprocess
 import sys
-import time
+
+import psutil
 
 from measure import ratio, running, seconds, spread
 from thinking import await_standby
@@ -56,20 +57,22 @@ def first_and_second_reset(workload, *, thinks):
         kernel.make_unclean()
         kernel.run(f"{workload}step()")
         if thinks:
-            await_standby(kernel)
+            own = psutil.Process(await_standby(kernel)).memory_full_info().uss
+            print(f"  the standby has {own >> 20} MiB of its own")
         first = seconds(kernel.run, RESET_AND_STEP)
-        time.sleep(0.5)  # for the snapshot after that cell
+        kernel.status()  # which waits for the snapshot after that cell
         return first, seconds(kernel.run, RESET_AND_STEP)
 
 
 def main():
     for name in sys.argv[1:] or WORKLOADS:
         workload = WORKLOADS[name]
+        print(name)
         bare = in_bare_forks(workload)
         pairs = [first_and_second_reset(workload, thinks=True) for _ in range(RUNS)]
         thought, in_host = zip(*pairs, strict=True)
         hurried = first_and_second_reset(workload, thinks=False)[:1]
-        print(f"{name}\n  a bare fork: {spread(bare)}")
+        print(f"  a bare fork: {spread(bare)}")
         for title, times in (
             ("a reset at once", hurried),
             ("a reset after a pause", thought),

@@ -11,6 +11,7 @@ import psutil
 import offline
 from client import wait_until
 from measure import GIB, memory, ratio, running, spread
+from thinking import await_standby
 
 RUNS = 3
 IMPORTS = """
@@ -81,7 +82,11 @@ def main():
         ways = {"torchrun": [on_torchrun(kernel.folder) for _ in range(RUNS)]}
         idle = memory(kernel)
         ways["afresh.launch, no optimizer made yet"] = [on_afresh(kernel) for _ in range(RUNS)]
+        kernel.make_unclean()
         kernel.run(TRIED)
+        await_standby(kernel)
+        ways["afresh.launch, an optimizer made late"] = [on_afresh(kernel) for _ in range(RUNS)]
+        kernel.reset()
         kernel.make_unclean()
         ways["afresh.launch, an optimizer in the host"] = [on_afresh(kernel) for _ in range(RUNS)]
     print(f"The idle notebook holds {idle / DATA:.2f}x the data")

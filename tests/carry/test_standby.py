@@ -2,6 +2,7 @@
 
 import os
 import signal
+from pathlib import Path
 
 import psutil
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from client import is_running, wait_until
 from frameworks import crash
 from gpu_notebook import Card
+from simulated import SimulatedCard
 from thinking import await_standby, standby_after_a_pause
 
 # Each import of it says who has made it. It waits for as long as it is told to.
@@ -144,6 +146,20 @@ def test_a_library_that_starts_cuda_gets_nothing_from_the_card(tmp_path, shelf):
         kernel.run("allocate(1)")
 
 
+def test_a_library_that_asks_pytorch_about_the_card_is_told_the_truth(start_kernel, shelf):
+    shelf.add("curious", "import torch\nhas_card = torch.cuda.is_available()")  # as Keras does
+    card = SimulatedCard(shelf.folder.parent)
+    kernel = start_kernel(env=card.env | shelf.env)
+    kernel.run("import torch")
+    kernel.run("torch.ones(1).cuda()\nimport curious")
+    used = card.used()
+    standby = await_standby(kernel)
+    assert card.used() == used
+    kernel.reset()
+    assert kernel.value("curious.has_card, curious.importer") == (True, standby)
+    assert kernel.value("torch.ones(1).cuda().device.type") == "cuda"
+
+
 def test_the_choice_of_a_card_is_heeded(tmp_path, shelf):
     shelf.add("choosy", "cards = os.environ.get('CUDA_VISIBLE_DEVICES')")
     with Card(tmp_path).notebook(**shelf.env) as kernel:
@@ -194,6 +210,24 @@ def test_it_is_stopped_while_a_cell_runs_and_a_reset_waits_for_it(kernel, shelf)
     assert shelf.importers("early")[1:] == [standby.pid]
 
 
+def start_a_reset(kernel, shelf):
+    request = kernel.send("print('now')\n%reset_gpu")
+    kernel.wait_for_output(request, "now")
+    waiting_in = Path(f"/proc/{shelf.importers('early')[0]}/wchan")
+    wait_until(lambda: "unix_stream" in waiting_in.read_text(), "the reset to read its link")
+    return request
+
+
+def test_an_interrupt_gives_up_one_that_does_not_finish(kernel, shelf):
+    standby = hold_a_standby(kernel, shelf)
+    request = start_a_reset(kernel, shelf)
+    kernel.manager.interrupt_kernel()
+    assert kernel.collect(request).ename == "KeyboardInterrupt"
+    wait_until(lambda: not is_running(standby), "the standby to end")
+    shelf.brake.unlink()
+    assert kernel.reset()["problems"] == []
+
+
 @pytest.mark.parametrize("is_importing", [True, False])
 def test_a_reset_does_without_one_that_is_killed(kernel, shelf, is_importing):
     standby = hold_a_standby(kernel, shelf)
@@ -201,14 +235,12 @@ def test_a_reset_does_without_one_that_is_killed(kernel, shelf, is_importing):
         shelf.brake.unlink()
         await_standby(kernel)
         os.kill(standby, signal.SIGSTOP)  # so that it is asked to fork, and never does
-    request = kernel.send("print('now')\n%reset_gpu")
-    kernel.wait_for_output(request, "now")
-    context = psutil.Process(shelf.importers("early")[0])
-    wait_until(lambda: context.status() == psutil.STATUS_SLEEPING, "the reset to wait")
+    request = start_a_reset(kernel, shelf)
     os.kill(standby, signal.SIGKILL)
     shelf.brake.unlink(missing_ok=True)
     assert kernel.collect(request).ename is None
-    assert kernel.value("early.importer") == kernel.status()["context_pid"] != context.pid
+    assert kernel.value("early.importer") == kernel.status()["context_pid"]
+    assert kernel.status()["generation"] == 1
 
 
 def test_it_ends_with_a_context_that_crashes(kernel):

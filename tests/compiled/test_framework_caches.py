@@ -40,7 +40,7 @@ def test_a_new_context_finds_what_the_last_one_compiled(start, folder, name):
     assert kernel.value(workload.was_hit)
     assert kernel.value("first == second")
     assert stat.S_IMODE(folder.stat().st_mode) == 0o700
-    assert [path for path in folder.glob("*/*/*")]
+    assert list(folder.glob("*/*/*"))
 
 
 def test_the_files_that_were_used_longest_ago_make_room(start, folder):

@@ -264,3 +264,17 @@ def fit(returns):
     )
     result = notebook.execute("afresh.launch(fit, lambda p: None, processes=2)")
     assert result.ename == "LostWriteError" and "changes to model" in result.evalue
+
+
+def test_a_rank_imports_the_compiler_as_it_would_have_but_for_collections(shared):
+    shared.run("""
+def import_the_compiler():
+    import gc
+    gc.collect()
+    before = "torch._dynamo" in sys.modules, gc.get_threshold(), gc.get_stats()[0]["collections"]
+    import torch._dynamo
+    collections = gc.get_stats()[0]["collections"] - before[2]
+    loader = type(torch._dynamo.__loader__).__name__
+    return before[0], gc.get_threshold() == before[1], collections < 5, loader
+found = afresh.launch(import_the_compiler)""")
+    assert shared.value("found") == [(False, True, True, "SourceFileLoader")]

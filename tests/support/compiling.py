@@ -17,9 +17,8 @@ import torch, torch._dynamo
 def step(n=8):
     torch.manual_seed(0)
     model = torch.nn.Sequential(torch.nn.Linear(4, n), torch.nn.GELU())
-    loss = torch.compile(lambda x: model(x).square().mean())(torch.ones(32, 4))
-    loss.backward()
-    return model[0].weight.grad.sum().item()
+    with torch.no_grad():
+        return torch.compile(lambda x: model(x).square().mean())(torch.ones(32, 4)).item()
 def counts():
     return torch._dynamo.utils.counters["inductor"]
 """,

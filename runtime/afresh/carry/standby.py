@@ -191,6 +191,7 @@ def _import(errand: Errand) -> None:
     errand.process.restore()
     with _unnoticed(errand):
         importing.Importer(errand.imports, check_clean, start_again_without).import_ahead()
+    _native.unshare_readers()  # which lets go of any lock that an import has taken on one
 
 
 def serve(descriptor: int) -> NoReturn:

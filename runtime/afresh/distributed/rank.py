@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from afresh import _native
-from afresh.distributed import rendezvous
+from afresh.distributed import quick_import, rendezvous
 from afresh.pickling.parcel import Parcel
 from afresh.plugins import adapters, library
 from afresh.plugins.api import Adapter, Carry, Reduced
@@ -90,6 +90,7 @@ class RunRank(RunTrial):
         for known in library.imported().values():
             known.become_a_rank()
         adapters.register_adapter(_Unwrapping())
+        quick_import.expect("torch._dynamo")  # as the first optimizer is made
         if self.streams:
             random.setstate(self.streams)
         return prepared
