@@ -139,7 +139,8 @@ def test_a_library_that_starts_cuda_gets_nothing_from_the_card(tmp_path, shelf):
     )
     with Card(tmp_path).notebook(**shelf.env) as kernel:
         kernel.run("import greedy, early")
-        standby = await_standby(kernel)
+        await_standby(kernel)
+        standby = shelf.await_importer("early")
         assert (tmp_path / "statuses").read_text().split() == ["0", "100"]  # it found no device
         kernel.reset()
         assert kernel.value("greedy.status, early.importer") == (0, standby)
@@ -153,8 +154,9 @@ def test_a_library_that_asks_pytorch_about_the_card_is_told_the_truth(start_kern
     kernel.run("import torch")
     kernel.run("torch.ones(1).cuda()\nimport curious")
     used = card.used()
-    standby = await_standby(kernel)
+    await_standby(kernel)
     assert card.used() == used
+    standby = shelf.await_importer("curious")
     kernel.reset()
     assert kernel.value("curious.has_card, curious.importer") == (True, standby)
     assert kernel.value("torch.ones(1).cuda().device.type") == "cuda"
