@@ -266,8 +266,9 @@ def fit(returns):
     assert result.ename == "LostWriteError" and "changes to model" in result.evalue
 
 
-def test_a_rank_imports_the_compiler_as_it_would_have_but_for_collections(notebook):
-    notebook.run("""
+def test_a_rank_imports_the_compiler_as_it_would_have_but_for_collections(kernel):
+    kernel.run("""
+import afresh, sys, torch
 def import_the_compiler():
     import gc
     gc.collect()
@@ -277,4 +278,4 @@ def import_the_compiler():
     loader = type(torch._dynamo.__loader__).__name__
     return before[0], gc.get_threshold() == before[1], collections < 5, loader
 found = afresh.launch(import_the_compiler)""")
-    assert notebook.value("found") == [(False, True, True, "SourceFileLoader")]
+    assert kernel.value("found") == [(False, True, True, "SourceFileLoader")]
