@@ -80,6 +80,9 @@ def module_globals(name: str, /) -> dict[str, Any]:
 def tracked(types: tuple[type, ...], /) -> list[Any]:
     """Their instances among gc.get_objects(). It writes to no other object."""
 
+def classes_named(name: str, /) -> list[type]:
+    """All whose `__name__` is this, after any last dot."""
+
 def classes_of(modules: dict[str, Any], /) -> list[type]:
     """All whose `__module__` is one of these."""
 

@@ -50,7 +50,9 @@ struct descent {
 };
 
 struct class_search {
-    PyObject *modules, *module_key, *found;
+    PyObject *modules; /* one of these two is sought */
+    const char *name;
+    PyObject *module_key, *found;
     PyObject *kept; /* the weak references that had to be made */
     size_t dict_offset;
     struct column queue;
@@ -85,18 +87,26 @@ static int enqueue_by_asking(struct class_search *search, PyObject *class)
     return status;
 }
 
+static bool is_sought(const struct class_search *search, PyObject *class)
+{
+    if (search->name) {
+        const char *name = type_name((PyTypeObject *)class), *dot = strrchr(name, '.');
+        return strcmp(dot ? dot + 1 : name, search->name) == 0;
+    }
+    PyObject *attributes = attributes_of(search, class);
+    PyObject *module = attributes ? PyDict_GetItem(attributes, search->module_key) : NULL;
+    return module && PyUnicode_CheckExact(module) && PyDict_GetItem(search->modules, module);
+}
+
 static int search_class(struct class_search *search, PyObject *class)
 {
-    PyObject *attributes = attributes_of(search, class), *key, *value;
-    PyObject *module = attributes ? PyDict_GetItem(attributes, search->module_key) : NULL;
-    if (module && PyUnicode_CheckExact(module) && PyDict_GetItem(search->modules, module) &&
-        PyList_Append(search->found, class) < 0)
+    if (is_sought(search, class) && PyList_Append(search->found, class) < 0)
         return -1;
     long minor = python_minor_version();
     if (minor > NEWEST_KNOWN_PYTHON ||
         (minor >= 12 && PyType_HasFeature((PyTypeObject *)class, STATIC_BUILTIN)))
         return enqueue_by_asking(search, class);
-    PyObject *subclasses = ((PyObject **)class)[SUBCLASSES_WORD];
+    PyObject *subclasses = ((PyObject **)class)[SUBCLASSES_WORD], *key, *value;
     for (Py_ssize_t at = 0; subclasses && PyDict_Next(subclasses, &at, &key, &value);)
         if (enqueue(search, class, value) < 0)
             return -1;
@@ -138,13 +148,16 @@ static int search_classes(struct class_search *search)
     return status;
 }
 
-static PyObject *py_classes_of(PyObject *Py_UNUSED(module), PyObject *modules)
+static PyObject *find_classes(PyObject *modules, const char *name)
 {
-    if (!PyDict_Check(modules))
-        return PyErr_Format(PyExc_TypeError, "expected a dict of modules");
     struct class_search search = {
-        modules,       PyUnicode_InternFromString("__module__"),     PyList_New(0),
-        PyList_New(0), type_measure(&PyType_Type, "__dictoffset__"), {0}};
+        .modules = modules,
+        .name = name,
+        .module_key = PyUnicode_InternFromString("__module__"),
+        .found = PyList_New(0),
+        .kept = PyList_New(0),
+        .dict_offset = type_measure(&PyType_Type, "__dictoffset__"),
+    };
     int was_collecting = PyGC_Disable(); /* a collection could free a class meanwhile */
     if (!search.module_key || !search.kept || (search.found && search_classes(&search) < 0))
         Py_CLEAR(search.found);
@@ -156,11 +169,25 @@ static PyObject *py_classes_of(PyObject *Py_UNUSED(module), PyObject *modules)
     return search.found;
 }
 
+static PyObject *py_classes_of(PyObject *Py_UNUSED(module), PyObject *modules)
+{
+    if (!PyDict_Check(modules))
+        return PyErr_Format(PyExc_TypeError, "expected a dict of modules");
+    return find_classes(modules, NULL);
+}
+
+static PyObject *py_classes_named(PyObject *Py_UNUSED(module), PyObject *argument)
+{
+    const char *name = PyUnicode_AsUTF8AndSize(argument, NULL);
+    return name ? find_classes(NULL, name) : NULL;
+}
+
 int bind_classes(PyObject *module)
 {
     static PyMethodDef functions[] = {
         {"tracked", py_tracked, METH_O, NULL},
         {"classes_of", py_classes_of, METH_O, NULL},
+        {"classes_named", py_classes_named, METH_O, NULL},
         {0},
     };
     return PyModule_AddFunctions(module, functions);

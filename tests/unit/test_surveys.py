@@ -34,6 +34,7 @@ def test_classes_are_found_once_and_after_their_first_base():
     other = type("Other", (), {"__module__": "another"})
     both = type("Both", (other, base), {"__module__": "sought"})
     assert _native.classes_of({"sought": None}) == [base, both]
+    assert _native.classes_named("dict_values") == [type({}.values())]
 
 
 def test_a_module_that_takes_a_librarys_place_is_judged_anew(monkeypatch):

@@ -18,6 +18,7 @@ from typing import Any
 
 import cloudpickle
 
+from afresh import _native
 from afresh.plugins.api import Reduced
 from afresh.util.modules import globals_of
 
@@ -86,12 +87,9 @@ def reduce_c_type(cls: Any) -> Reduced | None:
 
 
 def _native_class(module: str, name: str) -> type:
-    waiting = [object]
-    while waiting:
-        cls = waiting.pop()
+    for cls in _native.classes_named(name.rpartition(".")[2]):
         if cls.__qualname__ == name and cls.__module__ == module and _is_native(cls):
             return cls
-        waiting += type.__subclasses__(cls)
     raise LookupError(f"there is no class {module}.{name}")
 
 
