@@ -1,10 +1,13 @@
 """Launch, round trip and printing, beside ipykernel and xeus-python. Turns are interleaved."""
 
+import argparse
+import platform
 import queue
 import sys
 import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from importlib import metadata
 
 from jupyter_client import KernelManager
 from jupyter_client.kernelspec import KernelSpec
@@ -18,6 +21,7 @@ SPECS = {
     "xeus-python": client.ipykernel_spec()
     | {"argv": [sys.executable, "-m", "xpython_launcher", "-f", "{connection_file}"]},
 }
+PAUSE_S = 0.2
 LINES = 100_000
 PRINTED = "".join(f"{n}\n" for n in range(LINES))
 
@@ -67,34 +71,68 @@ def report(title, goal, times):
             print(f"  {name:12} {spread(runs)}, {ratio(runs, times['ipykernel']):.2f}x", flush=True)
 
 
-def main():
-    launches = {name: [] for name in SPECS}
+def launches(turns):
+    times = {name: [] for name in SPECS}
     with tempfile.TemporaryDirectory() as folder:
-        for _ in range(15):
+        for _ in range(turns):
             for name, spec in SPECS.items():
-                launches[name].append(launch(spec, folder))
-    report("Launch to first result", 0.6, launches)
+                times[name].append(launch(spec, folder))
+    report("Launch to first result", 0.6, times)
 
+
+@contextmanager
+def warm_kernels(**more):
+    """Each has run a few cells, so that what it puts off until then is not measured."""
     with ExitStack() as stack:
         kernels = {name: stack.enter_context(running(spec)) for name, spec in SPECS.items()}
-        unsaved = stack.enter_context(running(env={"AFRESH_SNAPSHOTS": "off"}))
-        contenders = kernels | {"no snapshots": unsaved}
-        trips = {name: [] for name in contenders}
-        faults = page_faults(kernels["afresh"])
-        for _ in range(10):
-            for name, kernel in contenders.items():
-                trips[name] += [seconds(add, kernel) for _ in range(50)]
-        report("Round trip of 1+1, back to back", 0.45, trips)
-        faults = (page_faults(kernels["afresh"]) - faults) / len(trips["afresh"])
-        print(f"  each cell copies {faults:.0f} pages from the snapshot before it")
+        kernels |= {name: stack.enter_context(running(env=env)) for name, env in more.items()}
+        for kernel in 20 * [*kernels.values()]:
+            add(kernel)
+        yield kernels
 
-        client.TIMEOUT = 20
-        prints = {name: [] for name in SPECS}
-        for _ in range(5):
+
+def paced(turns):
+    with warm_kernels() as kernels:
+        times = {name: [] for name in kernels}
+        for _ in range(4 * turns):
             for name, kernel in kernels.items():
-                if None not in prints[name]:
-                    prints[name].append(print_lines(kernel))
-        report(f"{LINES:,} printed lines", 0.25, prints)
+                time.sleep(PAUSE_S)
+                times[name].append(seconds(add, kernel))
+    report(f"Round trip of 1+1, {PAUSE_S} s apart", 0.45, times)
+
+
+def back_to_back(turns):
+    with warm_kernels(unsaved={"AFRESH_SNAPSHOTS": "off"}) as kernels:
+        times = {name: [] for name in kernels}
+        faults = page_faults(kernels["afresh"])
+        for _ in range(turns):
+            for name, kernel in kernels.items():
+                times[name] += [seconds(add, kernel) for _ in range(50)]
+        faults = (page_faults(kernels["afresh"]) - faults) / len(times["afresh"])
+    report("Round trip of 1+1, back to back", 0.8, times)
+    print(f"  each cell copies {faults:.0f} pages from the snapshot before it")
+
+
+def printing(turns):
+    with warm_kernels() as kernels:
+        client.TIMEOUT = 10
+        times = {name: [] for name in kernels}
+        for _ in range(max(1, turns // 2)):
+            for name, kernel in kernels.items():
+                if None not in times[name]:
+                    times[name].append(print_lines(kernel))
+    report(f"{LINES:,} printed lines", 0.25, times)
+
+
+def main():
+    measures = {measure.__name__: measure for measure in (launches, paced, back_to_back, printing)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=measures, default=measures)
+    parser.add_argument("--turns", type=int, default=15)
+    options = parser.parse_args()
+    print(f"Python {platform.python_version()}, IPython {metadata.version('ipython')}")
+    for name in options.only:
+        measures[name](options.turns)
 
 
 if __name__ == "__main__":
