@@ -36,7 +36,7 @@ KERNEL_SOURCES := $(PROTOCOL_SOURCES) $(call files,*.c,kernel)
 PYTHON_SOURCES := $(wildcard runtime/bindings/*.c runtime/heap/*.c)
 DEVICE_SOURCES := $(wildcard runtime/device/*.c) runtime/bindings/cell.c runtime/bindings/device.c
 EXTENSION_SOURCES := $(PYTHON_SOURCES) \
-	$(wildcard $(patsubst %,runtime/%/*.c,snapshot memory os device feed state))
+	protocol/ring.c $(wildcard $(patsubst %,runtime/%/*.c,snapshot memory os device feed state))
 MONITOR_SOURCES := $(CHANNEL_SOURCES) protocol/json.c runtime/os/library.c \
 	$(wildcard runtime/monitor/*.c)
 objects = $(1:%.c=$(BUILD)/%.o)

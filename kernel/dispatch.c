@@ -273,6 +273,17 @@ static void on_sync(const struct letter *letter)
     channel_answer(take_descriptor(letter), 0, bytes_of(""));
 }
 
+/* The context's forks share its channel, and the ring has only one writer. */
+static void on_ring(const struct letter *letter)
+{
+    if (letter->sender->role != ROLE_CONTEXT || letter->frame->number != letter->sender->pid)
+        return;
+    struct bytes named = letter->frame->parts[0];
+    enum stream stream = named.size > 0 && *named.data == STREAM_ERR ? STREAM_ERR : STREAM_OUT;
+    channel_send(letter->delivery->descriptor, &(struct frame){.type = FRAME_ANSWER},
+                 capture_open_ring(&letter->kernel->capture, stream), MSG_DONTWAIT);
+}
+
 static void on_input(const struct letter *letter)
 {
     requests_on_input_request(&letter->kernel->requests, letter->frame->parts[0],
@@ -411,6 +422,7 @@ static const struct rule {
     [FRAME_AWAITING] = {on_awaiting, .senders = CONTEXT},
     [FRAME_PUBLISH] = {on_publish, .senders = ACTIVE, .parts = 4},
     [FRAME_SYNC] = {on_sync, .senders = ACTIVE | STANDBY},
+    [FRAME_RING] = {on_ring, .senders = ACTIVE | STANDBY, .parts = 1, .descriptor = true},
     [FRAME_INPUT] = {on_input, .senders = ACTIVE, .parts = 1, .descriptor = true},
     [FRAME_REPLY] = {on_reply, .senders = CONTEXT, .parts = 2},
     [FRAME_COMM_DONE] = {on_comm_done, .senders = CONTEXT},

@@ -88,7 +88,8 @@ int main(int argc, char **argv)
     struct programs programs = {.monitor = argv[2],
                                 .interpreter = argv + 3,
                                 .out = capture_write_end(&kernel.capture, STREAM_OUT),
-                                .err = capture_write_end(&kernel.capture, STREAM_ERR)};
+                                .err = capture_write_end(&kernel.capture, STREAM_ERR),
+.watch = capture_watch(&kernel.capture)};
     supervisor_start(&kernel.supervisor, &kernel.workers, &kernel.pressure, programs);
 
     loop_run(&kernel);

@@ -14,6 +14,7 @@ enum { NO_DESCRIPTOR = -1 };
 enum {
     INHERITED_CHANNEL = 3,
     INHERITED_CRASH_LOG,    /* the file for its last words */
+    INHERITED_OUTPUT_WATCH, /* an epoll set that is ready while an output pipe holds text */
     INHERITED_LATER_STDERR, /* to take the place of stderr once it has started */
     INHERITED_COUNT,
 };

@@ -38,6 +38,7 @@
     X(AWAITING)  /* the cell is suspended, so comm messages may overtake it */                     \
     X(PUBLISH)   /* call. Parts: type, parent or nothing, metadata, content, buffers... */         \
     X(SYNC)      /* call: answered once all output written so far has been read */                 \
+    X(RING)      /* call: SYNC, and open the ring. Number: my pid. Part: a byte, the stream */     \
     X(INPUT)     /* call. Part: input_request's content. Answer: input_reply's */                  \
     X(REPLY)     /* parts: metadata, content. Number: 1 to abort the cells that are waiting */     \
     X(COMM_DONE) /* a comm message has been handled */                                             \

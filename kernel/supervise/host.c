@@ -9,12 +9,12 @@
 enum { FIRST_PAUSE_MS = 250, LONGEST_PAUSE_MS = 30000 };
 
 void host_open(struct host_starter *starter, char *const *interpreter, int out, int err,
-               int crash_log)
+               int watch, int crash_log)
 {
     int log = scratch_open("afresh-start-log");
     *starter = (struct host_starter){
         .interpreter = interpreter,
-        .given = {.out = out, .err = log, .crash_log = crash_log, .later_err = err},
+        .given = {.out = out, .err = log, .crash_log = crash_log, .watch = watch, .later_err = err},
         .log = log,
     };
 }

@@ -21,9 +21,9 @@ struct host_failure {
     char why[REASON_SIZE];
 };
 
-/* `out` and `err` are where the output of every worker goes. */
+/* `out` and `err` are where the output of every worker goes, and `watch` watches them. */
 void host_open(struct host_starter *starter, char *const *interpreter, int out, int err,
-               int crash_log);
+               int watch, int crash_log);
 
 /* False if the interpreter could not be run. */
 bool host_start(struct host_starter *starter, struct workers *workers,

@@ -26,7 +26,7 @@ static void start(struct scribe *scribe)
 {
     descriptor_close(&scribe->channel);
     /* It finds the journal where a worker has its crash log. */
-    struct inheritance given = {STDERR_FILENO, STDERR_FILENO, scribe->journal, STDERR_FILENO};
+    struct inheritance given = spawn_for_service(scribe->journal);
     char *argv[] = {scribe->interpreter, "-c", COMMAND, NULL};
     struct worker *process = spawn_worker(scribe->workers, ROLE_SERVICE, argv, given);
     if (process) {

@@ -71,6 +71,11 @@ static pid_t run(char *const argv[], const int descriptors[INHERITED_COUNT], uin
     return pid;
 }
 
+struct inheritance spawn_for_service(int crash_log)
+{
+    return (struct inheritance){STDERR_FILENO, STDERR_FILENO, crash_log, STDERR_FILENO, STDERR_FILENO};
+}
+
 struct worker *spawn_worker(struct workers *workers, enum role role, char *const argv[],
                             struct inheritance given)
 {
@@ -83,6 +88,7 @@ struct worker *spawn_worker(struct workers *workers, enum role role, char *const
         [STDERR_FILENO] = given.err,
         [INHERITED_CHANNEL] = ends[1],
         [INHERITED_CRASH_LOG] = given.crash_log,
+        [INHERITED_OUTPUT_WATCH] = given.watch,
         [INHERITED_LATER_STDERR] = given.later_err,
     };
     pid_t pid =

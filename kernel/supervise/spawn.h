@@ -6,8 +6,11 @@
 
 /* The descriptors that it gets besides its channel, and /dev/null for input. */
 struct inheritance {
-    int out, err, crash_log, later_err;
+    int out, err, crash_log, watch, later_err;
 };
+
+/* For a program that runs no cells, and writes to the kernel's own log. */
+struct inheritance spawn_for_service(int crash_log);
 
 /*
  * Runs `argv` in a group of its own, marked as the kernel's and set to die with it. It starts in

@@ -266,12 +266,12 @@ void supervisor_start(struct supervisor *supervisor, struct workers *workers,
     *supervisor = (struct supervisor){
         .workers = workers, .pressure = pressure, .take_over_call = NO_DESCRIPTOR};
     int crash_log = crash_open(&supervisor->crash);
-    host_open(&supervisor->host, programs.interpreter, programs.out, programs.err, crash_log);
+    host_open(&supervisor->host, programs.interpreter, programs.out, programs.err, programs.watch, crash_log);
     if (!mark_is_possible())
         log_line("the hard limit on file locks (ulimit -Hx) is finite, so what cells start will "
                  "outlive the kernel if it is killed with SIGKILL");
     start_context(supervisor);
-    struct inheritance given = {STDERR_FILENO, STDERR_FILENO, crash_log, STDERR_FILENO};
+    struct inheritance given = spawn_for_service(crash_log);
     struct worker *monitor =
         spawn_worker(workers, ROLE_SERVICE, (char *[]){programs.monitor, NULL}, given);
     if (!monitor)

@@ -111,6 +111,15 @@ PyObject *bindings_call_kernel(const struct frame *frame, int timeout_ms)
     return call(INHERITED_CHANNEL, frame, timeout_ms);
 }
 
+bool bindings_fetch_descriptor(const struct frame *frame, int *descriptor)
+{
+    PyObject *answer = bindings_call_kernel(frame, -1);
+    bool is_frame = answer && answer != Py_None;
+    *descriptor = is_frame ? (int)PyLong_AsLong(PyTuple_GetItem(answer, 3)) : NO_DESCRIPTOR;
+    Py_XDECREF(answer);
+    return answer != NULL;
+}
+
 /* Reads (channel, type, number, tuple of bytes, integer). The frame borrows from `arguments`. */
 static bool parse_frame(PyObject *arguments, int *channel, struct frame *frame, int *last)
 {

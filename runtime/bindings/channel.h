@@ -10,4 +10,7 @@ bool bindings_should_retry(void);
 /* The kernel's answer, None if there was none in time, or NULL with an exception set. */
 PyObject *bindings_call_kernel(const struct frame *frame, int timeout_ms);
 
+/* The descriptor that comes with the kernel's answer, if any. False if Python has an error set. */
+bool bindings_fetch_descriptor(const struct frame *frame, int *descriptor);
+
 #endif

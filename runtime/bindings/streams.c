@@ -1,10 +1,18 @@
 /* Text for the output pipes. */
 #include "runtime/bindings/channel.h"
 
+#include "protocol/channel.h"
+#include "runtime/os/ring_writer.h"
+
 #include <poll.h>
 #include <pthread.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
+
+enum {
+    SHORT_TEXT = 4096,  /* the system calls are a small part of what longer text costs */
+    RING_PAYS = 1024, /* so many writes to a pipe take several times as long as asking for the ring */
+};
 
 /* stdout and stderr, and what tells whether a writer is the running cell. Never released. */
 static struct {
@@ -12,7 +20,8 @@ static struct {
     int pipes[2];
     PyObject *get_parent, *latest, *otherwise;
     pthread_t thread;
-} output;
+    int writes_before_ring; /* 0 while the ring is in use */
+} output = {.writes_before_ring = RING_PAYS};
 
 /* Two pipes have no order between them, so the kernel must have read one before the other fills. */
 static bool wait_until_read(int pipe)
@@ -44,17 +53,54 @@ static bool write_all(int pipe, const char *data, size_t size)
     return true;
 }
 
-static PyObject *write_text(PyObject *stream, PyObject *text)
+static bool write_to_pipe(enum stream stream, struct bytes text)
 {
-    if (!PyUnicode_Check(text))
+    return wait_until_read(output.pipes[stream == STREAM_OUT ? STREAM_ERR : STREAM_OUT]) &&
+           write_all(output.pipes[stream], text.data, text.size);
+}
+
+/* Only an interrupt is an error, since the pipe will do. */
+static bool ask_for_ring(enum stream stream)
+{
+    struct bytes named = {&(char){(char)stream}, 1};
+    int file;
+    if (bindings_fetch_descriptor(&(struct frame){FRAME_RING, getpid(), &named, 1}, &file))
+        ring_writer_adopt(file);
+    else if (PyErr_ExceptionMatches(PyExc_OSError))
+        PyErr_Clear();
+    return !PyErr_Occurred();
+}
+
+static bool write_short(enum stream stream, struct bytes text)
+{
+    if (output.writes_before_ring > 0) {
+        if (--output.writes_before_ring > 0)
+            return write_to_pipe(stream, text);
+        if (!ask_for_ring(stream))
+            return false;
+    }
+    if (ring_writer_append(stream, output.pipes[stream], text))
+        return true;
+    output.writes_before_ring = RING_PAYS;
+    return write_to_pipe(stream, text);
+}
+
+static PyObject *write_text(PyObject *object, PyObject *text, bool is_cells)
+{
+    if (!PyUnicode_CheckExact(text) && !PyUnicode_Check(text))
         return PyErr_Format(PyExc_TypeError, "write() argument must be str, not %R", Py_TYPE(text));
-    bool is_error = stream == output.streams[1];
-    int pipe = output.pipes[is_error ? 1 : 0], other_pipe = output.pipes[is_error ? 0 : 1];
+    enum stream stream = object == output.streams[STREAM_ERR] ? STREAM_ERR : STREAM_OUT;
+    Py_ssize_t length = PyUnicode_GetLength(text), size;
+    if (is_cells && length <= SHORT_TEXT) {
+        const char *utf8 = PyUnicode_AsUTF8AndSize(text, &size);
+        if (utf8)
+            return write_short(stream, (struct bytes){utf8, (size_t)size}) ? PyLong_FromSsize_t(length) : NULL;
+        PyErr_Clear(); /* a lone surrogate */
+    }
     PyObject *encoded = PyUnicode_AsEncodedString(text, NULL, "backslashreplace");
-    bool written = encoded && wait_until_read(other_pipe) &&
-                   write_all(pipe, PyBytes_AsString(encoded), (size_t)PyBytes_Size(encoded));
+    bool written = encoded && write_to_pipe(stream, (struct bytes){PyBytes_AsString(encoded), (size_t)PyBytes_Size(encoded)});
     Py_XDECREF(encoded);
-    return written ? PyLong_FromSsize_t(PyUnicode_GetLength(text)) : NULL;
+    return written ? PyLong_FromSsize_t(length) : NULL;
 }
 
 /* print() comes here twice a line, so a cell's own text runs no Python on its way. */
@@ -66,14 +112,14 @@ static PyObject *write_method(PyObject *stream, PyObject *text)
     bool is_cells =
         parent == PyList_GetItem(output.latest, 0) && pthread_equal(pthread_self(), output.thread);
     Py_DECREF(parent);
-    return is_cells ? write_text(stream, text)
+    return is_cells ? write_text(stream, text, true)
                     : PyObject_CallFunctionObjArgs(output.otherwise, stream, text, NULL);
 }
 
 static PyObject *py_write_text(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     PyObject *stream, *text;
-    return PyArg_ParseTuple(arguments, "OO", &stream, &text) ? write_text(stream, text) : NULL;
+    return PyArg_ParseTuple(arguments, "OO", &stream, &text) ? write_text(stream, text, false) : NULL;
 }
 
 static PyObject *py_open_streams(PyObject *Py_UNUSED(module), PyObject *arguments)

@@ -21,23 +21,32 @@ enum { MEMORY_DEVICES = 1 }; /* the major number of /dev/null, /dev/zero and /de
 static struct {
     struct stat files[DESCRIPTOR_SET_LIMIT];
     size_t count;
-    int channel; /* each worker has another there. In any other program, the number is the user's.
-                  */
-} inherited = {.channel = NO_DESCRIPTOR};
+    bool has_kernel;
+} inherited;
+
+/*
+ * Each worker has another channel, and an epoll set shares its inode with every eventfd. In any
+ * other program, the numbers are the user's.
+ */
+static bool is_known_by_number(int descriptor)
+{
+    return inherited.has_kernel &&
+           (descriptor == INHERITED_CHANNEL || descriptor == INHERITED_OUTPUT_WATCH);
+}
 
 static void adopt(int descriptor, void *unused)
 {
     (void)unused;
     if (descriptor > STDERR_FILENO)
         fcntl(descriptor, F_SETFD, FD_CLOEXEC);
-    if (inherited.count < COUNT_OF(inherited.files) &&
+    if (!is_known_by_number(descriptor) && inherited.count < COUNT_OF(inherited.files) &&
         fstat(descriptor, &inherited.files[inherited.count]) == 0)
         inherited.count++;
 }
 
 void descriptors_adopt_inherited(bool has_kernel)
 {
-    inherited.channel = has_kernel ? INHERITED_CHANNEL : NO_DESCRIPTOR;
+    inherited.has_kernel = has_kernel;
     procfs_each_descriptor(adopt, NULL);
 }
 
@@ -48,7 +57,7 @@ enum descriptor_kind descriptor_kind(int descriptor, const struct descriptor_set
             return DESCRIPTOR_OWN;
     struct stat file;
     int flags = fcntl(descriptor, F_GETFL);
-    if (descriptor == inherited.channel || descriptor == dirty_pages_descriptor() || flags < 0 ||
+    if (is_known_by_number(descriptor) || descriptor == dirty_pages_descriptor() || flags < 0 ||
         (flags & O_PATH) || fstat(descriptor, &file) != 0)
         return DESCRIPTOR_SHARED;
     for (size_t i = 0; i < inherited.count; i++)

@@ -6,7 +6,7 @@ import psutil
 import pytest
 import zmq
 
-from client import TIMEOUT, Kernel, wait_until
+from client import TIMEOUT, Kernel, at_once, wait_until
 
 MIB = 1 << 20
 
@@ -53,6 +53,73 @@ def test_many_lines_come_whole_in_few_messages(shared):
     assert len(result.of_type("stream")) < 1000
 
 
+# It prints until a line has gone through the ring, which takes no call of write().
+INTO_THE_RING = """
+def writes():
+    with open("/proc/self/io") as counts:
+        return [line for line in counts if line.startswith("syscw")]
+def into_the_ring():
+    for _ in range(100):
+        for _ in range(300): print(".")
+        before = writes()
+        print(".")
+        if writes() == before:
+            return
+    raise AssertionError("the ring was never used")
+"""
+INTERLOPERS = {
+    "write": ("os.write(1, b'X')", "stdout"),
+    "printf": ("libc.printf(b'X')", "stdout"),
+    "child": ("os.system('printf X')", "stdout"),
+    "fork": ("os.wait() if os.fork() else [print(end='X', flush=True), os._exit(0)]", "stdout"),
+    "long": ("print(end='X' + '.' * 5000)", "stdout"),
+    "C's stderr": ("os.write(2, b'X')", "stderr"),
+    "Python's stderr": ("sys.stderr.write('X')", "stderr"),
+}
+
+
+def without_filler(result):
+    return [
+        (content["name"], letter)
+        for content in result.of_type("stream")
+        for letter in re.sub(r"[.\n]", "", content["text"])
+    ]
+
+
+@pytest.mark.parametrize(("code", "stream"), INTERLOPERS.values(), ids=INTERLOPERS)
+def test_text_in_the_ring_keeps_its_place(shared, code, stream):
+    turn = f"into_the_ring(); print(end='a'); {code}; print(end='b')"
+    result = shared.run(f"{INTO_THE_RING}for _ in range(30): {turn}")
+    assert without_filler(result) == 30 * [("stdout", "a"), (stream, "X"), ("stdout", "b")]
+
+
+def test_text_in_the_ring_shows_while_the_gil_is_held(shared):
+    code = "into_the_ring(); print(end='last'); ctypes.PyDLL(None).pause()"
+    msg_id = shared.send(INTO_THE_RING + at_once(code))
+    shared.wait_for_output(msg_id, "last")
+    shared.manager.interrupt_kernel()
+    assert shared.collect(msg_id).ename == "KeyboardInterrupt"
+
+
+def test_text_in_the_ring_outlives_a_crash_and_the_next_context_gets_the_ring(shared):
+    for _ in range(2):
+        code = "into_the_ring(); print(end='last é😀'); os.kill(os.getpid(), 9)"
+        result = shared.execute(INTO_THE_RING + at_once(code))
+        assert result.ename == "ContextDied" and result.stdout.endswith(".\nlast é😀")
+
+
+def test_a_stream_that_is_redirected_leaves_the_ring(shared):
+    result = shared.run(f"""{INTO_THE_RING}
+with open("diverted", "w") as file:
+    pipe = os.dup(sys.stdout.fileno())
+    into_the_ring()
+    os.dup2(file.fileno(), sys.stdout.fileno()); print(end="a")
+    os.dup2(pipe, sys.stdout.fileno(), inheritable=False); print(end="b")
+    os.close(pipe)""")
+    assert without_filler(result) == [("stdout", "b")]
+    assert (shared.folder / "diverted").read_text() == "a"
+
+
 def test_alternating_streams_are_coalesced_too(shared):
     result = shared.run("for i in range(20_000): print(i); print(i, file=sys.stderr)")
     assert result.stdout == result.stderr == "".join(f"{i}\n" for i in range(20_000))
@@ -61,6 +128,7 @@ def test_alternating_streams_are_coalesced_too(shared):
 
 def test_characters_are_never_cut_and_bad_bytes_are_replaced(shared):
     assert shared.run("print(end='é😀' * 300_000)").stdout == "é😀" * 300_000
+    assert shared.run(r"print(end='\udc80')").stdout == r"\udc80"
     code = r"os.write(1, b'\xf0\x9f'); display(1); os.write(1, b'\x98\x80 \xff\0.');"
     assert shared.run(code).stdout == "😀 \ufffd\0."
 
