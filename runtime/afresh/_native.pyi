@@ -207,6 +207,12 @@ def snapshot(clean: bool, own: tuple[int, ...], /) -> bool:
 def fork_unnoticed() -> int:
     """As os.fork, for a clean process, but with no at-fork handlers and no SIGCHLD."""
 
+def survey_pages() -> None:
+    """Notes the memory that afresh and IPython fill, among which the hot pages are looked for."""
+
+def unshare_hot_pages() -> None:
+    """Spares the next cell its copy-on-write faults. Returns early if the kernel sends a frame."""
+
 def become_snapshot() -> None:
     """This process, which must be clean, goes to sleep. Returns only in forks of it."""
 

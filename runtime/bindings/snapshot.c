@@ -1,10 +1,12 @@
 /* Snapshots and the cleanliness test. */
 #include "runtime/bindings/module.h"
 
+#include "protocol/channel.h"
 #include "runtime/heap/record.h"
 #include "runtime/memory/births.h"
 #include "runtime/snapshot/cleanliness.h"
 #include "runtime/snapshot/clone.h"
+#include "runtime/snapshot/hot_pages.h"
 #include "runtime/snapshot/postponed.h"
 #include "runtime/snapshot/snapshot.h"
 #include "runtime/snapshot/spare.h"
@@ -103,6 +105,20 @@ static PyObject *py_become_snapshot(PyObject *Py_UNUSED(module), PyObject *Py_UN
     Py_RETURN_NONE;
 }
 
+static PyObject *py_unshare_hot_pages(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
+{
+    PyThreadState *thread = PyEval_SaveThread();
+    hot_pages_unshare(INHERITED_CHANNEL);
+    PyEval_RestoreThread(thread);
+    Py_RETURN_NONE;
+}
+
+static PyObject *py_survey_pages(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
+{
+    hot_pages_survey();
+    Py_RETURN_NONE;
+}
+
 static PyObject *py_logbook(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
 {
     char *logbook = snapshot_logbook();
@@ -126,6 +142,8 @@ int bind_snapshot(PyObject *module)
         {"snapshot", py_snapshot, METH_VARARGS, NULL},
         {"become_snapshot", py_become_snapshot, METH_NOARGS, NULL},
         {"fork_unnoticed", py_fork_unnoticed, METH_NOARGS, NULL},
+        {"survey_pages", py_survey_pages, METH_NOARGS, NULL},
+        {"unshare_hot_pages", py_unshare_hot_pages, METH_NOARGS, NULL},
         {"logbook", py_logbook, METH_NOARGS, NULL},
         {"set_watchdog", py_set_watchdog, METH_O, NULL},
         {0},

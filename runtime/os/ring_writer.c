@@ -35,7 +35,12 @@ void ring_writer_adopt(int file)
     close(file);
 }
 
-/* Not through libc's wrapper, whose handling of cancellation costs a third as much again. */
+/* These two are most of what a line costs, so they go round libc's wrappers. */
+static bool is_marked(int pipe, enum stream stream)
+{
+ return syscall(SYS_fcntl, pipe, F_GETSIG) == ring_pipe_mark(stream);
+}
+
 static bool pipes_are_empty(void)
 {
     struct epoll_event unused;
@@ -44,6 +49,6 @@ static bool pipes_are_empty(void)
 
 bool ring_writer_append(enum stream stream, int pipe, struct bytes text)
 {
-    return own && own->ring && fcntl(pipe, F_GETSIG) == ring_pipe_mark(stream) &&
+    return own && own->ring && is_marked(pipe, stream) &&
            pipes_are_empty() && ring_append(own->ring, stream, text);
 }

@@ -5,6 +5,7 @@
 #include "runtime/memory/dirty_pages.h"
 #include "runtime/memory/readable.h"
 #include "runtime/snapshot/clone.h"
+#include "runtime/snapshot/hot_pages.h"
 #include "runtime/snapshot/spare.h"
 
 #include <dlfcn.h>
@@ -200,6 +201,7 @@ enum snapshot_result snapshot_take(bool clean, const struct descriptor_set *own)
     if (clean)
         fflush(NULL); /* or a C library's log would be written again by every revival */
     spare_release();
+    hot_pages_observe();
     bool awaited = !clean || descriptors_need_letting_go(own);
     sigset_t before = block_signals();
     enum snapshot_result result = SNAPSHOT_FAILED;

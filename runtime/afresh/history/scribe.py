@@ -12,6 +12,7 @@ from afresh import _native
 from afresh.history import database, journal
 
 _GATHER_S = 0.2  # cells that run back to back share a commit
+_STAND_BACK_S = 0.02  # a short cell ends before its commit could compete with it for a core
 _RETRY_S = 5
 
 
@@ -44,3 +45,4 @@ def main() -> None:
             if not os.read(_native.CHANNEL, 1):
                 return
             patience = 0
+        time.sleep(_STAND_BACK_S)

@@ -234,7 +234,10 @@ class RequestHandler:
         if shell.exit_now:
             channel.send(_native.FRAME_EXIT)
         elif not content.get("silent"):
+            os.sched_yield()  # on a core that they share with us, the reply's readers go first
             self.snapshot()
+            if snapshots.ENABLED:
+                _native.unshare_hot_pages()
 
     def _conclude(self, result: ExecutionResult, content: Json) -> Json:
         error = result.error_before_exec

@@ -116,9 +116,12 @@ def _as_json(value: object) -> object:
     raise TypeError(f"a {type(value).__name__} cannot be sent to a Jupyter client")
 
 
+_encoder = json.JSONEncoder(default=_as_json, ensure_ascii=False, allow_nan=False)
+
+
 def encode(value: object) -> bytes:
     try:
-        text = json.dumps(value, default=_as_json, ensure_ascii=False, allow_nan=False)
+        text = _encoder.encode(value)
     except ValueError:  # JSON has no NaN or Infinity, so they go as their names
         names = {"NaN": repr(math.nan), "Infinity": repr(math.inf), "-Infinity": repr(-math.inf)}
         lenient = json.dumps(value, default=_as_json)
@@ -142,5 +145,5 @@ def publish(
         encode(parent) if parent else b"",
         encode(metadata) if metadata else b"",
         encode(content),
-        *(bytes(memoryview(buffer)) for buffer in buffers),
+        *map(bytes, map(memoryview, buffers)),
     )

@@ -1,14 +1,14 @@
 """The event loop that cells run in, and the interrupts that stop them."""
 
+import _signal  # type: ignore[import-not-found]  # without the enums, which cost 0.1 ms a cell
 import asyncio
 import contextlib
 import os
 import selectors
-import signal
 import socket
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent import futures
 from types import FrameType
 from typing import Any
@@ -64,19 +64,11 @@ class EventLoop(asyncio.SelectorEventLoop):
         asyncio._set_running_loop(self)  # asyncio remembers which pid the loop was running in
         self.interruptible = False
 
-    @contextlib.contextmanager
-    def interrupts(self, *, allowed: bool) -> Iterator[None]:
+    def interrupts(self, *, allowed: bool) -> contextlib.AbstractContextManager[None]:
         """Outside `allowed` blocks SIGINT does nothing, so it cannot land in the runtime's work."""
-        if threading.current_thread() is not threading.main_thread():  # no signal reaches it
-            yield
-            return
-        before, self.interruptible = self.interruptible, allowed
-        if allowed and not before:  # an earlier cell may have left a handler of its own
-            signal.signal(signal.SIGINT, self.on_interrupt)
-        try:
-            yield
-        finally:
-            self.interruptible = before
+        if threading.get_ident() != threading.main_thread().ident:  # no signal reaches it
+            return contextlib.nullcontext()
+        return _Interrupts(self, allowed)
 
     def on_interrupt(self, _number: int, _frame: FrameType | None) -> None:
         if not self.interruptible:
@@ -96,6 +88,19 @@ class EventLoop(asyncio.SelectorEventLoop):
         if sys.version_info >= (3, 11):
             while self.cell_task and self.cell_task.uncancel():
                 pass
+
+
+class _Interrupts:
+    def __init__(self, loop: EventLoop, allowed: bool) -> None:
+        self.loop, self.allowed = loop, allowed
+
+    def __enter__(self) -> None:
+        self.before, self.loop.interruptible = self.loop.interruptible, self.allowed
+        if self.allowed and not self.before:  # an earlier cell may have left a handler of its own
+            _signal.signal(_signal.SIGINT, self.loop.on_interrupt)
+
+    def __exit__(self, *_: object) -> None:
+        self.loop.interruptible = self.before
 
 
 loop = EventLoop()

@@ -1,11 +1,11 @@
 """Taking snapshots, and waking up in one. runtime/snapshot/snapshot.c does the forking."""
 
 import _imp
+import _signal  # type: ignore[import-not-found]  # as in loop.py
 import contextlib
 import io
 import os
 import random
-import signal
 import threading
 import time
 import weakref
@@ -162,11 +162,11 @@ def take(moment: str, *, only_if_clean: bool = False) -> bool:
     clean = obstacle() is None
     if only_if_clean and not clean:
         return False
-    before, mask = (host, latest), signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    before, mask = (host, latest), _signal.pthread_sigmask(_signal.SIG_BLOCK, ())
     try:
         # Blocked, an interrupt stays pending in this process alone, and is not lost. One that came
         # just before is raised by this very call, after it has changed the mask.
-        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+        _signal.pthread_sigmask(_signal.SIG_BLOCK, {_signal.SIGINT})
         latest = Snapshot(os.urandom(16).hex(), moment)
         host = latest if clean else host
         woken = _native.snapshot(True, _own()) if clean else _take_lifeboat()
@@ -174,7 +174,7 @@ def take(moment: str, *, only_if_clean: bool = False) -> bool:
         host, latest = before
         return False
     finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
     if woken:
         _wake()
     return clean

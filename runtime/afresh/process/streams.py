@@ -127,6 +127,8 @@ def install() -> None:
     for original in (sys.stdout, sys.stderr):
         assert isinstance(original, io.TextIOWrapper)
         original.reconfigure(write_through=True, line_buffering=True)
+    for stream in stdout, stderr:
+        vars(stream)["write"] = stream.write  # or print() would bind it anew, twice a line
     sys.stdout, sys.stderr = stdout, stderr
     os.register_at_fork(after_in_child=write_whole_lines)
 

@@ -137,6 +137,7 @@ def main() -> NoReturn:
     gc.freeze()
     gc.unfreeze()  # which leaves all that exists so far in the oldest generation
     gc.enable()
+    _native.survey_pages()
     loop.add_reader(_native.CHANNEL, worker.on_readable)
     loop.cell_task = loop.create_task(worker.live())
     while True:

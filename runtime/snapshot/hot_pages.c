@@ -1,0 +1,139 @@
+#include "runtime/snapshot/hot_pages.h"
+
+#include "protocol/bytes.h"
+#include "runtime/os/procfs.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define PAGE_PRESENT (UINT64_C(1) << 63)
+#define PAGE_OF_FILE (UINT64_C(1) << 61) /* or of shared memory */
+#define PAGE_EXCLUSIVE (UINT64_C(1) << 56)
+
+enum {
+    POPULATE_WRITE = 23, /* MADV_POPULATE_WRITE, which older headers lack */
+    PAGE_LIMIT = 16384,
+    BATCH_PAGES = 128,
+    BATCH_LIMIT = 512,
+    IDLE_MS = 5, /* until then the reply is on its way, and another request may follow it at once */
+    /*
+     * A page's heat falls by one at each observation. One write makes it warm, and a second while
+     * it is warm makes it hot. A hot page is copied ahead, which looks like a write, so it has to
+     * cool down before it can show that it is still in use.
+     */
+    WARM = 4,
+    HOT = 16,
+    OBSERVE_EVERY = 4, /* after the first few, since it takes about as long as the fork */
+};
+
+struct batch {
+    uintptr_t start;
+    size_t count;
+    uint8_t *heat;
+};
+
+static struct batch batches[BATCH_LIMIT];
+static uint8_t heats[PAGE_LIMIT];
+static size_t batch_count, page_count, page_size;
+static bool was_idle = true; /* cells that come back to back gain nothing, so they pay nothing */
+
+static void add_if_private(const struct mapping *mapping, void *unused)
+{
+    (void)unused;
+    if (strncmp(mapping->permissions, "rw-p", 4) != 0)
+        return;
+    for (uintptr_t at = mapping->start; at < mapping->end; at += BATCH_PAGES * page_size) {
+        size_t left = (mapping->end - at) / page_size;
+        size_t count = left < BATCH_PAGES ? left : BATCH_PAGES;
+        unsigned char resident[BATCH_PAGES];
+        bool is_used = mincore((void *)at, count * page_size, resident) == 0 && memchr(resident, 1, count);
+        if (is_used && batch_count < BATCH_LIMIT && page_count + count <= PAGE_LIMIT) {
+            batches[batch_count++] = (struct batch){at, count, heats + page_count};
+            page_count += count;
+        }
+    }
+}
+
+void hot_pages_survey(void)
+{
+    page_size = (size_t)sysconf(_SC_PAGESIZE);
+    batch_count = page_count = 0;
+    procfs_each_mapping(add_if_private, NULL);
+}
+
+static int open_pagemap(void)
+{
+    return open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
+}
+
+static bool read_states(int pagemap, const struct batch *batch, uint64_t states[static BATCH_PAGES])
+{
+    size_t size = batch->count * sizeof *states;
+    off_t offset = (off_t)(batch->start / page_size * sizeof *states);
+    return pread(pagemap, states, size, offset) == (ssize_t)size;
+}
+
+/* The place may have gone to a mapping of a file since, which must not be made dirty. */
+static bool is_own_memory(uint64_t state, bool exclusively)
+{
+    return (state & (PAGE_PRESENT | PAGE_OF_FILE | PAGE_EXCLUSIVE)) ==
+           (PAGE_PRESENT | (exclusively ? PAGE_EXCLUSIVE : 0));
+}
+
+static void observe(const struct batch *batch, const uint64_t *states)
+{
+    for (size_t i = 0; i < batch->count; i++) {
+        uint8_t *heat = &batch->heat[i];
+        if (*heat <= WARM && is_own_memory(states[i], true))
+            *heat = (uint8_t)(*heat ? HOT + i % HOT : WARM); /* so that few cool down together */
+        else if (*heat > 0)
+            --*heat;
+    }
+}
+
+void hot_pages_observe(void)
+{
+    static unsigned turn;
+    bool is_due = was_idle && (++turn < OBSERVE_EVERY || turn % OBSERVE_EVERY == 0);
+    int pagemap = is_due && batch_count > 0 ? open_pagemap() : -1;
+    was_idle = false;
+    if (pagemap < 0)
+        return;
+    uint64_t states[BATCH_PAGES];
+    for (size_t i = 0; i < batch_count && read_states(pagemap, &batches[i], states); i++)
+        observe(&batches[i], states);
+    close(pagemap);
+}
+
+static void unshare_batch(const struct batch *batch, const uint64_t *states)
+{
+    for (size_t first = 0, end; first < batch->count; first = end + 1) {
+        for (end = first; end < batch->count; end++)
+            if (batch->heat[end] <= WARM || !is_own_memory(states[end], false))
+                break;
+        if (end > first)
+            madvise((void *)(batch->start + first * page_size), (end - first) * page_size,
+                    POPULATE_WRITE);
+    }
+}
+
+static bool stays_quiet(int channel, int milliseconds)
+{
+    return poll(&(struct pollfd){channel, POLLIN, 0}, 1, milliseconds) == 0;
+}
+
+void hot_pages_unshare(int channel)
+{
+    was_idle = stays_quiet(channel, IDLE_MS);
+    int pagemap = was_idle ? open_pagemap() : -1;
+    if (pagemap < 0)
+        return;
+    uint64_t states[BATCH_PAGES];
+    for (size_t i = 0; i < batch_count && stays_quiet(channel, 0); i++)
+        if (read_states(pagemap, &batches[i], states))
+            unshare_batch(&batches[i], states);
+    close(pagemap);
+}
