@@ -1,5 +1,6 @@
 #include "kernel/loop.h"
 #include "kernel/os/litter.h"
+#include "kernel/supervise/spawn.h"
 #include "kernel/supervise/sweeper.h"
 
 #include <errno.h>
@@ -67,6 +68,7 @@ int main(int argc, char **argv)
 
     static struct kernel kernel;
     litter_adopt();
+    spawn_find_head_start();
     kernel.signals = redirect_signals();
     kernel.launcher = find_launcher();
     uint64_t mark = draw_mark();

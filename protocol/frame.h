@@ -17,6 +17,7 @@
 /* One list makes both the enum and the names that Python sees. */
 #define FRAME_TYPES(X)                                                                             \
     /* Kernel to worker. */                                                                        \
+    X(INHERIT) /* see head_start.h. Number: the kernel's mark */                                   \
     X(FORK)    /* to a snapshot: fork a worker, whose channel is the descriptor */                 \
     X(START)   /* a new worker's job: be the context. Parts: see send_job */                       \
     X(RESCUE)  /* a new worker's job: carry the lifeboat's state. Parts as for START */            \

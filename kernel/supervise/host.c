@@ -23,7 +23,8 @@ bool host_start(struct host_starter *starter, struct workers *workers, struct ho
 {
     starter->retry_at = NEVER;
     scratch_empty(starter->log);
-    if (spawn_worker(workers, ROLE_HOST, starter->interpreter, starter->given))
+    if (spawn_adopt_head_start(workers, starter->given) ||
+ spawn_worker(workers, ROLE_HOST, starter->interpreter, starter->given))
         return true;
     failure->error = errno;
     snprintf(failure->why, sizeof failure->why, "could not run \"%s\": %s", starter->interpreter[0],

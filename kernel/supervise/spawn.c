@@ -1,15 +1,32 @@
 #include "kernel/supervise/spawn.h"
 
+#include "protocol/head_start.h"
 #include "protocol/mark.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <signal.h>
+#include <stdlib.h>
+#include <sys/socket.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+static struct {
+    pid_t pid;
+    int channel;
+} head_start;
+
+static void list_inheritance(struct inheritance given, int descriptors[INHERITED_COUNT])
+{
+    descriptors[STDOUT_FILENO] = given.out;
+    descriptors[STDERR_FILENO] = given.err;
+    descriptors[INHERITED_CRASH_LOG] = given.crash_log;
+    descriptors[INHERITED_OUTPUT_WATCH] = given.watch;
+    descriptors[INHERITED_LATER_STDERR] = given.later_err;
+}
 
 static bool folder_is_gone(void)
 {
@@ -84,13 +101,9 @@ struct worker *spawn_worker(struct workers *workers, enum role role, char *const
         return NULL;
     int descriptors[INHERITED_COUNT] = {
         [STDIN_FILENO] = open("/dev/null", O_RDONLY | O_CLOEXEC),
-        [STDOUT_FILENO] = given.out,
-        [STDERR_FILENO] = given.err,
         [INHERITED_CHANNEL] = ends[1],
-        [INHERITED_CRASH_LOG] = given.crash_log,
-        [INHERITED_OUTPUT_WATCH] = given.watch,
-        [INHERITED_LATER_STDERR] = given.later_err,
     };
+    list_inheritance(given, descriptors);
     pid_t pid =
         descriptors[STDIN_FILENO] < 0 ? -1 : run(argv, descriptors, workers_kernel_mark(workers));
     descriptor_close(&descriptors[STDIN_FILENO]);
@@ -99,4 +112,41 @@ struct worker *spawn_worker(struct workers *workers, enum role role, char *const
     if (!worker)
         descriptor_close(&ends[0]); /* if it is running, that makes it exit */
     return worker;
+}
+
+void spawn_find_head_start(void)
+{
+    char *text = getenv(HEAD_START_VARIABLE);
+    if (!text)
+        return;
+    head_start.pid = (pid_t)strtol(text, &text, 10);
+    head_start.channel = (int)strtol(text, NULL, 10);
+    fcntl(head_start.channel, F_SETFD, FD_CLOEXEC);
+    unsetenv(HEAD_START_VARIABLE);
+}
+
+static bool send_inheritance(const struct workers *workers, struct inheritance given)
+{
+    int descriptors[INHERITED_COUNT];
+    list_inheritance(given, descriptors);
+    struct frame frame = {.type = FRAME_INHERIT, .number = (int64_t)workers_kernel_mark(workers)};
+    bool sent = true;
+    for (size_t i = 0; sent && i < COUNT_OF(head_start_descriptors); i++)
+        sent = channel_send(head_start.channel, &frame, descriptors[head_start_descriptors[i]], MSG_DONTWAIT);
+    return sent;
+}
+
+struct worker *spawn_adopt_head_start(struct workers *workers, struct inheritance given)
+{
+    pid_t pid = head_start.pid;
+    head_start.pid = 0;
+    if (!workers_is_new_child(workers, pid))
+        return NULL;
+    struct worker *host = send_inheritance(workers, given) ? workers_add(workers, ROLE_HOST, pid, head_start.channel) : NULL;
+    if (!host) {
+        kill(pid, SIGKILL);
+        waitpid(pid, NULL, 0);
+        close(head_start.channel);
+    }
+    return host;
 }

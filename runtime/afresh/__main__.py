@@ -55,6 +55,14 @@ def name_cell_folder() -> str:
     return os.path.join(parent, f"ipykernel_{int.from_bytes(os.urandom(6), 'big')}")
 
 
+def _is_first_host(arguments: list[str]) -> bool:
+    try:
+        from afresh.worker import head_start
+    except ImportError:  # the kernel will say what is wrong with the installation
+        return False
+    return head_start.fork(arguments)
+
+
 def main(arguments: list[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
     if arguments[:1] == ["doctor"]:
@@ -83,6 +91,10 @@ def main(arguments: list[str] | None = None) -> int:
 
         path, others, litter = connection_file.prepare(path, others)
     folder = os.environ["AFRESH_CELL_FOLDER"] = name_cell_folder()
+    if _is_first_host(["-f", path, *others]):
+        from afresh.worker import main as worker
+
+        worker.main()
     os.environ["AFRESH_LITTER"] = "\n".join([folder, *(p for p in litter if "\n" not in p)])
 
     programs = os.path.join(os.path.dirname(__file__), "bin")

@@ -46,6 +46,12 @@ FRAME_STANDBY: int
 FROM_STANDBY: int
 FRAME_RETAKE: int
 
+def fork_first_host() -> bool:
+    """In the launcher. True in the fork, of which there is none unless the process is pristine."""
+
+def inherit() -> None:
+    """In that fork: waits for the descriptors that the kernel gives a worker."""
+
 # Channels, such as CHANNEL to the kernel. None means that it closed, or that the time ran out.
 def send(
     channel: int, kind: int, number: int, parts: tuple[bytes, ...], descriptor: int, /

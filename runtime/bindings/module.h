@@ -59,6 +59,7 @@ int bind_forks(PyObject *module);
 int bind_frames(PyObject *module);
 int bind_state(PyObject *module);
 int bind_murmur(PyObject *module);
+int bind_launcher(PyObject *module);
 
 PyMODINIT_FUNC PyInit__native(void);
 

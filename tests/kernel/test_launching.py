@@ -11,7 +11,7 @@ import sys
 import pytest
 from jupyter_client import BlockingKernelClient
 
-from client import TIMEOUT, afresh_spec, ipykernel_spec, wait_until
+from client import ROOT, TIMEOUT, afresh_spec, ipykernel_spec, wait_until
 
 
 @contextlib.contextmanager
@@ -69,6 +69,53 @@ def test_it_fills_in_the_ports_that_a_file_leaves_open(tmp_path):
         wait_until(lambda: json.loads(path.read_text())["shell_port"], "the ports")
         assert ports_in_use(path)["status"] == "ok"
     assert json.loads(path.read_text()).items() >= {("key", "mine"), ("kernel_name", "kept")}
+
+
+SURROUNDINGS = """
+import os, signal, sys
+def surroundings():
+    files = [os.readlink(f"/proc/self/fd/{number}").partition("[")[0] for number in range(6)]
+    variables = {name: value for name, value in os.environ.items() if name.startswith("AFRESH")}
+    mask = list(signal.pthread_sigmask(signal.SIG_BLOCK, ()))
+    return files, variables, mask, sys.path, sys.argv[:2], tuple(sys.flags), sys.__stdin__.read()
+"""
+
+
+def is_launchers_fork(kernel):
+    return kernel.value("__import__('sys').orig_argv[1]") != "-c"
+
+
+def test_the_launchers_fork_is_as_a_new_interpreter_would_be(start_kernel):
+    with_option = afresh_spec()
+    with_option["argv"].insert(1, "-O")
+    kernels = start_kernel(), start_kernel(spec=with_option)
+    assert [is_launchers_fork(kernel) for kernel in kernels] == [True, False]
+    for kernel in kernels:
+        kernel.run(SURROUNDINGS)
+    assert kernels[0].value("surroundings()") == kernels[1].value("surroundings()")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "log = open('log', 'a')",
+        "import _thread, time; _thread.start_new_thread(time.sleep, (1000,))",
+        "import os; os.register_at_fork(after_in_child=lambda: os._exit(1))",
+    ],
+    ids=["file", "thread", "dies"],
+)
+def test_a_launcher_that_cannot_be_forked_still_starts_a_kernel(start_kernel, tmp_path, line):
+    (site := tmp_path / "site").mkdir()
+    (site / "sitecustomize.py").write_text(f"import sys\nif '-m' in sys.orig_argv:\n    {line}")
+    kernel = start_kernel(env={"PYTHONPATH": f"{site}:{ROOT / 'runtime'}"})
+    assert not is_launchers_fork(kernel)
+
+
+def test_a_neighbour_does_not_shadow_the_standard_library(start_kernel, tmp_path):
+    (tmp_path / "random.py").write_text("raise SystemExit")
+    assert is_launchers_fork(start_kernel())
+    (tmp_path / "keyword.py").write_text("iskeyword = ().__contains__")  # `-m` itself imports it
+    assert start_kernel().value("__import__('keyword').iskeyword('if')")
 
 
 PROFILE = {
