@@ -8,6 +8,7 @@
 #   make corpus                                     many libraries, beside ipykernel
 #   make test-ipykernel                             ipykernel's own tests, against afresh
 #   make test-wheel, make test-pythons              on a bare Debian; on other Pythons
+#   make bench-conda                                the kernel's benchmark, on conda's Python
 #   make gpu-bundle, make gpu-check                 checks for a machine that has a GPU
 #
 # Each target installs what it needs: Debian packages, then Python packages into .venv.

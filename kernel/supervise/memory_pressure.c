@@ -10,7 +10,10 @@
 #define RESERVE_LIMIT (2048 * MIB)
 #define BYTES_PER_MS (4 * MIB) /* about as fast as a process can dirty memory */
 
-enum { CHECK_MIN_MS = 10, CHECK_MAX_MS = 1000, REWEIGH_MS = 5000 };
+#define NOTABLE_GROWTH (8 * MIB) /* more than any cell copies just by running */
+
+enum { CHECK_FALLING_MS = 1, CHECK_MIN_MS = 10, CHECK_MAX_MS = 1000, REWEIGH_MS = 5000 };
+enum { FIRST_TO_GO = 1000 }; /* as an OOM preference */
 enum { DYING_MS = 30000 }; /* a huge process is reaped long after it was killed */
 
 /* Version 1 comes first: where both are mounted, it is the one that has the memory controller. */
@@ -49,7 +52,7 @@ bool pressure_saw_oom_kill(struct pressure *pressure)
 
 void pressure_open(struct pressure *pressure)
 {
-    *pressure = (struct pressure){.check_at = clock_now()};
+    *pressure = (struct pressure){.check_at = clock_now(), .available_when_weighed = INT64_MAX};
     struct buffer memberships = {0};
     buffer_read_file(&memberships, "/proc/self/cgroup", 1 << 20);
     for (size_t i = 0; i < COUNT_OF(versions) && !pressure->files; i++) {
@@ -123,6 +126,8 @@ static struct weight weigh(const struct worker *worker)
 static struct relief drop(struct worker *snapshot, int64_t held)
 {
     struct relief relief = {.snapshot = snapshot};
+    /* If memory runs out before it has gone, Linux must not take the context as well. */
+    process_set_oom_preference(snapshot->pid, FIRST_TO_GO);
     bool is_host = snapshot->role == ROLE_HOST;
     snprintf(relief.notice, sizeof relief.notice,
              "afresh: memory is short, so the %s was dropped (snapshots held %lld MiB). %s\n",
@@ -132,9 +137,16 @@ static struct relief drop(struct worker *snapshot, int64_t held)
     return relief;
 }
 
-/* Nothing is dropped unless the snapshots hold at least `much`. */
-static struct relief choose_relief(const struct pressure *pressure, const struct workers *workers,
-                                   int64_t much)
+/* Whether most of what has gone since the last weighing went into copies of the snapshots' pages. */
+static bool is_being_rewritten(const struct pressure *pressure, struct headroom room, int64_t held)
+{
+    int64_t growth = held - pressure->held_when_weighed;
+    return growth >= NOTABLE_GROWTH && growth >= (pressure->available_when_weighed - room.available) / 2;
+}
+
+/* Nothing is dropped unless the snapshots hold much, or are using up the last of the memory. */
+static struct relief choose_relief(struct pressure *pressure, const struct workers *workers,
+                                   struct headroom room)
 {
     struct worker *context = workers_find(workers, ROLE_CONTEXT);
     struct worker *host = workers_find(workers, ROLE_HOST);
@@ -151,6 +163,10 @@ static struct relief choose_relief(const struct pressure *pressure, const struct
         return (struct relief){0};
     /* What the three hold together, less what the context would hold alone. */
     int64_t held = of_host.share + of_lifeboat.share + of_context.share - of_context.resident;
+    int64_t much = room.reserve / 4 > 64 * MIB ? room.reserve / 4 : 64 * MIB;
+    if (room.available < much && is_being_rewritten(pressure, room, held) && held < much)
+        much = held;
+    pressure->held_when_weighed = held;
     if (held < much)
         return (struct relief){0};
     bool lifeboat_helps = lifeboat && (!host || held - of_host.own >= much / 2);
@@ -176,11 +192,11 @@ static bool is_worth_weighing(const struct pressure *pressure, struct headroom r
 }
 
 /* No longer than a process would need to use up the memory, down to half of the reserve. */
-static instant time_to_next_check(struct headroom room)
+static instant time_to_next_check(const struct pressure *pressure, struct headroom room)
 {
     int64_t wait = (room.available - room.reserve / 2) / BYTES_PER_MS;
     if (wait < CHECK_MIN_MS)
-        return CHECK_MIN_MS;
+        return room.available < pressure->available - MIB ? CHECK_FALLING_MS : CHECK_MIN_MS;
     return wait < CHECK_MAX_MS ? wait : CHECK_MAX_MS;
 }
 
@@ -197,13 +213,13 @@ struct relief pressure_advance(struct pressure *pressure, const struct workers *
 
     if (!relief.snapshot && room.available < room.reserve && !snapshot_is_dying(workers) &&
         is_worth_weighing(pressure, room)) {
-        int64_t much = room.reserve / 4 > 64 * MIB ? room.reserve / 4 : 64 * MIB;
-        relief = choose_relief(pressure, workers, much);
+        relief = choose_relief(pressure, workers, room);
         pressure->weighed_at = clock_now();
         pressure->available_when_weighed = relief.snapshot ? INT64_MAX : room.available;
     }
     note_oom_kills(pressure);
-    pressure->check_at = clock_now() + time_to_next_check(room);
+    pressure->check_at = clock_now() + time_to_next_check(pressure, room);
+    pressure->available = room.available;
     return relief;
 }
 

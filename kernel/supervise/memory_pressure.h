@@ -12,7 +12,8 @@ struct pressure {
     const struct cgroup_files *files;
     instant check_at;
     instant weighed_at;
-    int64_t available_when_weighed;
+    int64_t available; /* at the last check */
+    int64_t available_when_weighed, held_when_weighed;
     int64_t oom_kills;
     instant oom_killed_at;
 };

@@ -1,11 +1,9 @@
 """The real OOM killer and real pressure, in a memory cgroup below the test's own."""
 
-import os
-from pathlib import Path
-
 import pytest
 
-from client import Kernel, wait_until
+import cgroups
+from client import Kernel
 from thinking import await_standby
 
 LIMIT_MIB = 900
@@ -19,39 +17,18 @@ def used_mib():
     return int(counts.get("anon") or counts["rss"]) >> 20"""
 
 
-def own_cgroup():
-    """Its directory, the file that sets a limit, and the one that rules out swap."""
-    groups = dict(line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().split())
-    if "memory" in groups:
-        folder = f"/sys/fs/cgroup/memory{groups['memory']}"
-        return Path(folder), "memory.limit_in_bytes", "memory.swappiness"
-    return Path(f"/sys/fs/cgroup{groups['']}"), "memory.max", "memory.swap.max"
-
-
 @pytest.fixture
 def cgroup():
-    parent, limit, swap = own_cgroup()
-    group = parent / f"afresh-test-{os.getpid()}"
     try:
-        group.mkdir()
-    except OSError as error:
-        pytest.skip(f"cannot make a memory cgroup: {error}")
-    try:
-        if not (group / limit).exists():
-            pytest.skip("the memory controller is not delegated")
-        (group / limit).write_text(str(LIMIT_MIB << 20))
-        if (group / swap).exists():
-            (group / swap).write_text("0")
-        yield group
-    finally:
-        wait_until(lambda: not (group / "cgroup.procs").read_text(), "the cgroup to empty")
-        group.rmdir()
+        with cgroups.limited_to(LIMIT_MIB << 20) as group:
+            yield group
+    except cgroups.NoCgroupError as error:
+        pytest.skip(str(error))
 
 
 @pytest.fixture
 def kernel(cgroup, tmp_path):
-    join = ["sh", "-c", 'echo $$ > "$0" && exec "$@"', str(cgroup / "cgroup.procs")]
-    kernel = Kernel(tmp_path, prefix=join)
+    kernel = Kernel(tmp_path, prefix=cgroups.joining(cgroup))
     try:
         kernel.run(SET_UP.format(cgroup=cgroup))
         yield kernel
@@ -107,6 +84,13 @@ def test_a_copy_is_dropped_before_it_costs_the_context_its_life(kernel, copy):
     told = kernel.run(REWRITE).stderr
     assert f"the {copy} was dropped" in told and told.count("dropped") == 1
     assert kernel.status()["generation"] == 0
+    assert kernel.value("(float(data.min()), float(data.max()))") == (2, 2)
+
+
+def test_a_copy_is_dropped_although_it_could_never_come_to_hold_much(kernel):
+    kernel.run(f"data = np.ones(({LIMIT_MIB - 60} - used_mib()) * MIB)")
+    rewrite = REWRITE.replace(str(LIMIT_MIB - 70), str(LIMIT_MIB - 15)).replace("100", "400")
+    assert "the host was dropped" in kernel.run(rewrite).stderr
     assert kernel.value("(float(data.min()), float(data.max()))") == (2, 2)
 
 

@@ -1,0 +1,61 @@
+"""Peak memory while a cell rewrites its data in place, with room for the snapshot and without."""
+
+import argparse
+import time
+
+import cgroups
+import client
+from measure import GIB, memory, running
+
+# The snapshot keeps the old pages until the cell ends, so the cell waits there to be measured.
+REWRITE = """
+with ThreadPoolExecutor() as pool:
+    list(pool.map(lambda part: np.add(part, 1, out=part), np.array_split(data, os.cpu_count())))
+input()"""
+SET_UP = """
+import os
+import numpy as np
+from concurrent.futures import ThreadPoolExecutor
+data = np.ones({size} // 8)"""
+
+
+def rewrite(kernel, size):
+    """Returns the seconds that it took, the memory at its end, and the cell's result."""
+    kernel.run(SET_UP.format(size=size))
+    kernel.run("pass")  # by now the snapshot has been taken
+    started = time.perf_counter()
+    cell = kernel.send(REWRITE, allow_stdin=True)
+    channels = kernel.client.stdin_channel, kernel.client.shell_channel
+    client.wait_until(lambda: any(channel.msg_ready() for channel in channels), "the rewrite", 600)
+    took, used = time.perf_counter() - started, memory(kernel)
+    if kernel.client.stdin_channel.msg_ready():  # unless the context has died
+        kernel.client.get_stdin_msg()
+        kernel.client.input("")
+    return took, used, kernel.collect(cell)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--gib", type=float, default=4)
+    gib = parser.parse_args().gib
+    size = int(gib * GIB)
+    print(f"A cell rewrites {gib:g} GiB in place, on all cores")
+    for name, spec in ("afresh", None), ("ipykernel", client.ipykernel_spec()):
+        with running(spec) as kernel:
+            took, used, result = rewrite(kernel, size)
+            assert result.reply["status"] == "ok", result.traceback
+            print(f"  {name:12} {took:.2f} s, peak {used / size:.2f}x the data", flush=True)
+    try:
+        with (
+            cgroups.limited_to(size * 5 // 4) as group,
+            running(prefix=cgroups.joining(group)) as kernel,
+        ):
+            took, _, result = rewrite(kernel, size)
+            outcome = result.evalue or f"it finished in {took:.2f} s"
+            print(f"  afresh, limited to 1.25x the data: {outcome}\n    {result.stderr.strip()}")
+    except cgroups.NoCgroupError as error:
+        print(f"  not tried under a limit: {error}")
+
+
+if __name__ == "__main__":
+    main()
