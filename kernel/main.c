@@ -91,7 +91,7 @@ int main(int argc, char **argv)
                                 .interpreter = argv + 3,
                                 .out = capture_write_end(&kernel.capture, STREAM_OUT),
                                 .err = capture_write_end(&kernel.capture, STREAM_ERR),
-.watch = capture_watch(&kernel.capture)};
+                                .watch = capture_watch(&kernel.capture)};
     supervisor_start(&kernel.supervisor, &kernel.workers, &kernel.pressure, programs);
 
     loop_run(&kernel);

@@ -37,12 +37,14 @@ static enum stream other(enum stream stream)
 
 void capture_open(struct capture *capture, struct iopub *iopub)
 {
-    *capture = (struct capture){.iopub = iopub, .watch = epoll_create1(EPOLL_CLOEXEC), .ring_file = NO_DESCRIPTOR};
+    *capture = (struct capture){
+        .iopub = iopub, .watch = epoll_create1(EPOLL_CLOEXEC), .ring_file = NO_DESCRIPTOR};
     for (enum stream stream = 0; stream < STREAM_COUNT; stream++) {
         int ends[2];
         if (pipe2(ends, O_CLOEXEC) != 0)
             fatal("could not make a pipe: %s", strerror(errno));
-        if (epoll_ctl(capture->watch, EPOLL_CTL_ADD, ends[0], &(struct epoll_event){.events = EPOLLIN}) != 0)
+        if (epoll_ctl(capture->watch, EPOLL_CTL_ADD, ends[0],
+                      &(struct epoll_event){.events = EPOLLIN}) != 0)
             fatal("could not watch a pipe: %s", strerror(errno));
         fcntl(ends[1], F_SETSIG, ring_pipe_mark(stream));
         fcntl(ends[0], F_SETFL, O_NONBLOCK);

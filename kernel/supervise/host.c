@@ -8,8 +8,8 @@
 
 enum { FIRST_PAUSE_MS = 250, LONGEST_PAUSE_MS = 30000 };
 
-void host_open(struct host_starter *starter, char *const *interpreter, int out, int err,
-               int watch, int crash_log)
+void host_open(struct host_starter *starter, char *const *interpreter, int out, int err, int watch,
+               int crash_log)
 {
     int log = scratch_open("afresh-start-log");
     *starter = (struct host_starter){
@@ -24,7 +24,7 @@ bool host_start(struct host_starter *starter, struct workers *workers, struct ho
     starter->retry_at = NEVER;
     scratch_empty(starter->log);
     if (spawn_adopt_head_start(workers, starter->given) ||
- spawn_worker(workers, ROLE_HOST, starter->interpreter, starter->given))
+        spawn_worker(workers, ROLE_HOST, starter->interpreter, starter->given))
         return true;
     failure->error = errno;
     snprintf(failure->why, sizeof failure->why, "could not run \"%s\": %s", starter->interpreter[0],

@@ -22,8 +22,8 @@ struct host_failure {
 };
 
 /* `out` and `err` are where the output of every worker goes, and `watch` watches them. */
-void host_open(struct host_starter *starter, char *const *interpreter, int out, int err,
-               int watch, int crash_log);
+void host_open(struct host_starter *starter, char *const *interpreter, int out, int err, int watch,
+               int crash_log);
 
 /* False if the interpreter could not be run. */
 bool host_start(struct host_starter *starter, struct workers *workers,

@@ -3,17 +3,19 @@
 #include "kernel/os/process.h"
 
 #include <limits.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 
 #define MIB (INT64_C(1) << 20)
 #define RESERVE_LIMIT (2048 * MIB)
-#define BYTES_PER_MS (4 * MIB) /* about as fast as a process can dirty memory */
+#define BYTES_PER_MS (16 * MIB) /* about as fast as a few threads can fill huge pages */
 
 #define NOTABLE_GROWTH (8 * MIB) /* more than any cell copies just by running */
 
 enum { CHECK_FALLING_MS = 1, CHECK_MIN_MS = 10, CHECK_MAX_MS = 1000, REWEIGH_MS = 5000 };
 enum { FIRST_TO_GO = 1000 }; /* as an OOM preference */
+enum { PAUSE_LIMIT_MS = 5000 };
 enum { DYING_MS = 30000 }; /* a huge process is reaped long after it was killed */
 
 /* Version 1 comes first: where both are mounted, it is the one that has the memory controller. */
@@ -137,11 +139,22 @@ static struct relief drop(struct worker *snapshot, int64_t held)
     return relief;
 }
 
-/* Whether most of what has gone since the last weighing went into copies of the snapshots' pages. */
+/* A snapshot takes time to die. A context that ran out meanwhile would be lost, with no copy left.
+ */
+static void pause_context(struct pressure *pressure, const struct worker *context)
+{
+    kill(context->pid, SIGSTOP);
+    pressure->paused = context->pid;
+    pressure->resume_at = clock_now() + PAUSE_LIMIT_MS;
+}
+
+/* Whether most of what has gone since the last weighing went into copies of the snapshots' pages.
+ */
 static bool is_being_rewritten(const struct pressure *pressure, struct headroom room, int64_t held)
 {
-    int64_t growth = held - pressure->held_when_weighed;
-    return growth >= NOTABLE_GROWTH && growth >= (pressure->available_when_weighed - room.available) / 2;
+    int64_t growth = held > pressure->held_when_weighed ? held - pressure->held_when_weighed : 0;
+    return growth >= NOTABLE_GROWTH &&
+           growth >= (pressure->available_when_weighed - room.available) / 2;
 }
 
 /* Nothing is dropped unless the snapshots hold much, or are using up the last of the memory. */
@@ -166,9 +179,12 @@ static struct relief choose_relief(struct pressure *pressure, const struct worke
     int64_t much = room.reserve / 4 > 64 * MIB ? room.reserve / 4 : 64 * MIB;
     if (room.available < much && is_being_rewritten(pressure, room, held) && held < much)
         much = held;
-    pressure->held_when_weighed = held;
+    /* A new host grows as it starts, and one starts after a drop. */
+    bool may_start_host = held >= much || (host && !host->ready);
+    pressure->held_when_weighed = may_start_host ? INT64_MAX : held;
     if (held < much)
         return (struct relief){0};
+    pause_context(pressure, context);
     bool lifeboat_helps = lifeboat && (!host || held - of_host.own >= much / 2);
     return drop(lifeboat_helps ? lifeboat : host, held);
 }
@@ -184,10 +200,21 @@ static bool snapshot_is_dying(const struct workers *workers)
     return false;
 }
 
+static void resume_context_if_due(struct pressure *pressure, const struct workers *workers)
+{
+    if (!pressure->paused || (snapshot_is_dying(workers) && !is_due(pressure->resume_at)))
+        return;
+    if (workers_find_pid(workers, pressure->paused))
+        kill(pressure->paused, SIGCONT);
+    pressure->paused = 0;
+}
+
 /* Weighing walks page tables, so it is repeated only when things have got worse, or seldom. */
 static bool is_worth_weighing(const struct pressure *pressure, struct headroom room)
 {
-    bool is_worse = room.available < pressure->available_when_weighed - room.reserve / 8;
+    int64_t step = (room.available < room.reserve / 2 ? room.available / 4 : room.reserve / 8);
+    step = step > NOTABLE_GROWTH + MIB ? step : NOTABLE_GROWTH + MIB;
+    bool is_worse = room.available < pressure->available_when_weighed - step;
     return is_worse || is_due(pressure->weighed_at + REWEIGH_MS);
 }
 
@@ -203,6 +230,7 @@ static instant time_to_next_check(const struct pressure *pressure, struct headro
 struct relief pressure_advance(struct pressure *pressure, const struct workers *workers)
 {
     struct relief relief = {0};
+    resume_context_if_due(pressure, workers);
     if (!is_due(pressure->check_at))
         return relief;
     struct headroom room = pressure_measure(pressure);

@@ -14,6 +14,8 @@ struct pressure {
     instant weighed_at;
     int64_t available; /* at the last check */
     int64_t available_when_weighed, held_when_weighed;
+    pid_t paused; /* the context, while a snapshot that was dropped is dying */
+    instant resume_at;
     int64_t oom_kills;
     instant oom_killed_at;
 };
@@ -35,7 +37,7 @@ bool pressure_saw_oom_kill(struct pressure *pressure);
 struct headroom pressure_measure(const struct pressure *pressure);
 /* Whether there is room for what only saves time. */
 bool headroom_is_ample(struct headroom room);
-/* Looks at the memory, if it is time to, and says what to drop. */
+/* Looks at the memory, if it is time to, and says what to drop. The caller must end it. */
 struct relief pressure_advance(struct pressure *pressure, const struct workers *workers);
 instant pressure_next_turn(const struct pressure *pressure);
 

@@ -8,8 +8,8 @@
 #include <limits.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <sys/socket.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -90,7 +90,8 @@ static pid_t run(char *const argv[], const int descriptors[INHERITED_COUNT], uin
 
 struct inheritance spawn_for_service(int crash_log)
 {
-    return (struct inheritance){STDERR_FILENO, STDERR_FILENO, crash_log, STDERR_FILENO, STDERR_FILENO};
+    return (struct inheritance){STDERR_FILENO, STDERR_FILENO, crash_log, STDERR_FILENO,
+                                STDERR_FILENO};
 }
 
 struct worker *spawn_worker(struct workers *workers, enum role role, char *const argv[],
@@ -132,7 +133,8 @@ static bool send_inheritance(const struct workers *workers, struct inheritance g
     struct frame frame = {.type = FRAME_INHERIT, .number = (int64_t)workers_kernel_mark(workers)};
     bool sent = true;
     for (size_t i = 0; sent && i < COUNT_OF(head_start_descriptors); i++)
-        sent = channel_send(head_start.channel, &frame, descriptors[head_start_descriptors[i]], MSG_DONTWAIT);
+        sent = channel_send(head_start.channel, &frame, descriptors[head_start_descriptors[i]],
+                            MSG_DONTWAIT);
     return sent;
 }
 
@@ -142,7 +144,9 @@ struct worker *spawn_adopt_head_start(struct workers *workers, struct inheritanc
     head_start.pid = 0;
     if (!workers_is_new_child(workers, pid))
         return NULL;
-    struct worker *host = send_inheritance(workers, given) ? workers_add(workers, ROLE_HOST, pid, head_start.channel) : NULL;
+    struct worker *host = send_inheritance(workers, given)
+                              ? workers_add(workers, ROLE_HOST, pid, head_start.channel)
+                              : NULL;
     if (!host) {
         kill(pid, SIGKILL);
         waitpid(pid, NULL, 0);

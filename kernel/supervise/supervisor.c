@@ -266,7 +266,8 @@ void supervisor_start(struct supervisor *supervisor, struct workers *workers,
     *supervisor = (struct supervisor){
         .workers = workers, .pressure = pressure, .take_over_call = NO_DESCRIPTOR};
     int crash_log = crash_open(&supervisor->crash);
-    host_open(&supervisor->host, programs.interpreter, programs.out, programs.err, programs.watch, crash_log);
+    host_open(&supervisor->host, programs.interpreter, programs.out, programs.err, programs.watch,
+              crash_log);
     if (!mark_is_possible())
         log_line("the hard limit on file locks (ulimit -Hx) is finite, so what cells start will "
                  "outlive the kernel if it is killed with SIGKILL");

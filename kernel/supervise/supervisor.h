@@ -47,7 +47,7 @@ struct programs {
     char *monitor;
     char *const *interpreter;
     int out, err; /* where the interpreter's output goes */
-    int watch; /* tells it whether that has been read */
+    int watch;    /* tells it whether that has been read */
 };
 
 /* What a new context or rescuer takes on from the one before. */

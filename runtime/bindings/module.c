@@ -27,7 +27,7 @@ PyMODINIT_FUNC PyInit__native(void)
         bind_guide,   bind_device,      bind_cell,     bind_checkpoint, bind_feed,
         bind_changes, bind_environment, bind_system,   bind_buffers,    bind_numbers,
         bind_ledger,  bind_generators,  bind_holders,  bind_forks,      bind_frames,
-        bind_state,   bind_murmur,      bind_survey,   bind_classes, bind_launcher,
+        bind_state,   bind_murmur,      bind_survey,   bind_classes,    bind_launcher,
     };
     PyObject *module = PyModule_Create(&definition);
     for (size_t i = 0; module && i < COUNT_OF(parts); i++)

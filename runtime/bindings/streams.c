@@ -10,8 +10,9 @@
 #include <unistd.h>
 
 enum {
-    SHORT_TEXT = 4096,  /* the system calls are a small part of what longer text costs */
-    RING_PAYS = 1024, /* so many writes to a pipe take several times as long as asking for the ring */
+    SHORT_TEXT = 4096, /* the system calls are a small part of what longer text costs */
+    RING_PAYS =
+        1024, /* so many writes to a pipe take several times as long as asking for the ring */
 };
 
 /* stdout and stderr, and what tells whether a writer is the running cell. Never released. */
@@ -94,11 +95,14 @@ static PyObject *write_text(PyObject *object, PyObject *text, bool is_cells)
     if (is_cells && length <= SHORT_TEXT) {
         const char *utf8 = PyUnicode_AsUTF8AndSize(text, &size);
         if (utf8)
-            return write_short(stream, (struct bytes){utf8, (size_t)size}) ? PyLong_FromSsize_t(length) : NULL;
+            return write_short(stream, (struct bytes){utf8, (size_t)size})
+                       ? PyLong_FromSsize_t(length)
+                       : NULL;
         PyErr_Clear(); /* a lone surrogate */
     }
     PyObject *encoded = PyUnicode_AsEncodedString(text, NULL, "backslashreplace");
-    bool written = encoded && write_to_pipe(stream, (struct bytes){PyBytes_AsString(encoded), (size_t)PyBytes_Size(encoded)});
+    bool written = encoded && write_to_pipe(stream, (struct bytes){PyBytes_AsString(encoded),
+                                                                   (size_t)PyBytes_Size(encoded)});
     Py_XDECREF(encoded);
     return written ? PyLong_FromSsize_t(length) : NULL;
 }
@@ -119,7 +123,8 @@ static PyObject *write_method(PyObject *stream, PyObject *text)
 static PyObject *py_write_text(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     PyObject *stream, *text;
-    return PyArg_ParseTuple(arguments, "OO", &stream, &text) ? write_text(stream, text, false) : NULL;
+    return PyArg_ParseTuple(arguments, "OO", &stream, &text) ? write_text(stream, text, false)
+                                                             : NULL;
 }
 
 static PyObject *py_open_streams(PyObject *Py_UNUSED(module), PyObject *arguments)

@@ -11,7 +11,7 @@
 /* On a page of its own, which Linux zeroes in every fork, whether or not libc made that. */
 static struct {
     struct ring *ring;
-} *own;
+} * own;
 
 static void *map_advised(size_t size, int flags, int file, int advice)
 {
@@ -38,7 +38,7 @@ void ring_writer_adopt(int file)
 /* These two are most of what a line costs, so they go round libc's wrappers. */
 static bool is_marked(int pipe, enum stream stream)
 {
- return syscall(SYS_fcntl, pipe, F_GETSIG) == ring_pipe_mark(stream);
+    return syscall(SYS_fcntl, pipe, F_GETSIG) == ring_pipe_mark(stream);
 }
 
 static bool pipes_are_empty(void)
@@ -49,6 +49,6 @@ static bool pipes_are_empty(void)
 
 bool ring_writer_append(enum stream stream, int pipe, struct bytes text)
 {
-    return own && own->ring && is_marked(pipe, stream) &&
-           pipes_are_empty() && ring_append(own->ring, stream, text);
+    return own && own->ring && is_marked(pipe, stream) && pipes_are_empty() &&
+           ring_append(own->ring, stream, text);
 }

@@ -49,7 +49,8 @@ static void add_if_private(const struct mapping *mapping, void *unused)
         size_t left = (mapping->end - at) / page_size;
         size_t count = left < BATCH_PAGES ? left : BATCH_PAGES;
         unsigned char resident[BATCH_PAGES];
-        bool is_used = mincore((void *)at, count * page_size, resident) == 0 && memchr(resident, 1, count);
+        bool is_used =
+            mincore((void *)at, count * page_size, resident) == 0 && memchr(resident, 1, count);
         if (is_used && batch_count < BATCH_LIMIT && page_count + count <= PAGE_LIMIT) {
             batches[batch_count++] = (struct batch){at, count, heats + page_count};
             page_count += count;

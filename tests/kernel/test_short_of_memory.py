@@ -90,7 +90,8 @@ def test_a_copy_is_dropped_before_it_costs_the_context_its_life(kernel, copy):
 def test_a_copy_is_dropped_although_it_could_never_come_to_hold_much(kernel):
     kernel.run(f"data = np.ones(({LIMIT_MIB - 60} - used_mib()) * MIB)")
     rewrite = REWRITE.replace(str(LIMIT_MIB - 70), str(LIMIT_MIB - 15)).replace("100", "400")
-    assert "the host was dropped" in kernel.run(rewrite).stderr
+    told = kernel.run(rewrite).stderr
+    assert "the host was dropped" in told and told.count("dropped") == 1
     assert kernel.value("(float(data.min()), float(data.max()))") == (2, 2)
 
 

@@ -145,5 +145,5 @@ def publish(
         encode(parent) if parent else b"",
         encode(metadata) if metadata else b"",
         encode(content),
-        *map(bytes, map(memoryview, buffers)),
+        *(bytes(memoryview(buffer)) for buffer in buffers),
     )
