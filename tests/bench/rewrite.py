@@ -7,11 +7,11 @@ import cgroups
 import client
 from measure import GIB, memory, running
 
-# The snapshot keeps the old pages until the cell ends, so the cell waits there to be measured.
+# The snapshot keeps the old pages until the statement ends, so that waits there to be measured.
 REWRITE = """
 with ThreadPoolExecutor() as pool:
     list(pool.map(lambda part: np.add(part, 1, out=part), np.array_split(data, os.cpu_count())))
-input()"""
+    input()"""
 SET_UP = """
 import os
 import numpy as np
