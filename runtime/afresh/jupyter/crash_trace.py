@@ -14,6 +14,7 @@ from afresh.util.modules import PACKAGE_FOLDER
 _HEADING = "(most recent call first):"
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 _ESCAPE = re.compile(r"\\(x[0-9a-f]{2}|u[0-9a-f]{4}|U[0-9a-f]{8})")
+_STARTERS = "<string>", "<frozen runpy>", "/runpy.py"  # what runs a worker's `-c` or `-m`
 _MACHINERY = tuple(
     os.path.join(folder, "") for folder in (PACKAGE_FOLDER, *IPython.__path__, *asyncio.__path__)
 )
@@ -22,9 +23,9 @@ _MACHINERY = tuple(
 def _frames(dump: str) -> Iterator[tuple[str, int, str]]:
     """Outermost first, from where the user's code begins."""
     dump = _ESCAPE.sub(lambda escape: chr(int(escape[1][1:], 16)), dump)
-    frames = _FRAME.findall(dump)[::-1]
-    if frames and frames[0][0] == "<string>":  # the command that starts a worker
-        del frames[0]
+    frames = itertools.dropwhile(
+        lambda frame: frame[0].endswith(_STARTERS), _FRAME.findall(dump)[::-1]
+    )
     return ((file, int(line), name) for file, line, name in frames if not _is_machinery(file))
 
 
