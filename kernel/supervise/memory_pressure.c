@@ -139,8 +139,7 @@ static struct relief drop(struct worker *snapshot, int64_t held)
     return relief;
 }
 
-/* A snapshot takes time to die. A context that ran out meanwhile would be lost, with no copy left.
- */
+/* A snapshot takes time to die, and a context that ran out meanwhile would have no copy left. */
 static void pause_context(struct pressure *pressure, const struct worker *context)
 {
     kill(context->pid, SIGSTOP);
@@ -148,8 +147,7 @@ static void pause_context(struct pressure *pressure, const struct worker *contex
     pressure->resume_at = clock_now() + PAUSE_LIMIT_MS;
 }
 
-/* Whether most of what has gone since the last weighing went into copies of the snapshots' pages.
- */
+/* Whether most of what has gone since the last weighing is copies of the snapshots' pages. */
 static bool is_being_rewritten(const struct pressure *pressure, struct headroom room, int64_t held)
 {
     int64_t growth = held > pressure->held_when_weighed ? held - pressure->held_when_weighed : 0;

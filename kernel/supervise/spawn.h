@@ -19,8 +19,7 @@ struct inheritance spawn_for_service(int crash_log);
 struct worker *spawn_worker(struct workers *workers, enum role role, char *const argv[],
                             struct inheritance given);
 
-/* Takes note of the launcher's fork, if it left one (protocol/head_start.h). Call before any thread
- * starts. */
+/* Notes the launcher's fork, if any (protocol/head_start.h). Call before a thread starts. */
 void spawn_find_head_start(void);
 /* Makes that fork the host. NULL if there is none, or no longer. */
 struct worker *spawn_adopt_head_start(struct workers *workers, struct inheritance given);

@@ -11,8 +11,7 @@
 
 enum {
     SHORT_TEXT = 4096, /* the system calls are a small part of what longer text costs */
-    RING_PAYS =
-        1024, /* so many writes to a pipe take several times as long as asking for the ring */
+    RING_PAYS = 1024,  /* so many writes to a pipe take much longer than asking for the ring */
 };
 
 /* stdout and stderr, and what tells whether a writer is the running cell. Never released. */

@@ -1,6 +1,7 @@
 #include "runtime/memory/dirty_pages.h"
 
 #include "protocol/channel.h"
+#include "runtime/memory/pagemap.h"
 #include "runtime/memory/spans.h"
 #include "runtime/os/procfs.h"
 
@@ -45,11 +46,6 @@ void dirty_pages_forget(void)
 {
     descriptor_close(&faults);
     armed = (struct span){0};
-}
-
-static int open_pagemap(void)
-{
-    return open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
 }
 
 static void protect(int pagemap, struct span span)
@@ -159,7 +155,7 @@ void dirty_pages_track(void)
     armed = (struct span){0};
     if (unusable || anonymous_bytes() < LEAST_RESIDENT)
         return;
-    int pagemap = open_pagemap();
+    int pagemap = pagemap_open();
     if (faults == NO_DESCRIPTOR)
         start(pagemap);
     if (!unusable)
@@ -169,7 +165,7 @@ void dirty_pages_track(void)
 
 void dirty_pages_unchanged(struct buffer *spans)
 {
-    int pagemap = armed.size ? open_pagemap() : NO_DESCRIPTOR;
+    int pagemap = armed.size ? pagemap_open() : NO_DESCRIPTOR;
     find_unchanged(pagemap, armed, spans);
     descriptor_close(&pagemap);
 }

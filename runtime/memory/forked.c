@@ -1,17 +1,12 @@
 #include "runtime/memory/forked.h"
 
 #include "protocol/channel.h"
+#include "runtime/memory/pagemap.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-
-/* In an entry of /proc/self/pagemap. */
-#define PAGE_EXCLUSIVE (UINT64_C(1) << 56)
-#define PAGE_FILE_OR_SHARED (UINT64_C(1) << 61)
-#define PAGE_SWAPPED (UINT64_C(1) << 62)
-#define PAGE_PRESENT (UINT64_C(1) << 63)
 
 #define NO_WINDOW UINT64_MAX
 
@@ -31,11 +26,9 @@ static uint64_t entry_of(struct forked *forked, uint64_t page)
 {
     uint64_t window = page / WINDOW_PAGES;
     if (window != forked->window) {
-        ssize_t size = pread(forked->pagemap, forked->entries, sizeof forked->entries,
-                             (off_t)(window * sizeof forked->entries));
-        if (size != sizeof forked->entries) {
+        if (!pagemap_read(forked->pagemap, window * WINDOW_PAGES, WINDOW_PAGES, forked->entries)) {
             forked->window = NO_WINDOW;
-            return PAGE_PRESENT | PAGE_EXCLUSIVE;
+            return PAGEMAP_PRESENT | PAGEMAP_EXCLUSIVE;
         }
         forked->window = window;
     }
@@ -45,10 +38,10 @@ static uint64_t entry_of(struct forked *forked, uint64_t page)
 static bool may_be_written(struct forked *forked, uint64_t page)
 {
     uint64_t entry = entry_of(forked, page);
-    if (entry & PAGE_FILE_OR_SHARED)
+    if (entry & PAGEMAP_FILE_OR_SHARED)
         return false;
-    bool is_own = (entry & PAGE_EXCLUSIVE) || forked->has_forks;
-    return (entry & PAGE_SWAPPED) || ((entry & PAGE_PRESENT) && is_own);
+    bool is_own = (entry & PAGEMAP_EXCLUSIVE) || forked->has_forks;
+    return (entry & PAGEMAP_SWAPPED) || ((entry & PAGEMAP_PRESENT) && is_own);
 }
 
 struct forked *forked_new(int parent, bool has_forks)
@@ -58,7 +51,7 @@ struct forked *forked_new(int parent, bool has_forks)
         return NULL;
     forked->parent = parent;
     forked->own = open("/proc/self/mem", O_RDONLY | O_CLOEXEC);
-    forked->pagemap = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
+    forked->pagemap = pagemap_open();
     forked->has_forks = has_forks;
     forked->page_size = (uint64_t)sysconf(_SC_PAGESIZE);
     forked->window = NO_WINDOW;
@@ -122,8 +115,8 @@ bool forked_shares(struct forked *forked, struct span span)
     uint64_t size = forked->page_size;
     for (uint64_t page = span.address / size; page * size < span.address + span.size; page++) {
         /* One that is absent, a file's or blank may have been discarded. */
-        uint64_t kind = entry_of(forked, page) & (PAGE_PRESENT | PAGE_FILE_OR_SHARED);
-        if (kind != PAGE_PRESENT || may_be_written(forked, page) ||
+        uint64_t kind = entry_of(forked, page) & (PAGEMAP_PRESENT | PAGEMAP_FILE_OR_SHARED);
+        if (kind != PAGEMAP_PRESENT || may_be_written(forked, page) ||
             is_blank((const char *)(page * size), size))
             return false;
     }

@@ -1,17 +1,13 @@
 #include "runtime/snapshot/hot_pages.h"
 
 #include "protocol/bytes.h"
+#include "runtime/memory/pagemap.h"
 #include "runtime/os/procfs.h"
 
-#include <fcntl.h>
 #include <poll.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
-
-#define PAGE_PRESENT (UINT64_C(1) << 63)
-#define PAGE_OF_FILE (UINT64_C(1) << 61) /* or of shared memory */
-#define PAGE_EXCLUSIVE (UINT64_C(1) << 56)
 
 enum {
     POPULATE_WRITE = 23, /* MADV_POPULATE_WRITE, which older headers lack */
@@ -65,23 +61,16 @@ void hot_pages_survey(void)
     procfs_each_mapping(add_if_private, NULL);
 }
 
-static int open_pagemap(void)
-{
-    return open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
-}
-
 static bool read_states(int pagemap, const struct batch *batch, uint64_t states[static BATCH_PAGES])
 {
-    size_t size = batch->count * sizeof *states;
-    off_t offset = (off_t)(batch->start / page_size * sizeof *states);
-    return pread(pagemap, states, size, offset) == (ssize_t)size;
+    return pagemap_read(pagemap, batch->start / page_size, batch->count, states);
 }
 
 /* The place may have gone to a mapping of a file since, which must not be made dirty. */
 static bool is_own_memory(uint64_t state, bool exclusively)
 {
-    return (state & (PAGE_PRESENT | PAGE_OF_FILE | PAGE_EXCLUSIVE)) ==
-           (PAGE_PRESENT | (exclusively ? PAGE_EXCLUSIVE : 0));
+    return (state & (PAGEMAP_PRESENT | PAGEMAP_FILE_OR_SHARED | PAGEMAP_EXCLUSIVE)) ==
+           (PAGEMAP_PRESENT | (exclusively ? PAGEMAP_EXCLUSIVE : 0));
 }
 
 static void observe(const struct batch *batch, const uint64_t *states)
@@ -99,7 +88,7 @@ void hot_pages_observe(void)
 {
     static unsigned turn;
     bool is_due = was_idle && (++turn < OBSERVE_EVERY || turn % OBSERVE_EVERY == 0);
-    int pagemap = is_due && batch_count > 0 ? open_pagemap() : -1;
+    int pagemap = is_due && batch_count > 0 ? pagemap_open() : -1;
     was_idle = false;
     if (pagemap < 0)
         return;
@@ -129,7 +118,7 @@ static bool stays_quiet(int channel, int milliseconds)
 void hot_pages_unshare(int channel)
 {
     was_idle = stays_quiet(channel, IDLE_MS);
-    int pagemap = was_idle ? open_pagemap() : -1;
+    int pagemap = was_idle ? pagemap_open() : -1;
     if (pagemap < 0)
         return;
     uint64_t states[BATCH_PAGES];

@@ -1,0 +1,27 @@
+/* /proc/self/pagemap, which has a word for each page of this process's. */
+#ifndef AFRESH_MEMORY_PAGEMAP_H
+#define AFRESH_MEMORY_PAGEMAP_H
+
+#include <fcntl.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <unistd.h>
+
+#define PAGEMAP_EXCLUSIVE (UINT64_C(1) << 56)
+#define PAGEMAP_FILE_OR_SHARED (UINT64_C(1) << 61)
+#define PAGEMAP_SWAPPED (UINT64_C(1) << 62)
+#define PAGEMAP_PRESENT (UINT64_C(1) << 63)
+
+static inline int pagemap_open(void)
+{
+    return open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
+}
+
+/* Pages go by their numbers. False unless all were read. */
+static inline bool pagemap_read(int pagemap, uint64_t first, size_t count, uint64_t *entries)
+{
+    size_t size = count * sizeof *entries;
+    return pread(pagemap, entries, size, (off_t)(first * sizeof *entries)) == (ssize_t)size;
+}
+
+#endif
