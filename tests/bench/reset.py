@@ -32,7 +32,7 @@ def measure_restarts():
 
 def measure_first_copy():
     """Beside memcpy: into new memory, as a reset must copy, and into memory that is mapped."""
-    first, into_new, into_mapped = [], [], []
+    first, beyond_next, into_new, into_mapped = [], [], [], []
     source = np.ones(4 * GIB, "uint8")
     for _ in range(5):
         with running() as kernel:
@@ -42,14 +42,16 @@ def measure_first_copy():
             into_new.append(seconds(source.copy))
             first.append(seconds(reset, kernel))
             assert kernel.status()["last_reset"]["copied"] >= source.nbytes
+            kernel.run(WORK)
+            beyond_next.append(first[-1] - seconds(reset, kernel))
         target = source.copy()
         into_mapped.append(seconds(np.copyto, target, source))
         del target
     print(f"The first reset with data loaded after TensorFlow starts: {spread(first)}")
+    print(f"  what it takes beyond the next, which copies nothing: {spread(beyond_next)}")
     for title, times in ("new", into_new), ("mapped", into_mapped):
-        print(
-            f"  {ratio(times, first):.2f}x the speed of memcpy to {title} memory, {spread(times)}"
-        )
+        speeds = f"{ratio(times, first):.2f}x and {ratio(times, beyond_next):.2f}x"
+        print(f"  {speeds} the speed of memcpy to {title} memory, {spread(times)}")
 
 
 def measure_resets(set_up):
