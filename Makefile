@@ -31,13 +31,14 @@ COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) -pthread -fPIC -fvisibility=hidden $(CPP
 
 files = $(sort $(shell find $(2) -name '$(1)'))
 PROTOCOL_SOURCES := $(wildcard protocol/*.c)
-CHANNEL_SOURCES := protocol/bytes.c protocol/frame.c protocol/channel.c protocol/ending.c
+CHANNEL_SOURCES := protocol/bytes.c protocol/frame.c protocol/channel.c protocol/ending.c \
+	protocol/ring.c
 KERNEL_SOURCES := $(PROTOCOL_SOURCES) $(call files,*.c,kernel)
 # Only these are given Python's headers, so no other part of the runtime can come to depend on them.
 PYTHON_SOURCES := $(wildcard runtime/bindings/*.c runtime/heap/*.c)
 DEVICE_SOURCES := $(wildcard runtime/device/*.c) runtime/bindings/cell.c runtime/bindings/device.c
 EXTENSION_SOURCES := $(PYTHON_SOURCES) \
-	protocol/ring.c $(wildcard $(patsubst %,runtime/%/*.c,snapshot memory os device feed state))
+	$(wildcard $(patsubst %,runtime/%/*.c,snapshot memory os device feed state))
 MONITOR_SOURCES := $(CHANNEL_SOURCES) protocol/json.c runtime/os/library.c \
 	$(wildcard runtime/monitor/*.c)
 objects = $(1:%.c=$(BUILD)/%.o)
