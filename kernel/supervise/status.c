@@ -21,12 +21,13 @@ cJSON *status_describe(const struct workers *workers, const struct worker *conte
                        struct headroom room, int generation)
 {
     const struct worker *standby = workers_find(workers, ROLE_STANDBY);
-    return JSON_OBJECT({"kernel_pid", json_integer(getpid())},
-                       {"host_pid", describe_pid(workers_find(workers, ROLE_HOST))},
-                       {"lifeboat_pid", describe_pid(workers_find(workers, ROLE_LIFEBOAT))},
-                       {"standby_pid", describe_pid(standby && standby->ready ? standby : NULL)},
-                       {"context_pid", describe_pid(context)},
-                       {"host_memory", describe_ram(context, room)},
-                       {"generation", json_integer(generation)},
-                       {"children", workers_describe_family(workers, context)});
+    return JSON_OBJECT(
+        {"kernel_pid", json_integer(getpid())},
+        {"host_pid", describe_pid(workers_find(workers, ROLE_HOST))},
+        {"lifeboat_pid", describe_pid(workers_find(workers, ROLE_LIFEBOAT))},
+        {"standby_pid", describe_pid(standby && standby->ready ? standby : NULL)},
+        {"context_pid", describe_pid(context)}, {"host_memory", describe_ram(context, room)},
+        {"free_swap", json_integer(read_number("SwapFree:", "/proc/meminfo") * 1024)},
+        {"generation", json_integer(generation)},
+        {"children", workers_describe_family(workers, context)});
 }

@@ -299,9 +299,9 @@ def make_lanes(spans: bytes, /) -> list[tuple[int, int]]:
     """As many pipes as are worth having to send these, and can be had."""
 
 def transfer_spans(
-    lanes: list[int], spans: bytes, on_sent: Callable[[int], object] = ..., /
+    lanes: list[int], spans: bytes, step: int = ..., on_sent: Callable[[int], object] = ..., /
 ) -> None:
-    """With `on_sent` it sends them, and now and then says how many bytes have gone."""
+    """With `on_sent` it sends them, and says after each `step` how many bytes have gone."""
 
 def scatter(address: int, spans: bytes, /) -> None:
     """Fills them, in order, with the bytes that begin at `address`."""

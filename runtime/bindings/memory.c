@@ -8,10 +8,7 @@
 #include "runtime/memory/spans.h"
 #include "runtime/memory/transfer.h"
 
-enum {
-    WORTH_A_LOOK = 64 << 10, /* less is hashed sooner than its pages are looked up */
-    BETWEEN_REPORTS = 64 << 20,
-};
+enum { WORTH_A_LOOK = 64 << 10 }; /* less is hashed sooner than its pages are looked up */
 
 static int to_spans(PyObject *object, void *spans)
 {
@@ -119,8 +116,10 @@ static PyObject *py_make_lanes(PyObject *Py_UNUSED(module), PyObject *packed)
 static PyObject *py_transfer_spans(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     PyObject *given, *on_sent = NULL;
+    unsigned long long step = 0;
     struct spans spans;
-    if (!PyArg_ParseTuple(arguments, "O!O&|O", &PyList_Type, &given, to_spans, &spans, &on_sent))
+    if (!PyArg_ParseTuple(arguments, "O!O&|KO", &PyList_Type, &given, to_spans, &spans, &step,
+                          &on_sent))
         return NULL;
     int lanes[MOST_LANES];
     size_t count = (size_t)PyList_Size(given);
@@ -131,11 +130,11 @@ static PyObject *py_transfer_spans(PyObject *Py_UNUSED(module), PyObject *argume
     struct transfer transfer;
     transfer_begin(&transfer, lanes, count, spans);
     while (!PyErr_Occurred() && !transfer_is_done(&transfer)) {
-        errno = on_sent ? transfer_send(&transfer, transfer.sent + BETWEEN_REPORTS)
-                        : transfer_receive(&transfer);
+        uint64_t until = transfer.sent + step;
+        errno = on_sent ? transfer_send(&transfer, until) : transfer_receive(&transfer);
         if (errno && errno != EINTR)
             return PyErr_SetFromErrno(PyExc_OSError);
-        if (PyErr_CheckSignals() == 0 && on_sent && !transfer_is_done(&transfer))
+        if (PyErr_CheckSignals() == 0 && on_sent && transfer.sent >= until)
             Py_XDECREF(PyObject_CallFunction(on_sent, "K", (unsigned long long)transfer.sent));
     }
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);

@@ -1,5 +1,6 @@
 """The real OOM killer and real pressure, in a memory cgroup below the test's own."""
 
+import psutil
 import pytest
 
 import cgroups
@@ -109,6 +110,8 @@ def test_a_reset_that_does_not_fit_leaves_the_old_context_whole(kernel):
     kernel.run("data = np.ones(550 * MIB)")
     result = kernel.execute("%reset_gpu")
     assert result.ename in (None, "ResetError"), result.traceback
+    if not psutil.swap_memory().total:
+        assert "not enough memory for a second copy" in result.evalue
     assert kernel.value("(len(data) // MIB, float(data.min()), float(data.max()))") == (550, 1, 1)
 
 

@@ -3,11 +3,15 @@
 from collections.abc import Callable
 
 from afresh import _native
-from afresh.carry.messages import Loaded, Loading, RoomMade
+from afresh.carry.messages import Loaded, Loading, RoomMade, Setback
 from afresh.carry.plan import Plan
-from afresh.process.link import Link
+from afresh.process import channel, snapshots, supervisor
+from afresh.process.link import Link, UnexpectedMessage
 
 OnProgress = Callable[[int, int], None]  # takes the bytes sent, and the total
+
+_STEP = 64 << 20  # between two reports of what has been sent
+_IN_FLIGHT = 24 << 20  # what the lanes hold, and the huge pages that their threads have begun
 
 
 class DiedLoading(EOFError):
@@ -16,14 +20,32 @@ class DiedLoading(EOFError):
         self.root = root
 
 
+def _require_room(size: int) -> None:
+    """The OOM killer would choose the receiver, but may strike again before that has gone."""
+    if size > _IN_FLIGHT and channel.has_kernel and not snapshots.host.is_parent:
+        found = supervisor.processes()
+        if found["host_memory"]["available"] + found["free_swap"] < min(size, _STEP) + _IN_FLIGHT:
+            why = "there is not enough memory for a second copy of what has changed"
+            raise UnexpectedMessage(Setback(why, was_killed=True))
+
+
+def _send_memory(link: Link, spans: bytes, on_sent: Callable[[int], None]) -> int:
+    def between_steps(sent: int) -> None:
+        on_sent(sent)
+        _require_room(size - sent)
+
+    _require_room(size := _native.spans_size(spans))
+    link.send_memory(spans, _STEP, between_steps)
+    return size
+
+
 def deliver(plan: Plan, link: Link, progress: OnProgress) -> None:
     """Returns once the receiver has loaded it."""
     cargo, total = plan.cargo, plan.cargo.size
     link.send(plan.manifest)
     link.expect(RoomMade)
-    link.send_memory(cargo.patches, lambda sent: progress(sent, total))
-    patched = _native.spans_size(cargo.patches)
-    link.send_memory(cargo.new_memory, lambda sent: progress(patched + sent, total))
+    patched = _send_memory(link, cargo.patches, lambda sent: progress(sent, total))
+    _send_memory(link, cargo.new_memory, lambda sent: progress(patched + sent, total))
     for buffer in cargo.buffers:
         link.send_bytes(buffer)
     link.send_descriptors(cargo.descriptors)

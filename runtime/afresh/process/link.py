@@ -109,8 +109,8 @@ class Link:
         os.set_inheritable(received[0], False)
         return received[0]
 
-    def send_memory(self, spans: bytes, on_sent: Callable[[int], object]) -> None:
-        """Now and then it says how many bytes have gone."""
+    def send_memory(self, spans: bytes, step: int, on_sent: Callable[[int], object]) -> None:
+        """After each `step` it says how many bytes have gone."""
         pipes = _native.make_lanes(spans)
         with contextlib.ExitStack() as writing:
             with contextlib.ExitStack() as reading:
@@ -120,7 +120,7 @@ class Link:
                 self._socket.sendall(bytes([len(pipes)]))
                 self.send_descriptors([reader for reader, _ in pipes])
             lanes = [writer for _, writer in pipes] or [self.fileno()]
-            _native.transfer_spans(lanes, spans, on_sent)
+            _native.transfer_spans(lanes, spans, step, on_sent)
 
     def receive_memory(self, spans: bytes) -> None:
         with contextlib.ExitStack() as stack:
