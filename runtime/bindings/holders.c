@@ -33,12 +33,11 @@ static PyObject *last_of(const struct column *column)
 /* Marks it as seen. */
 static bool is_new(struct search *search, PyObject *object)
 {
-    uint32_t *place = address_map_place(&search->seen, (uintptr_t)object);
-    search->failed |= !place;
-    if (!place || *place)
+    if (address_map_get(&search->seen, (uintptr_t)object))
         return false;
-    *place = 1;
-    return true;
+    bool is_marked = address_map_set(&search->seen, (uintptr_t)object, 1);
+    search->failed |= !is_marked;
+    return is_marked;
 }
 
 static void meet_one(struct search *search, const struct held *held)

@@ -3,12 +3,8 @@
 uint32_t census_add(struct census *census, const struct held *held, uint32_t holder, uint32_t flags)
 {
     size_t number = census->rows.size ? census_size(census) : 1;
-    uint32_t *place = address_map_find(&census->numbers, (uintptr_t)held->object);
-    if (!place)
-        place = address_map_place(&census->numbers, (uintptr_t)held->object);
     size_t added = number + 1 - census_size(census);
-    if (!place || number >= UINT32_MAX || census->failed ||
-        !column_extend(&census->rows, added * sizeof(struct row)) ||
+    if (census->failed || !column_extend(&census->rows, added * sizeof(struct row)) ||
         !column_extend(&census->flags, added * sizeof(uint32_t))) {
         census->failed = true;
         return 0;
@@ -19,7 +15,8 @@ uint32_t census_add(struct census *census, const struct held *held, uint32_t hol
         .kind = held->kind->number,
     };
     *census_flags(census, number) = flags | age_of(held->object, held->kind);
-    return *place = (uint32_t)number;
+    census->failed = !address_map_set(&census->numbers, (uintptr_t)held->object, (uint32_t)number);
+    return (uint32_t)number;
 }
 
 void census_pin(struct census *census, size_t number)

@@ -14,17 +14,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* Linux's interface, spelled out because the headers of a build machine are often older. */
-struct scan {
-    uint64_t size, flags, start, end, walk_end, vector, vector_length, max_pages;
-    uint64_t inverted, all_of, any_of, returned;
-};
-struct scanned {
-    uint64_t start, end, categories;
-};
-#define SCAN_PAGEMAP _IOWR('f', 16, struct scan)
-enum { SCAN_PROTECT_MATCHING = 1 };
-enum { PAGE_TRACKED = 1 << 0, PAGE_WRITTEN = 1 << 1, PAGE_PRESENT = 1 << 3 };
 enum { USER_MODE_ONLY = 1, FEATURE_ASYNC = 1 << 15 };
 
 enum {

@@ -10,7 +10,7 @@
 
 #define NO_WINDOW UINT64_MAX
 
-enum { WINDOW_PAGES = 512, PIECE_SIZE = 1 << 16 };
+enum { WINDOW_PAGES = 512, LEAST_HUGE_PAGES = 512, PIECE_SIZE = 1 << 16 };
 
 struct forked {
     int parent, own, pagemap;
@@ -110,14 +110,30 @@ static bool is_blank(const char *page, size_t size)
     return !*page && memcmp(page, page + 1, size - 1) == 0;
 }
 
+/* Linux maps its page of zeros where a discarded one is read. Some versions miss the huge one. */
+static bool lacks_small_page_of_zeros(const struct forked *forked, struct span span)
+{
+    struct scanned found;
+    struct scan scan = {.size = sizeof scan,
+                        .start = span.address - span.address % forked->page_size,
+                        .end = span.address + span.size,
+                        .vector = (uintptr_t)&found,
+                        .vector_length = 1,
+                        .all_of = PAGE_OF_ZEROS,
+                        .returned = PAGE_OF_ZEROS};
+    return ioctl(forked->pagemap, SCAN_PAGEMAP, &scan) == 0 && scan.walk_end >= scan.end;
+}
+
 bool forked_shares(struct forked *forked, struct span span)
 {
-    uint64_t size = forked->page_size;
-    for (uint64_t page = span.address / size; page * size < span.address + span.size; page++) {
+    uint64_t size = forked->page_size, first = span.address / size;
+    bool reads_each = !lacks_small_page_of_zeros(forked, span);
+    for (uint64_t page = first; page * size < span.address + span.size; page++) {
         /* One that is absent, a file's or blank may have been discarded. */
         uint64_t kind = entry_of(forked, page) & (PAGEMAP_PRESENT | PAGEMAP_FILE_OR_SHARED);
+        bool is_to_be_read = reads_each || page == first || page % LEAST_HUGE_PAGES == 0;
         if (kind != PAGEMAP_PRESENT || may_be_written(forked, page) ||
-            is_blank((const char *)(page * size), size))
+            (is_to_be_read && is_blank((const char *)(page * size), size)))
             return false;
     }
     return true;

@@ -5,12 +5,30 @@
 #include <fcntl.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #define PAGEMAP_EXCLUSIVE (UINT64_C(1) << 56)
 #define PAGEMAP_FILE_OR_SHARED (UINT64_C(1) << 61)
 #define PAGEMAP_SWAPPED (UINT64_C(1) << 62)
 #define PAGEMAP_PRESENT (UINT64_C(1) << 63)
+
+/* Its ioctl, from Linux 6.7. It is spelled out because a build machine's headers may be older. */
+struct scan {
+    uint64_t size, flags, start, end, walk_end, vector, vector_length, max_pages;
+    uint64_t inverted, all_of, any_of, returned;
+};
+struct scanned {
+    uint64_t start, end, categories;
+};
+#define SCAN_PAGEMAP _IOWR('f', 16, struct scan)
+enum { SCAN_PROTECT_MATCHING = 1 };
+enum {
+    PAGE_TRACKED = 1 << 0,
+    PAGE_WRITTEN = 1 << 1,
+    PAGE_PRESENT = 1 << 3,
+    PAGE_OF_ZEROS = 1 << 5
+};
 
 static inline int pagemap_open(void)
 {

@@ -106,6 +106,11 @@ static void write_and_discard(int parent, char *data)
         struct span span = {(uintptr_t)data + i * quarter, i ? quarter : 4096};
         CHECK(forked_shares(forked, span) == (i == 0));
     }
+    const size_t page = 4096;
+    CHECK(madvise(data + 2 * page, page, MADV_DONTNEED) == 0 && !((volatile char *)data)[2 * page]);
+    forked_free(forked);
+    CHECK((forked = forked_new(NO_DESCRIPTOR, false)));
+    CHECK(!forked_shares(forked, (struct span){(uintptr_t)data + 5, 4 * page}));
     forked_free(forked);
 }
 
