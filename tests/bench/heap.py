@@ -12,17 +12,23 @@ RUNS = 5
 TIME_THE_COMPARISON = """
 import contextlib, time
 from afresh.carry import retry
+from afresh.process.link import Helper
+
+def greeted(link, await_greeting=Helper.await_greeting):
+    started = time.perf_counter()
+    await_greeting(link)
+    link.waited = time.perf_counter() - started
 
 def timed(compared=retry.compared):
     @contextlib.contextmanager
-    def wrapper(*arguments):
+    def wrapper(namespace, link, orders):
         started = time.perf_counter()
-        with compared(*arguments) as comparison:
-            print(time.perf_counter() - started, file=open("seconds", "a"))
+        with compared(namespace, link, orders) as comparison:
+            print(time.perf_counter() - started - link.waited, link.waited, file=open("seconds", "a"))
             yield comparison
     return wrapper
 
-retry.compared = timed()
+retry.compared, Helper.await_greeting = timed(), greeted
 """
 
 
@@ -54,10 +60,11 @@ def measure_comparison():
     with running() as kernel:
         kernel.run(TIME_THE_COMPARISON)
         kernel.run("import pandas, torch, transformers\n%reset_gpu")
-        resets = [timed_reset(kernel) for _ in range(RUNS)]
-        found = list(map(float, (kernel.folder / "seconds").read_text().split()))[1:]
+        resets = [timed_reset(kernel) for _ in range(3 * RUNS)]
+        times = list(map(float, (kernel.folder / "seconds").read_text().split()))[2:]
     print(f"With transformers, pandas and PyTorch, a reset takes {spread(resets)}")
-    print(f"  of which reviving the host and finding what has changed: {spread(found)}")
+    print(f"  of which waiting for the host's fork: {spread(times[1::2])}")
+    print(f"  and finding what has changed: {spread(times[::2])}")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The receiving end of a carry, in a fork of the host. messages.py draws the conversation."""
 
 import fcntl
+import gc
 import os
 import sys
 from array import array
@@ -341,6 +342,8 @@ class Receiver:
             self.scopes[LIBRARIES].entries.clear()
             if not self.manifest.last:
                 self._forget_twins()
+            if gc.isenabled():  # what has been loaded grows old now, and not in each later fork
+                gc.collect(1)
 
     def _forget_twins(self) -> None:
         if self.pairs:
