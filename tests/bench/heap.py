@@ -24,7 +24,8 @@ def timed(compared=retry.compared):
     def wrapper(namespace, link, orders):
         started = time.perf_counter()
         with compared(namespace, link, orders) as comparison:
-            print(time.perf_counter() - started - link.waited, link.waited, file=open("seconds", "a"))
+            spent = time.perf_counter() - started
+            print(spent - link.waited, link.waited, file=open("seconds", "a"))
             yield comparison
     return wrapper
 
