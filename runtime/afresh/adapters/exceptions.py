@@ -111,14 +111,8 @@ def _reduce_exception(error: Any, carry: Carry) -> Reduced:
     arguments = () if _native_base(cls).__module__ == "builtins" else error.args
     if any(base.__name__ == "BaseExceptionGroup" for base in cls.__mro__):
         arguments = error.message, list(error.exceptions)
-    return (
-        _blank,
-        (cls, *arguments),
-        (vars(error), _fields(error, carry) | links),
-        None,
-        None,
-        _fill,
-    )
+    state = vars(error), _fields(error, carry) | links
+    return _blank, (cls, *arguments), state, None, None, _fill
 
 
 class Exceptions(Adapter):
@@ -128,9 +122,9 @@ class Exceptions(Adapter):
         return cls is TracebackType or issubclass(cls, BaseException)
 
     def reduce(self, obj: Any, carry: Carry) -> Reduced | None:
-        return (
-            _reduce_traceback(obj) if type(obj) is TracebackType else _reduce_exception(obj, carry)
-        )
+        if type(obj) is TracebackType:
+            return _reduce_traceback(obj)
+        return _reduce_exception(obj, carry)
 
 
 ADAPTER = Exceptions()

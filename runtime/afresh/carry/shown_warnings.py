@@ -9,7 +9,7 @@ from typing import Any
 
 from afresh import _native
 from afresh.plugins.state import Objects, StateProvider
-from afresh.util.errors import ignoring
+from afresh.util.errors import ignoring_warnings
 from afresh.util.modules import globals_of
 
 _REGISTRY, _VERSION = "__warningregistry__", "version"
@@ -17,7 +17,7 @@ _REGISTRY, _VERSION = "__warningregistry__", "version"
 
 def _filters_version() -> int:
     registry: dict[Any, Any] = {}
-    with ignoring(Warning):
+    with ignoring_warnings():
         warnings.warn_explicit("", Warning, "", 0, registry=registry)
     version: int = registry[_VERSION]
     return version

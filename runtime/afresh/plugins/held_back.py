@@ -27,15 +27,8 @@ DEBUGGER = (
 _PROCESS = (
     *("sys", "builtins", "threading", "subprocess", "multiprocessing", "concurrent", "signal"),
     *("importlib", "_frozen_importlib", "_frozen_importlib_external", "zipimport"),
-    *(
-        "joblib.externals",
-        "joblib._memmapping_reducer",
-        "loky",
-        "ray",
-        "mpi4py",
-        "tqdm",
-        "cloudpickle",
-    ),
+    *("joblib.externals", "joblib._memmapping_reducer", "loky"),
+    *("ray", "mpi4py", "tqdm", "cloudpickle"),
     "huggingface_hub.utils._http",  # its client, which it makes anew in any fork
     *("afresh", "IPython", "ipykernel", "comm", "ipywidgets", "jedi", "parso"),
     *DEBUGGER,

@@ -14,7 +14,7 @@ from afresh import _native
 from afresh.plugins.held_back import KERNELS_MACHINERY
 from afresh.process import litter, snapshots, tracing, writers
 from afresh.process.ending import Ending
-from afresh.util.errors import ignoring
+from afresh.util.errors import ignoring_warnings
 
 ANY_CHILD = 0x40000000  # __WALL, which also waits for one that sends no SIGCHLD
 
@@ -96,7 +96,7 @@ def obstacle() -> str | None:
 
 def fork_with_handlers() -> int:
     """As os.fork, with no warning of threads that are known of."""
-    with ignoring(Warning):
+    with ignoring_warnings():
         return os.fork()
 
 

@@ -47,10 +47,10 @@ def bare_copy(error: BaseException) -> BaseException:
 
 
 @contextlib.contextmanager
-def ignoring(category: type[Warning]) -> Iterator[None]:
+def ignoring_warnings() -> Iterator[None]:
     """Unlike catch_warnings, it does not make Python forget which warnings it has shown."""
     filters: Any = warnings.filters
-    filters.insert(0, rule := ("ignore", None, category, None, 0))
+    filters.insert(0, rule := ("ignore", None, Warning, None, 0))
     try:
         yield
     finally:
