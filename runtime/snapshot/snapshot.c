@@ -6,6 +6,7 @@
 #include "runtime/memory/readable.h"
 #include "runtime/snapshot/clone.h"
 #include "runtime/snapshot/hot_pages.h"
+#include "runtime/snapshot/huge_pages.h"
 #include "runtime/snapshot/spare.h"
 
 #include <dlfcn.h>
@@ -204,6 +205,7 @@ enum snapshot_result snapshot_take(bool clean, const struct descriptor_set *own)
     hot_pages_observe();
     bool awaited = !clean || descriptors_need_letting_go(own);
     sigset_t before = block_signals();
+    huge_pages_mend();
     enum snapshot_result result = SNAPSHOT_FAILED;
     for (int attempt = 0; attempt < SNAPSHOT_ATTEMPTS && result == SNAPSHOT_FAILED; attempt++)
         result = try_snapshot(clean, awaited, own, LOCK_PROBE_MS << attempt);
