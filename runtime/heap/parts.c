@@ -1,6 +1,7 @@
 #include "runtime/heap/parts.h"
 
 #include "runtime/heap/arrays.h"
+#include "runtime/heap/dict_table.h"
 #include "runtime/heap/set_order.h"
 
 #define XXH_INLINE_ALL
@@ -48,7 +49,7 @@ static inline void add(struct listing *listing, PyObject *key, PyObject *part)
     if (listing->open_levels && (PyDict_CheckExact(part) || PySet_CheckExact(part)))
         open_up(listing, key, part);
     else
-        tray_add(listing->tray, key, part);
+        tray_add(listing->tray, (struct laid){key, part, false});
 }
 
 static int visit(PyObject *part, void *data)
@@ -62,8 +63,13 @@ static int visit(PyObject *part, void *data)
 /* The collector leaves out the keys of most dicts. */
 static void add_entries(struct listing *listing, PyObject *dict)
 {
+    size_t count = 0;
+    const struct named_entry *named = listing->open_levels ? NULL : named_entries(dict, &count);
+    for (size_t i = 0; i < count; i++)
+        if (named[i].value)
+            tray_add(listing->tray, (struct laid){named[i].name, named[i].value, true});
     PyObject *key, *value;
-    for (Py_ssize_t at = 0; PyDict_Next(dict, &at, &key, &value);)
+    for (Py_ssize_t at = 0; !named && PyDict_Next(dict, &at, &key, &value);)
         add(listing, key, value);
 }
 

@@ -17,17 +17,19 @@ struct tray {
     struct laid {
         PyObject *key; /* NULL for what has only a position */
         PyObject *value;
+        bool is_named; /* the key is known to be a plain string, and so need not be read */
     } parts[TRAY_SIZE];
 };
 
-static inline void tray_add(struct tray *tray, PyObject *key, PyObject *value)
+static inline void tray_add(struct tray *tray, struct laid part)
 {
     if (tray->count == TRAY_SIZE)
         tray->empty(tray);
-    __builtin_prefetch(key ? key : value);
-    __builtin_prefetch(value);
-    __builtin_prefetch((void *)((uintptr_t)value + sizeof *value)); /* a text's length */
-    tray->parts[tray->count++] = (struct laid){key, value};
+    if (part.key && !part.is_named)
+        __builtin_prefetch(part.key);
+    __builtin_prefetch(part.value);
+    __builtin_prefetch((void *)((uintptr_t)part.value + sizeof *part.value)); /* a text's length */
+    tray->parts[tray->count++] = part;
 }
 
 /*

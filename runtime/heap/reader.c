@@ -14,7 +14,7 @@ uint64_t number_token(const struct reader *reader, PyObject *object, const struc
     if (kind->form == FORM_INTEGER) {
         int overflow;
         long long value = PyLong_AsLongLongAndOverflow(object, &overflow);
-        return (uint64_t)(overflow ? (uintptr_t)object | age_bits(reader, object, kind)
+        return (uint64_t)(overflow ? (uintptr_t)object | age_bits(reader, object, kind->header)
                                    : value_token(FORM_INTEGER, (uint64_t)value));
     }
     union {

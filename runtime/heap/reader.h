@@ -73,11 +73,16 @@ static inline bool is_leaf(const struct held *held)
     return held->kind->form == FORM_TEXT || held->kind->form == FORM_LEAF || is_scalar(held);
 }
 
-static inline uint64_t age_bits(const struct reader *reader, PyObject *object,
-                                const struct kind *kind)
+static inline uint64_t age_bits(const struct reader *reader, PyObject *object, size_t header)
 {
-    enum age age = births_age((uintptr_t)object - kind->header);
+    enum age age = births_age((uintptr_t)object - header);
     return age | (age != AGE_HOST && reader->is_receiver ? RECEIVERS_MARK : 0U);
+}
+
+/* For what is known to be a plain string. It is not read. */
+static inline uint64_t name_token(const struct reader *reader, PyObject *name)
+{
+    return (uintptr_t)name | age_bits(reader, name, 0);
 }
 
 /* For an int or a float. */
@@ -88,7 +93,7 @@ static inline struct held describe_held(const struct reader *reader, PyObject *o
     const struct kind *kind = kind_of(reader->kinds, object);
     uint64_t token = (uintptr_t)object;
     if (kind->form == FORM_TEXT || kind->form == FORM_LEAF)
-        token |= age_bits(reader, object, kind);
+        token |= age_bits(reader, object, kind->header);
     else if (kind->form == FORM_INTEGER || kind->form == FORM_FLOAT)
         token = number_token(reader, object, kind);
     return (struct held){object, kind, token};

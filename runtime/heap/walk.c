@@ -90,7 +90,9 @@ static struct find *hash_parts(struct walk *walk, struct find *next)
     for (size_t i = 0; i < walk->tray.count; i++) {
         struct laid part = walk->tray.parts[i];
         if (part.value) {
-            uint64_t key = part.key ? hash_one(walk, part.key, SIZE_MAX, &next) : 0;
+            uint64_t key = part.is_named ? name_token(&walk->reader, part.key)
+                           : part.key    ? hash_one(walk, part.key, SIZE_MAX, &next)
+                                         : 0;
             hash = hash_part(hash, key, hash_one(walk, part.value, text_limit, &next));
         } else {
             begin_hashing(walk, (uintptr_t)part.key, hash);
@@ -150,7 +152,7 @@ static void empty_tray(struct tray *tray)
 /* Row 0 stands for none, so whatever is written there does no harm. */
 static void finish_rows(struct walk *walk)
 {
-    tray_add(&walk->tray, NULL, NULL);
+    tray_add(&walk->tray, (struct laid){0});
     empty_tray(&walk->tray);
 }
 
@@ -227,7 +229,7 @@ static void read_row(struct walk *walk, size_t number)
         note_array(census, number);
     if (kind->form == FORM_WEAK_REFERENCE)
         add_mention(walk, number, *flags, (uintptr_t)weak_target(object));
-    tray_add(&walk->tray, (PyObject *)number, NULL); /* from here on, the rows may move */
+    tray_add(&walk->tray, (struct laid){.key = (PyObject *)number}); /* the rows may move now */
     uint64_t own = lay_out(&walk->tray, object, kind);
     census_row(census, number)->hash = own;
 }
