@@ -20,7 +20,7 @@ static int to_spans(PyObject *object, void *spans)
     return 1;
 }
 
-static PyObject *take_bytes(struct buffer *buffer)
+PyObject *bytes_from_buffer(struct buffer *buffer)
 {
     PyObject *bytes = buffer->failed
                           ? PyErr_NoMemory()
@@ -38,7 +38,12 @@ static PyObject *py_suspect_spans(PyObject *Py_UNUSED(module), PyObject *packed)
     dirty_pages_unchanged(&unchanged);
     spans_cut(regions, spans_in(buffer_bytes(&unchanged)), &chunks);
     buffer_free(&unchanged);
-    return take_bytes(&chunks);
+    return bytes_from_buffer(&chunks);
+}
+
+static bool is_shared(struct forked *forked, struct span span)
+{
+    return forked && span.size >= WORTH_A_LOOK && forked_shares(forked, span);
 }
 
 static PyObject *py_unshared_spans(PyObject *Py_UNUSED(module), PyObject *packed)
@@ -48,11 +53,19 @@ static PyObject *py_unshared_spans(PyObject *Py_UNUSED(module), PyObject *packed
         return NULL;
     struct forked *forked = forked_new(NO_DESCRIPTOR, false);
     struct buffer unshared = {0};
-    for (const struct span *span = spans.items; span < spans.items + spans.count; span++)
-        if (!forked || span->size < WORTH_A_LOOK || !forked_shares(forked, *span))
-            buffer_append(&unshared, span, sizeof *span);
+    for (size_t at = 0, end; at < spans.count; at = end) {
+        /* An array's chunks are asked about together first, since most arrays are untouched. */
+        struct span run = spans.items[at];
+        for (end = at + 1; end < spans.count && spans.items[end].address == run.address + run.size;)
+            run.size += spans.items[end++].size;
+        if (end > at + 1 && is_shared(forked, run))
+            continue;
+        for (; at < end; at++)
+            if (!is_shared(forked, spans.items[at]))
+                buffer_append(&unshared, &spans.items[at], sizeof run);
+    }
     forked_free(forked);
-    return take_bytes(&unshared);
+    return bytes_from_buffer(&unshared);
 }
 
 static PyObject *py_hash_spans(PyObject *Py_UNUSED(module), PyObject *packed)
@@ -93,7 +106,7 @@ static PyObject *py_differing_spans(PyObject *Py_UNUSED(module), PyObject *argum
         return PyErr_Format(PyExc_ValueError, "there must be two digests for each span");
     struct buffer differing = {0};
     spans_compare(spans, ours, theirs, &differing);
-    return take_bytes(&differing);
+    return bytes_from_buffer(&differing);
 }
 
 static PyObject *py_make_lanes(PyObject *Py_UNUSED(module), PyObject *packed)
@@ -155,7 +168,7 @@ static PyObject *py_readable_spans(PyObject *Py_UNUSED(module), PyObject *Py_UNU
 {
     struct buffer readable = {0};
     readable_list(&readable);
-    return take_bytes(&readable);
+    return bytes_from_buffer(&readable);
 }
 
 static PyObject *py_spans_cover(PyObject *Py_UNUSED(module), PyObject *arguments)

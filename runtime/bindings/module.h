@@ -23,6 +23,10 @@ struct words {
 /* A converter for "O&", from bytes or a bytearray. */
 int to_words(PyObject *object, void *words);
 
+/* Frees the buffer. A MemoryError if that has failed. */
+struct buffer;
+PyObject *bytes_from_buffer(struct buffer *buffer);
+
 /* An object that unmaps this memory when it is freed. On failure that is done at once. */
 PyObject *own_mapping(void *start, size_t size);
 

@@ -124,17 +124,48 @@ static bool lacks_small_page_of_zeros(const struct forked *forked, struct span s
     return ioctl(forked->pagemap, SCAN_PAGEMAP, &scan) == 0 && scan.walk_end >= scan.end;
 }
 
+static bool shares_page(struct forked *forked, uint64_t page, uint64_t entry, bool is_to_be_read)
+{
+    /* One that is absent, a file's or blank may have been discarded. */
+    uint64_t telling = PAGEMAP_PRESENT | PAGEMAP_FILE_OR_SHARED | PAGEMAP_EXCLUSIVE;
+    uint64_t size = forked->page_size;
+    return (entry & telling) == PAGEMAP_PRESENT && !forked->has_forks &&
+           !(is_to_be_read && is_blank((const char *)(page * size), size));
+}
+
+/* The next run of huge pages, by the numbers of small ones. It is at `end` if there is none. */
+static struct scanned next_huge_run(const struct forked *forked, uint64_t page, uint64_t end)
+{
+    uint64_t size = forked->page_size;
+    struct scanned found;
+    struct scan scan = {.size = sizeof scan,
+                        .start = page * size,
+                        .end = end * size,
+                        .vector = (uintptr_t)&found,
+                        .vector_length = 1,
+                        .all_of = PAGE_HUGE | PAGE_PRESENT,
+                        .returned = PAGE_HUGE};
+    if (ioctl(forked->pagemap, SCAN_PAGEMAP, &scan) != 1)
+        return (struct scanned){end, end, 0};
+    return (struct scanned){found.start / size, found.end / size, 0};
+}
+
 bool forked_shares(struct forked *forked, struct span span)
 {
     uint64_t size = forked->page_size, first = span.address / size;
+    uint64_t end = (span.address + span.size + size - 1) / size;
     bool reads_each = !lacks_small_page_of_zeros(forked, span);
-    for (uint64_t page = first; page * size < span.address + span.size; page++) {
-        /* One that is absent, a file's or blank may have been discarded. */
-        uint64_t kind = entry_of(forked, page) & (PAGEMAP_PRESENT | PAGEMAP_FILE_OR_SHARED);
-        bool is_to_be_read = reads_each || page == first || page % LEAST_HUGE_PAGES == 0;
-        if (kind != PAGEMAP_PRESENT || may_be_written(forked, page) ||
-            (is_to_be_read && is_blank((const char *)(page * size), size)))
-            return false;
+    for (uint64_t page = first, entry; page < end;) {
+        struct scanned huge = next_huge_run(forked, page, end);
+        for (; page < huge.start; page++)
+            if (!shares_page(forked, page, entry_of(forked, page),
+                             reads_each || page == first || page % LEAST_HUGE_PAGES == 0))
+                return false;
+        /* A write would have split a huge page that is shared, so one part answers for all. */
+        for (; page < huge.end; page = (page / LEAST_HUGE_PAGES + 1) * LEAST_HUGE_PAGES)
+            if (!pagemap_read(forked->pagemap, page, 1, &entry) ||
+                !shares_page(forked, page, entry, true))
+                return false;
     }
     return true;
 }

@@ -27,7 +27,8 @@ enum {
     PAGE_TRACKED = 1 << 0,
     PAGE_WRITTEN = 1 << 1,
     PAGE_PRESENT = 1 << 3,
-    PAGE_OF_ZEROS = 1 << 5
+    PAGE_OF_ZEROS = 1 << 5,
+    PAGE_HUGE = 1 << 6
 };
 
 static inline int pagemap_open(void)

@@ -118,3 +118,30 @@ TEST(only_pages_that_were_neither_written_nor_discarded_are_shared)
 {
     in_fork(write_and_discard, memset(map(MAP_PRIVATE), 1, size));
 }
+
+static void write_to_one_huge_page(int parent, char *data)
+{
+    (void)parent;
+    const size_t huge = 2 << 20;
+    char *first = data + (huge - (uintptr_t)data % huge);
+    first[2 * huge - 1] = 1;
+    struct forked *forked = forked_new(NO_DESCRIPTOR, false);
+    CHECK(forked);
+    CHECK(forked_shares(forked, (struct span){(uintptr_t)first + 5, huge - 5}));
+    CHECK(forked_shares(forked, (struct span){(uintptr_t)first + 2 * huge, huge}));
+    CHECK(!forked_shares(forked, (struct span){(uintptr_t)first, 3 * huge}));
+    /* Linux gives it a new huge page here, which is the fork's alone. */
+    CHECK(madvise(first, huge, MADV_DONTNEED) == 0);
+    memset(first, 1, huge);
+    forked_free(forked);
+    CHECK((forked = forked_new(NO_DESCRIPTOR, false)));
+    CHECK(!forked_shares(forked, (struct span){(uintptr_t)first + huge / 2, 4096}));
+    forked_free(forked);
+}
+
+TEST(a_huge_page_is_shared_until_any_part_of_it_is_written)
+{
+    char *data = map(MAP_PRIVATE);
+    madvise(data, size, MADV_HUGEPAGE);
+    in_fork(write_to_one_huge_page, memset(data, 1, size));
+}
