@@ -77,8 +77,8 @@ def write_text(stream: object, text: str, /) -> int: ...
 def rebound(namespace: dict[str, Any], addresses: dict[str, int], /) -> list[str]:
     """The names whose values are not at `addresses`, which it brings up to date."""
 
-def module_names() -> list[str]:
-    """Copies of those in sys.modules."""
+def module_names() -> bytes:
+    """Those in sys.modules, in its order and in UTF-8, each followed by a NUL."""
 
 def module_globals(name: str, /) -> dict[str, Any]:
     """By module, the global of this name in each that has one."""
@@ -210,8 +210,11 @@ def postpone_thread(
 def snapshot(clean: bool, own: tuple[int, ...], /) -> bool:
     """False in the original. True in each fork of the copy."""
 
-def fork_unnoticed() -> int:
-    """As os.fork, for a clean process, but with no at-fork handlers and no SIGCHLD."""
+def fork_unnoticed(has_native_threads: bool, /) -> int:
+    """As os.fork, for Python's only thread, but with none of Python's at-fork handlers.
+
+    With no native threads either, none of C's run, and no SIGCHLD is sent.
+    """
 
 def survey_pages() -> None:
     """Notes the memory that afresh and IPython fill, among which the hot pages are looked for."""

@@ -93,9 +93,9 @@ static PyObject *py_snapshot(PyObject *Py_UNUSED(module), PyObject *arguments)
     return PyBool_FromLong(result == SNAPSHOT_WOKEN);
 }
 
-static PyObject *py_fork_unnoticed(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
+static PyObject *py_fork_unnoticed(PyObject *Py_UNUSED(module), PyObject *has_native_threads)
 {
-    pid_t pid = clone_child();
+    pid_t pid = has_native_threads == Py_True ? fork() : clone_child();
     return pid < 0 ? PyErr_SetFromErrno(PyExc_OSError) : PyLong_FromLong(pid);
 }
 
@@ -141,7 +141,7 @@ int bind_snapshot(PyObject *module)
         {"postpone_thread", py_postpone_thread, METH_VARARGS, NULL},
         {"snapshot", py_snapshot, METH_VARARGS, NULL},
         {"become_snapshot", py_become_snapshot, METH_NOARGS, NULL},
-        {"fork_unnoticed", py_fork_unnoticed, METH_NOARGS, NULL},
+        {"fork_unnoticed", py_fork_unnoticed, METH_O, NULL},
         {"survey_pages", py_survey_pages, METH_NOARGS, NULL},
         {"unshare_hot_pages", py_unshare_hot_pages, METH_NOARGS, NULL},
         {"logbook", py_logbook, METH_NOARGS, NULL},

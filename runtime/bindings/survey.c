@@ -4,6 +4,8 @@
  */
 #include "runtime/bindings/module.h"
 
+#include "protocol/bytes.h"
+
 static bool is_same_text(PyObject *first, PyObject *second)
 {
     return first == second || (PyUnicode_CheckExact(first) && !PyUnicode_Compare(first, second));
@@ -36,19 +38,19 @@ static bool has_spec_named(PyObject *module, PyObject *spec_key, struct naming n
 
 static PyObject *py_module_names(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
 {
-    PyObject *names = PyList_New(0), *name, *value;
-    for (Py_ssize_t at = 0; names && PyDict_Next(PyImport_GetModuleDict(), &at, &name, &value);) {
+    struct buffer names = {0};
+    PyObject *name, *value;
+    for (Py_ssize_t at = 0;
+         !names.failed && PyDict_Next(PyImport_GetModuleDict(), &at, &name, &value);) {
         if (!PyUnicode_CheckExact(name))
             continue;
         PyObject *bytes = PyUnicode_AsEncodedString(name, "utf-8", "surrogatepass");
-        PyObject *copy =
-            bytes ? PyUnicode_FromEncodedObject(bytes, "utf-8", "surrogatepass") : NULL;
-        if (!copy || PyList_Append(names, copy) < 0)
-            Py_CLEAR(names);
+        names.failed = !bytes;
+        if (bytes)
+            buffer_append(&names, PyBytes_AsString(bytes), (size_t)PyBytes_Size(bytes) + 1);
         Py_XDECREF(bytes);
-        Py_XDECREF(copy);
     }
-    return names;
+    return bytes_from_buffer(&names);
 }
 
 static PyObject *py_module_globals(PyObject *Py_UNUSED(module), PyObject *key)

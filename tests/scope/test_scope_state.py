@@ -250,21 +250,22 @@ def test_a_released_name_says_what_has_happened(place):
     assert "name 'packer' is not defined: it was released by the gpu_scope at line" in shown
 
 
-def test_a_value_that_will_not_load_takes_nothing_with_it(place):
+@pytest.mark.parametrize("length", [3, 2_000_000])  # the larger is rehearsed in a fork of its own
+def test_a_value_that_will_not_load_takes_nothing_with_it(place, length):
     _, stderr = place.run(
         IMPORTS,
-        """
+        f"""
         import zlib
         def refuse(how):
             return os.abort() if how == "crash" else 1 / 0
         class Brittle:
             def __init__(self, how): self.how, self.handle = how, zlib.compressobj()
             def __reduce__(self): return refuse, (self.how,)
-        X, log = np.zeros(3), []
+        X, log = np.zeros({length}), []
         with scope():
             X += 1; log.append(1)
             raising, crashing = Brittle("raise"), Brittle("crash")
-        assert X.tolist() == [1, 1, 1] and log == [1]
+        assert (X == 1).all() and log == [1]
         assert "raising" not in globals() and "crashing" not in globals()
         """,
     )
@@ -303,6 +304,47 @@ def test_the_pools_of_arrow_joblib_and_blas_are_no_obstacle(place):
         with scope():
             total = (pd.read_parquet("a.pq").to_numpy() @ before.to_numpy()).max()
         assert total == 500**3
+        """,
+    )
+
+
+@pytest.mark.parametrize("place", ["script", "afresh"], indirect=True)
+def test_native_threads_do_not_make_python_notice_the_fork(place):
+    place.run(
+        IMPORTS,
+        """
+        import pyarrow as pa, pyarrow.compute
+        pa.table({"a": range(100_000)}).group_by("a").aggregate([])
+        assert len(os.listdir("/proc/self/task")) > 1
+        cache = {"kept": 1}
+        os.register_at_fork(after_in_child=cache.clear)
+        def main():
+            with scope():
+                cache["rows"] = len(pa.table({"a": [1, 1, 2]}).group_by("a").aggregate([]))
+        main()
+        assert cache == {"kept": 1, "rows": 2}
+        """,
+    )
+
+
+@pytest.mark.parametrize("place", ["ipykernel"], indirect=True)
+def test_an_at_fork_handler_may_free_what_the_block_has_kept(place):
+    place.run(
+        IMPORTS,
+        """
+        class Token: pass
+        holder, moved = [Token()], []
+        address, is_block = id(holder[0]), True
+        def after_fork():
+            (moved if is_block else []).append(holder.pop())
+        def after_first():
+            global is_block
+            is_block = False
+        os.register_at_fork(after_in_child=after_fork, after_in_parent=after_first)
+        with scope():
+            holder.append(moved.pop())
+            done = True
+        assert done and id(holder[0]) == address
         """,
     )
 

@@ -3,6 +3,7 @@
 import gc
 import io
 import json
+import random
 import sys
 import types
 import weakref
@@ -10,7 +11,7 @@ import weakref
 from afresh import _native
 from afresh.pickling.census import Heap
 from afresh.pickling.names import Names
-from afresh.util.modules import unusual_modules
+from afresh.util.modules import ModuleNames, unusual_modules
 
 
 def test_tracked_instances_are_found_in_every_generation():
@@ -64,3 +65,20 @@ def test_a_module_that_goes_while_a_census_stands_is_not_touched():
     finally:
         heap.census.clear()
         del sys.modules["staying"]
+
+
+def test_names_of_modules_are_subtracted_as_lists_are(monkeypatch):
+    chance, seen = random.Random(0), []
+    pool = ["zz", "zz.a", "zz.ab", "z", "zé", "z\udc80"]
+    for _ in range(30):
+        if (name := chance.choice(pool)) in sys.modules:
+            monkeypatch.delitem(sys.modules, name)
+        else:
+            monkeypatch.setitem(sys.modules, name, json)
+        seen.append((ModuleNames(), list(sys.modules)))
+    for names, listed in seen:
+        assert list(names) == listed
+        assert [name in names for name in pool] == [name in listed for name in pool]
+        for others, excluded in chance.sample(seen, 8):
+            lacking = set(listed) - set(excluded)
+            assert names - others == [name for name in listed if name in lacking]

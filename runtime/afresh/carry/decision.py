@@ -11,10 +11,10 @@ from afresh.carry import libraries
 from afresh.carry.containers import Sparing
 from afresh.carry.exchange import Comparison
 from afresh.carry.libraries import LIBRARIES
-from afresh.carry.messages import Manifest
+from afresh.carry.messages import Cargo, Manifest
 from afresh.carry.namespace import NOTEBOOK, Key, Scope
 from afresh.carry.orders import Guard, Orders
-from afresh.carry.plan import Cargo, Plan
+from afresh.carry.plan import Plan
 from afresh.carry.scopes import ModuleGlobals, Root
 from afresh.pickling import first_values, refills
 from afresh.pickling.names import SIMPLE

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from afresh import _native
-from afresh.carry.messages import Loaded, Loading, RoomMade, Setback
+from afresh.carry.messages import Cargo, Loaded, Loading, Manifest, RoomMade, Setback
 from afresh.carry.plan import Plan
 from afresh.process import channel, snapshots, supervisor
 from afresh.process.link import Link, UnexpectedMessage
@@ -39,10 +39,9 @@ def _send_memory(link: Link, spans: bytes, on_sent: Callable[[int], None]) -> in
     return size
 
 
-def deliver(plan: Plan, link: Link, progress: OnProgress) -> None:
-    """Returns once the receiver has loaded it."""
-    cargo, total = plan.cargo, plan.cargo.size
-    link.send(plan.manifest)
+def send(manifest: Manifest, cargo: Cargo, link: Link, progress: OnProgress) -> None:
+    total = cargo.size
+    link.send(manifest)
     link.expect(RoomMade)
     patched = _send_memory(link, cargo.patches, lambda sent: progress(sent, total))
     _send_memory(link, cargo.new_memory, lambda sent: progress(patched + sent, total))
@@ -52,6 +51,10 @@ def deliver(plan: Plan, link: Link, progress: OnProgress) -> None:
     link.send_bytes(*cargo.first_pickles)
     link.send_bytes(*cargo.last_pickles)
 
+
+def deliver(plan: Plan, link: Link, progress: OnProgress) -> None:
+    """Returns once the receiver has loaded it."""
+    send(plan.manifest, plan.cargo, link, progress)
     root = None
     try:
         while isinstance(news := link.expect(Loading, Loaded), Loading):

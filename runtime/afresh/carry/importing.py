@@ -53,7 +53,7 @@ class Importer:
         imports.forget_removed()
         for ahead in _ahead:
             imports.late_packages |= ahead.late_packages
-        missing = [name for name in imports.libraries if name not in sys.modules]
+        missing = imports.missing()
         extensions = [name for name in missing if imports.is_within_users(name)]
         for name in missing:
             if adapters.package_of(name) in imports.late_packages:

@@ -32,6 +32,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from afresh import _native
 from afresh.carry.modules import Imports
 from afresh.carry.process_state import ProcessState
 from afresh.pickling.exams import Digest
@@ -104,6 +105,23 @@ class Manifest:
     modules_with_arrays: set[str]  # that go back to a device
     watched: set[int]  # roots with pickling hooks that afresh knows nothing of
     unprovable: set[int]  # roots that may fail in a rehearsal, and yet load in the end
+
+
+@dataclass(frozen=True)
+class Cargo:
+    """What follows the manifest, in order."""
+
+    patches: bytes  # these two are spans of this process's memory
+    new_memory: bytes
+    buffers: list[memoryview]
+    descriptors: list[int]
+    first_pickles: list[bytes | bytearray]
+    last_pickles: list[bytes | bytearray]
+
+    @property
+    def size(self) -> int:
+        pieces = *self.buffers, *self.first_pickles, *self.last_pickles
+        return _native.spans_size(self.patches + self.new_memory) + sum(map(len, pieces))
 
 
 class RoomMade:

@@ -18,7 +18,7 @@ from afresh.carry.stubs import Stubs, Survey, is_import
 from afresh.pickling import first_values, import_record
 from afresh.pickling.file_guard import FileGuard, Work
 from afresh.plugins.state import Objects, StateProvider
-from afresh.util.modules import globals_of, unusual_modules, user_file
+from afresh.util.modules import ModuleNames, globals_of, unusual_modules, user_file
 
 late_packages: set[str] = set()  # importing these makes a process unclean, so they come last
 
@@ -32,22 +32,29 @@ def _users() -> dict[str, str]:
 
 @dataclass
 class Imports:
-    libraries: list[str]
+    names: ModuleNames
+    not_libraries: set[str]  # of those
+    asked_for: list[str]  # importing these first leaves what each import left in the sender
     users: dict[str, str]  # each with its file
     stubs: Stubs
     late_packages: set[str]
 
     @classmethod
     def capture(cls) -> "Imports":
-        survey = Survey()
-        users = _users()
-        libraries = [n for n in survey.names if n not in survey.by_hand and n not in users]
-        imports = cls(libraries, users, Stubs.capture(survey), late_packages)
-        # As they were asked for, so that each import leaves what it left here.
-        asked_for = import_record.outermost.keys() & imports.libraries
-        imports.libraries[:0] = [name for name in import_record.outermost if name in asked_for]
-        imports.libraries = list(dict.fromkeys(imports.libraries))
-        return imports
+        survey, users, names = Survey(), _users(), ModuleNames()
+        asked_for = [name for name in import_record.outermost if name in sys.modules]
+        stubs = Stubs.capture(survey, names)
+        return cls(names, {*survey.by_hand, *users}, asked_for, users, stubs, late_packages)
+
+    def missing(self) -> list[str]:
+        """The libraries that this process lacks, in the order to import them in."""
+        asked_for = (name for name in self.asked_for if name not in sys.modules)
+        lacking = dict.fromkeys((*asked_for, *(self.names - ModuleNames())))
+        return [name for name in lacking if name not in self.not_libraries]
+
+    def has_libraries_of(self, earlier: "Imports") -> bool:
+        lost = {*(earlier.names - self.names), *self.not_libraries} - earlier.not_libraries
+        return not any(name in earlier.names for name in lost)
 
     def is_within_users(self, name: str) -> bool:
         """As a compiled extension in the user's package is."""
@@ -58,7 +65,7 @@ class Imports:
         """As the user did, to import a file afresh or to put a stub in a module's place."""
         for name in _users().keys() - self.users.keys():
             del sys.modules[name]
-        self.stubs.prepare({*self.libraries, *self.users})
+        self.stubs.prepare(lambda name: name in self.users or name not in self.not_libraries)
 
     def make_users(self) -> None:
         for name, file in self.users.items():

@@ -8,29 +8,12 @@ from typing import Any
 from afresh import _native
 from afresh.carry.exchange import Comparison
 from afresh.carry.libraries import LIBRARIES
-from afresh.carry.messages import Manifest
+from afresh.carry.messages import Cargo, Manifest
 from afresh.carry.namespace import Key, Scope
 from afresh.carry.scopes import ClassAttributes, Root
 from afresh.pickling import culprits
 from afresh.pickling.exams import Doubts
 from afresh.pickling.packer import Fate, Packer
-
-
-@dataclass(frozen=True)
-class Cargo:
-    """What follows the manifest, in order."""
-
-    patches: bytes  # these two are spans of this process's memory
-    new_memory: bytes
-    buffers: list[memoryview]
-    descriptors: list[int]
-    first_pickles: list[bytes]
-    last_pickles: list[bytes]
-
-    @property
-    def size(self) -> int:
-        pieces = *self.buffers, *self.first_pickles, *self.last_pickles
-        return _native.spans_size(self.patches + self.new_memory) + sum(map(len, pieces))
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from afresh.carry import messages, modules, state
 from afresh.carry.finalizers import Superseded
 from afresh.carry.importing import Importer
 from afresh.carry.libraries import LIBRARIES
-from afresh.carry.messages import Manifest, Opening, Setback
+from afresh.carry.messages import Cargo, Manifest, Opening, Setback
 from afresh.carry.namespace import Key, Namespace, Scope
 from afresh.carry.scopes import EXTRAS, ModuleGlobals, find_roots, find_scopes
 from afresh.pickling import exams, import_record
@@ -32,6 +32,7 @@ from afresh.plugins import adapters
 from afresh.process import snapshots, streams, writers
 from afresh.process.link import Link, pack_spans
 from afresh.util.errors import in_brief
+from afresh.util.modules import ModuleNames
 
 _ROWS_AT_ONCE = 4096  # of the census: few enough to stay in the cache, and in memory that is reused
 
@@ -95,14 +96,15 @@ class Receiver:
     def _load_first(self, host_extras: dict[Any, Any]) -> None:
         try:
             with streams.silenced(), no_collections():
-                self._take_in(host_extras)
+                self._exchange(host_extras)
+                self._take_delivery()
                 self._load()
         except (EOFError, ConnectionError):
             os._exit(0)
         except BaseException as error:
             self._give_up(Setback(in_brief(error)))
 
-    def _take_in(self, host_extras: dict[Any, Any]) -> None:
+    def _exchange(self, host_extras: dict[Any, Any]) -> None:
         opening = self.link.expect(Opening)
         _native.keep_recorded(True)
         self._import(opening)
@@ -110,7 +112,6 @@ class Receiver:
         self._answer(self.link.expect(messages.Questions))
         suspects = self.link.expect(messages.SuspectMemory).spans
         self.link.send(messages.Hashes(_native.hash_spans(suspects)))
-        self._take_delivery()
 
     def _import(self, opening: Opening) -> None:
         self.stay_clean = opening.stay_clean
@@ -146,7 +147,7 @@ class Receiver:
         self.heap = Heap(names, is_receiver=True)
         self.heap.walk(self.fixtures, classes, values)
         census = self.heap.census
-        self.theirs.modules = {name for name in _native.module_names() if "." not in name}
+        self.theirs.modules = ModuleNames()
         places = _native.resolve_names(self.recorded_names)
         self.link.send(messages.Layout(is_related, self.theirs, places, pack_addresses(stored)))
         for first in range(0, len(census), _ROWS_AT_ONCE):
@@ -181,7 +182,8 @@ class Receiver:
         twins |= {id(obj): obj for obj in self.heap.census.objects(addresses)}
         self.lacking = [reference for reference in references if reference not in twins]
 
-    def _take_delivery(self) -> None:
+    def _take_delivery(self) -> Cargo:
+        """Returns it as it lies here."""
         manifest = self.link.expect(Manifest)
         self.manifest, regions, new = manifest, [], []
         for key, size, recipe in manifest.regions:
@@ -195,19 +197,22 @@ class Receiver:
         if strangers := tuple(reference for reference in self.lacking if not reference % 2):
             self._give_up(Setback("some of its objects have gone", strangers=strangers))
         self.link.send(messages.RoomMade())
-        self._receive_patches(manifest.patches)
-        self.link.receive_memory(pack_spans(new))
+        patches = self._room_for_patches(manifest.patches)
+        self.link.receive_memory(patches)
+        self.link.receive_memory(new_memory := pack_spans(new))
         buffers = [self.link.receive_bytes() for _ in range(manifest.buffer_count)]
         for _ in range(manifest.descriptor_count):
             descriptor = self.link.receive_descriptor()
             self.at_hand.descriptors.append(descriptor)
             if fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY:
                 snapshots.own_descriptors.add(descriptor)  # no snapshot may hold a writer
-        self.loader = Loader(self.link.receive_bytes(), buffers)
+        self.loader = Loader(first_pickles := self.link.receive_bytes(), buffers)
         self.last_pickles = self.link.receive_bytes()
+        views, descriptors = [memoryview(buffer) for buffer in buffers], self.at_hand.descriptors
+        return Cargo(patches, new_memory, views, descriptors, [first_pickles], [self.last_pickles])
 
-    def _receive_patches(self, spans: bytes) -> None:
-        self.link.receive_memory(spans)
+    def _room_for_patches(self, spans: bytes) -> bytes:
+        return spans
 
     def _bind(self, number: int, value: Any) -> None:
         for scope, name in self.keys.get(number, ()):

@@ -48,7 +48,7 @@ class Errand:
             and ours.modules == theirs.modules
             and ours.aliases.items() <= theirs.aliases.items()
             and blocked <= ours.aliases.keys()
-            and set(later.imports.libraries).issuperset(self.imports.libraries)
+            and later.imports.has_libraries_of(self.imports)
         )
 
     def send(self, *, extends: bool) -> None:

@@ -54,6 +54,10 @@ class _Settings:
         return tuple, ([self.adapter.save_settings()],)
 
 
+def _has_settings(adapter: Adapter) -> bool:
+    return getattr(adapter.save_settings, "__func__", None) is not Adapter.save_settings
+
+
 def _title(adapter: Adapter) -> str:
     if any(adapter is own for own in adapters.registered):
         return f"{adapter.module} ({type(adapter).__qualname__})"
@@ -68,7 +72,7 @@ class _AdapterState(StateProvider):
 
     def objects(self) -> Objects:
         found: Objects = {self._USERS: tuple(adapters.registered)}
-        return found | {_title(adapter): _Settings(adapter) for adapter in adapters.active()}
+        return found | {_title(a): _Settings(a) for a in adapters.active() if _has_settings(a)}
 
     def restore_objects(self, objects: Objects, *, is_final: bool) -> list[str]:
         if self._USERS in objects:

@@ -1,14 +1,14 @@
 """The entries in sys.modules that no import would bring back: stubs, mocks, aliases and None."""
 
-import functools
 import sys
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
 from afresh import _native
 from afresh.plugins.state import Loss, LossReport, Objects, StateProvider
-from afresh.util.modules import globals_of, unusual_modules
+from afresh.util.modules import ModuleNames, globals_of, unusual_modules
 
 _made: set[str] = set()  # the modules that this carry has made, and is to fill
 
@@ -25,10 +25,6 @@ class Survey:
     def __init__(self) -> None:
         doubtful = unusual_modules().items()
         self.by_hand = {name: module for name, module in doubtful if not is_import(name, module)}
-
-    @functools.cached_property
-    def names(self) -> list[str]:
-        return _native.module_names()
 
     def is_imported(self, name: object) -> bool:
         return name in sys.modules and name not in self.by_hand
@@ -63,20 +59,20 @@ def _is_plain_module(name: str, stub: object) -> bool:
 class Stubs:
     """What can be put in place ahead of the libraries that may import it."""
 
-    aliases: dict[str, str | None] = field(default_factory=dict)
-    modules: set[str] = field(default_factory=set)  # they are empty until the objects arrive
-    names: set[str] = field(default_factory=set)  # all that sys.modules has
+    aliases: dict[str, str | None]
+    modules: set[str]  # they are empty until the objects arrive
+    names: ModuleNames  # all that sys.modules has
 
     @classmethod
-    def capture(cls, survey: Survey) -> "Stubs":
+    def capture(cls, survey: Survey, names: ModuleNames) -> "Stubs":
         aliases, stubs = _by_hand(survey)
         plain = {name for name, stub in stubs.items() if _is_plain_module(name, stub)}
-        return cls(aliases, plain, set(survey.names))
+        return cls(aliases, plain, names)
 
-    def prepare(self, imports: set[str]) -> None:
+    def prepare(self, is_an_import: Callable[[str], bool]) -> None:
         aliases, stubs = _by_hand(Survey())
         for name in (*aliases, *stubs):
-            if name not in self.names or name in imports:
+            if name not in self.names or is_an_import(name):
                 del sys.modules[name]
         # In a fork of a standby, they have been made already.
         _made.intersection_update(n for n in stubs if _native.age(stubs[n]) != _native.AGE_HOST)

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Container, Hashable
 from dataclasses import dataclass, field
 from types import (
     AsyncGeneratorType,
@@ -67,7 +67,7 @@ def _set_state(twin: Any, state: tuple[Any, tuple[Any, ...], object]) -> None:
 class Holdings:
     """The modules that the other process has, or will have."""
 
-    modules: set[str] = field(default_factory=set)  # the top-level ones
+    modules: Container[str] = ()
     deferred_modules: set[str] = field(default_factory=set)
     missing_modules: set[str] = field(default_factory=set)
 

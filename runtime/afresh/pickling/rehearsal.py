@@ -93,31 +93,50 @@ def _judge(link: socket.socket, outcome: Outcome, patience: float | None) -> Non
                     _native.allow_call(descriptor, call[0])
 
 
-def rehearse(
-    step: Callable[[Stage], Any], patience: float | None = None, *, reaps: bool = True
-) -> Outcome:
-    """Calls `step` in a fork that sees no GPU, for at most `patience` seconds.
+class Rehearsal:
+    """Calls `step` in a fork that sees no GPU. It must be ended, which `outcome` does."""
 
-    A large fork takes long to end, so a caller that will reap all its children need not wait.
-    """
-    outcome, has_died, status = Outcome(), False, 0
-    ours, theirs = socket.socketpair()
-    with ours, theirs, mmap.mmap(-1, _POSITION.size) as board:
-        if (pid := forking.fork_with_handlers()) == 0:
-            _perform(step, theirs, board)
-        try:
-            theirs.close()
-            _judge(ours, outcome, patience)
-        except (EOFError, ConnectionError):
-            has_died = True
-        except OSError:  # Linux before 5.5 can hold a call, but cannot let it go on
-            pass
-        finally:
+    def __init__(self, step: Callable[[Stage], Any], fork: Callable[[], int]) -> None:
+        self._link, theirs = socket.socketpair()
+        with theirs, contextlib.ExitStack() as stack:
+            stack.enter_context(self._link)
+            self._board = stack.enter_context(mmap.mmap(-1, _POSITION.size))
+            if (pid := fork()) == 0:
+                _perform(step, theirs, self._board)
+            self._pid, self._cleanup = pid, stack.pop_all()
+
+    def _kill(self, *, reaps: bool) -> int:
+        """Returns its status, if it reaps."""
+        pid, self._pid = self._pid, 0
+        if pid:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(pid, signal.SIGKILL)
             with contextlib.suppress(ProcessLookupError, ChildProcessError):  # SIGCHLD is ignored
                 os.kill(pid, signal.SIGKILL)
-                status = os.waitpid(pid, 0)[1] if reaps or has_died else 0
-        (outcome.position,) = _POSITION.unpack_from(board)
-    outcome.ending = Ending.of_status(status) if has_died else None
-    return outcome
+                return os.waitpid(pid, forking.ANY_CHILD)[1] if reaps else 0
+        return 0
+
+    def end(self) -> None:
+        """A large fork takes long to end, so it is left for a caller that reaps all children."""
+        with self._cleanup:
+            self._kill(reaps=False)
+
+    def outcome(self, patience: float | None = None, *, reaps: bool = True) -> Outcome:
+        """Waits for at most `patience` seconds."""
+        outcome, has_died = Outcome(), False
+        with self._cleanup:
+            try:
+                _judge(self._link, outcome, patience)
+            except (EOFError, ConnectionError):
+                has_died = True
+            except OSError:  # Linux before 5.5 can hold a call, but cannot let it go on
+                pass
+            finally:
+                status = self._kill(reaps=reaps or has_died)
+            (outcome.position,) = _POSITION.unpack_from(self._board)
+        outcome.ending = Ending.of_status(status) if has_died else None
+        return outcome
+
+
+def rehearse(step: Callable[[Stage], Any], patience: float | None = None) -> Outcome:
+    return Rehearsal(step, forking.fork_with_handlers).outcome(patience)

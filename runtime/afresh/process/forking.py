@@ -102,8 +102,8 @@ def fork_with_handlers() -> int:
 
 def fork() -> int:
     """As os.fork, but the fork is the same program going on, and so need not be noticed."""
-    if len(os.listdir("/proc/self/task")) == 1:
-        if (pid := _native.fork_unnoticed()) == 0:
+    if threading.active_count() == len(sys._current_frames()) == 1:
+        if (pid := _native.fork_unnoticed(len(os.listdir("/proc/self/task")) > 1)) == 0:
             threading.current_thread()._native_id = os.getpid()  # type: ignore[attr-defined]
         return pid
     state = random.getstate()

@@ -19,6 +19,7 @@ from afresh.pickling.walker import no_collections
 from afresh.plugins import adapters
 from afresh.process import forking, streams
 from afresh.process.link import Link, pack_spans
+from afresh.scope.understudy import Understudy
 from afresh.session.current import current_session
 from afresh.util.errors import in_brief
 
@@ -35,7 +36,7 @@ class Declined(BaseException):
 
 
 def _is_welcome(module: str) -> bool:
-    return module in sys.modules or adapters.package_of(module) not in unwelcome_packages
+    return adapters.package_of(module) not in unwelcome_packages
 
 
 class InPlace(Receiver):
@@ -56,8 +57,8 @@ class InPlace(Receiver):
         """Returns whether all is ready for `commit`. Otherwise the sender has been told why not."""
         try:
             with streams.silenced(), no_collections():
-                self._take_in({})
-                self._rehearse_loading()
+                self._exchange({})
+                self._take_delivery_and_rehearse()
             self.link.send(messages.Loaded())
             return True
         except (EOFError, ConnectionError):  # it starts over, or has died
@@ -79,13 +80,13 @@ class InPlace(Receiver):
         self._import_welcome(opening)
 
     def _missing(self, opening: Opening) -> list[str]:
-        return [n for n in opening.imports.libraries if n not in sys.modules and _is_welcome(n)]
+        return list(filter(_is_welcome, opening.imports.missing()))
 
     def _import_welcome(self, opening: Opening) -> None:
-        libraries = opening.imports.libraries
-        welcome = list(filter(_is_welcome, libraries))
-        self.theirs.missing_modules.update(set(libraries).difference(welcome))
-        imports = replace(opening.imports, libraries=welcome, late_packages=set())
+        unwelcome = {name for name in opening.imports.missing() if not _is_welcome(name)}
+        self.theirs.missing_modules |= unwelcome
+        left_out = opening.imports.not_libraries | unwelcome
+        imports = replace(opening.imports, not_libraries=left_out, late_packages=set())
         super()._import(replace(opening, imports=imports))
 
     def _rehearse_imports(self, opening: Opening, stage: Stage) -> str | None:
@@ -98,11 +99,11 @@ class InPlace(Receiver):
             return declined.setback.module
         return None
 
-    def _receive_patches(self, spans: bytes) -> None:
-        if size := _native.spans_size(spans):
-            self._patches = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
-            spans = pack_spans([(_native.buffer_address(self._patches), size)])
-        self.link.receive_memory(spans)
+    def _room_for_patches(self, spans: bytes) -> bytes:
+        if not (size := _native.spans_size(spans)):
+            return spans
+        self._patches = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+        return pack_spans([(_native.buffer_address(self._patches), size)])
 
     def _load_first_roots(self, announce: Callable[[int], object]) -> Setback | None:
         if self._patches is not None:
@@ -125,8 +126,17 @@ class InPlace(Receiver):
             return [setback]
         return self._rehearse_last(stage) if self.manifest.last else []
 
-    def _rehearse_loading(self) -> None:
-        outcome = rehearse(self._rehearse_all, reaps=False)  # it ends beside the block's fork
+    def _take_delivery_from(self, link: Link) -> None:
+        self.link = link
+        self._take_delivery()
+
+    def _take_delivery_and_rehearse(self) -> None:
+        understudy = Understudy(self._take_delivery_from, self._rehearse_all)
+        try:
+            cargo = self._take_delivery()
+            outcome = understudy.rehearse(self.manifest, cargo)
+        finally:
+            understudy.end()
         if outcome.refusal:
             self._give_up(setback_for(outcome.position, outcome.refusal))
         if outcome.ending:

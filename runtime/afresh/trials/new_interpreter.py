@@ -38,7 +38,7 @@ def _refuse() -> None:
 def _import(process: ProcessState, imports: Imports) -> str | None:
     """In the interpreter. Returns the module that has made it unfit to be a host, if one has."""
     process.restore()
-    for name in imports.libraries:
+    for name in imports.missing():
         is_late = adapters.package_of(name) in imports.late_packages
         if name in sys.modules or is_late or imports.is_within_users(name):
             continue

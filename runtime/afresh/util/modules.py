@@ -6,6 +6,7 @@ import os
 import site
 import sys
 import sysconfig
+from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
@@ -65,6 +66,31 @@ def user_file(module: object) -> str | None:
 def unusual_modules() -> dict[str, Any]:
     """sys.modules, less the thousands that are plainly imports of libraries."""
     return _native.unusual_modules(INSTALLED_MARK, library_folders())
+
+
+class ModuleNames:
+    """Those in sys.modules now. After a fork, making thousands of strings would copy many pages."""
+
+    def __init__(self) -> None:
+        self._packed = b"\0" + _native.module_names()
+
+    def __contains__(self, name: object) -> bool:
+        return f"\0{name}\0".encode(errors="surrogatepass") in self._packed
+
+    def __iter__(self) -> Iterator[str]:
+        return self._from(1)
+
+    def _from(self, offset: int) -> Iterator[str]:
+        return iter(self._packed[offset:].decode(errors="surrogatepass").split("\0")[:-1])
+
+    def __sub__(self, others: "ModuleNames") -> list[str]:
+        """In order. Imports append to sys.modules, so one is usually the start of the other."""
+        if others._packed.startswith(self._packed):
+            return []
+        if self._packed.startswith(others._packed):
+            return list(self._from(len(others._packed)))
+        theirs = set(others)
+        return [name for name in self if name not in theirs]
 
 
 def is_users_name(module: object) -> bool:
