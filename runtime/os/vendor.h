@@ -16,7 +16,7 @@ enum device_file {
     DEVICE_FILE_WSL,    /* /dev/dxg, through which WSL2 reaches every card */
 };
 
-/* These go by the name alone and do not allocate, so a fresh copy may call them. */
+/* These go by the path alone and do not allocate, so a fresh copy may call them. */
 enum device_file vendor_device_file(const char *path);
 bool vendor_is_device_path(const char *path);
 

@@ -247,3 +247,14 @@ def test_no_lifeboat_is_taken_while_a_thread_holds_the_loaders_lock(kernel, tmp_
         kernel.run(f"latest = {turn}; threading.Thread(target=hold).start()")
         assert kernel.execute("os.abort()").ename == "ContextDied"
         assert kernel.value("latest") == turn
+
+
+def test_a_file_that_is_named_after_the_vendor_is_no_device(kernel, tmp_path, replace_context):
+    (tmp_path / "nvidia_prices").write_bytes(b"123")
+    kernel.run("""
+import mmap
+file = open("nvidia_prices", "rb")
+view = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+""")
+    replace_context()
+    assert kernel.value("view[:]") == b"123"
