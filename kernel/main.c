@@ -4,6 +4,7 @@
 #include "kernel/supervise/sweeper.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,6 +12,14 @@
 #include <sys/random.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
+
+/* Or the kernel's own descriptors would get those numbers, and be written to or closed as such. */
+static void open_standard_streams(void)
+{
+    for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
+        if (fcntl(stream, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0)
+            fatal("could not open /dev/null: %s", strerror(errno));
+}
 
 static void read_connection(struct connection *connection, const char *path)
 {
@@ -63,6 +72,7 @@ int main(int argc, char **argv)
 {
     if (argc < 4)
         fatal("usage: afresh-kernel CONNECTION_FILE MONITOR INTERPRETER [ARGUMENT...]");
+    open_standard_streams();
     struct connection connection;
     read_connection(&connection, argv[1]);
 

@@ -211,3 +211,12 @@ def test_quiet_reset_prints_nothing_and_status_follows_it(kernel):
     assert kernel.value("(old, new)") == (before["context_pid"], after["context_pid"])
     assert after["generation"] == 1 and after["context_pid"] != before["context_pid"]
     assert psutil.Process(after["host_pid"]).ppid() == kernel.pid
+
+
+@pytest.mark.parametrize("closed", ["<&- >&-", "<&- >&- 2>&-"])
+def test_nothing_outlives_a_kernel_that_was_started_with_closed_streams(start_kernel, closed):
+    kernel = start_kernel(prefix=["sh", "-c", f'exec "$@" {closed}', "sh"])
+    start_family(kernel)
+    processes = kernel.descendants()
+    os.kill(kernel.pid, signal.SIGKILL)
+    wait_until(lambda: have_ended(processes), "every descendant to end")
