@@ -44,8 +44,12 @@ static PyObject *find_and_load(PyObject *Py_UNUSED(module), PyObject *arguments)
     return module;
 }
 
-static PyObject *exec_module(PyObject *loader, PyObject *module)
+static PyObject *exec_module(PyObject *loader, PyObject *arguments, PyObject *keywords)
 {
+    static char *names[] = {"module", NULL};
+    PyObject *module;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O:exec_module", names, &module))
+        return NULL;
     PyObject *is_users = PyObject_CallFunctionObjArgs(imports.is_users, module, NULL);
     if (!is_users)
         return NULL;
@@ -73,7 +77,8 @@ static PyObject *wrap(PyObject *holder, const char *name, PyObject *wrapper)
 static PyObject *py_watch_imports(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     static PyMethodDef finder = {"_find_and_load", find_and_load, METH_VARARGS, NULL};
-    static PyMethodDef runner = {"exec_module", exec_module, METH_O, "Execute the module."};
+    static PyMethodDef runner = {"exec_module", (PyCFunction)(void (*)(void))exec_module,
+                                 METH_VARARGS | METH_KEYWORDS, "Execute the module."};
     PyObject *bootstrap, *loader, *is_users, *on_module, *on_import;
     if (!PyArg_ParseTuple(arguments, "OO!OOO", &bootstrap, &PyType_Type, &loader, &is_users,
                           &on_module, &on_import))

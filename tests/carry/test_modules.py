@@ -291,3 +291,14 @@ def test_noting_imports_leaves_no_trace_in_tracebacks_or_warnings(kernel):
     assert "importlib" not in kernel.execute("import bad").traceback
     kernel.run("import warnings\nwith warnings.catch_warnings(record=True) as seen: import old")
     assert kernel.value("seen[0].lineno") == 2
+
+
+def test_a_loader_takes_its_module_by_keyword(kernel, tmp_path):
+    (tmp_path / "settings.py").write_text("rate = 3")
+    kernel.run("""
+import importlib.util
+spec = importlib.util.spec_from_file_location("settings", "settings.py")
+settings = importlib.util.module_from_spec(spec)
+spec.loader.exec_module(module=settings)
+""")
+    assert kernel.value("settings.rate") == 3
