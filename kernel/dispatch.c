@@ -330,8 +330,7 @@ static void on_status(const struct letter *letter)
 
 static void on_devices(const struct letter *letter)
 {
-    supervisor_pass_to_monitor(&letter->kernel->supervisor, letter->frame,
-                               letter->delivery->descriptor);
+    monitor_pass_on(&letter->kernel->monitor, letter->frame, letter->delivery->descriptor);
 }
 
 static void on_revive(const struct letter *letter)

@@ -14,6 +14,7 @@
 #include "kernel/control.h"
 #include "kernel/jupyter/debugger.h"
 #include "kernel/jupyter/requests.h"
+#include "kernel/supervise/monitor.h"
 #include "kernel/supervise/scribe.h"
 #include "kernel/supervise/standby.h"
 #include "kernel/supervise/supervisor.h"
@@ -30,6 +31,7 @@ struct kernel {
     struct pressure pressure;
     struct standby standby;
     struct scribe scribe;
+    struct monitor monitor;
     int signals;    /* a signalfd */
     pid_t launcher; /* the parent that the kernel must not outlive, or 0 */
 };

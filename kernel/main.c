@@ -97,12 +97,12 @@ int main(int argc, char **argv)
     debugger_open(&kernel.debugger, &kernel.sockets, &kernel.iopub);
     scribe_open(&kernel.scribe, &kernel.workers, argv[3]);
     pressure_open(&kernel.pressure);
-    struct programs programs = {.monitor = argv[2],
-                                .interpreter = argv + 3,
-                                .out = capture_write_end(&kernel.capture, STREAM_OUT),
-                                .err = capture_write_end(&kernel.capture, STREAM_ERR),
-                                .watch = capture_watch(&kernel.capture)};
-    supervisor_start(&kernel.supervisor, &kernel.workers, &kernel.pressure, programs);
+    struct interpreter interpreter = {.command = argv + 3,
+                                      .out = capture_write_end(&kernel.capture, STREAM_OUT),
+                                      .err = capture_write_end(&kernel.capture, STREAM_ERR),
+                                      .watch = capture_watch(&kernel.capture)};
+    supervisor_start(&kernel.supervisor, &kernel.workers, &kernel.pressure, interpreter);
+    monitor_open(&kernel.monitor, &kernel.workers, argv[2]);
 
     loop_run(&kernel);
     litter_remove();

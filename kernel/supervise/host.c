@@ -8,13 +8,16 @@
 
 enum { FIRST_PAUSE_MS = 250, LONGEST_PAUSE_MS = 30000 };
 
-void host_open(struct host_starter *starter, char *const *interpreter, int out, int err, int watch,
-               int crash_log)
+void host_open(struct host_starter *starter, struct interpreter interpreter, int crash_log)
 {
     int log = scratch_open("afresh-start-log");
     *starter = (struct host_starter){
-        .interpreter = interpreter,
-        .given = {.out = out, .err = log, .crash_log = crash_log, .watch = watch, .later_err = err},
+        .command = interpreter.command,
+        .given = {.out = interpreter.out,
+                  .err = log,
+                  .crash_log = crash_log,
+                  .watch = interpreter.watch,
+                  .later_err = interpreter.err},
         .log = log,
     };
 }
@@ -24,10 +27,10 @@ bool host_start(struct host_starter *starter, struct workers *workers, struct ho
     starter->retry_at = NEVER;
     scratch_empty(starter->log);
     if (spawn_adopt_head_start(workers, starter->given) ||
-        spawn_worker(workers, ROLE_HOST, starter->interpreter, starter->given))
+        spawn_worker(workers, ROLE_HOST, starter->command, starter->given))
         return true;
     failure->error = errno;
-    snprintf(failure->why, sizeof failure->why, "could not run \"%s\": %s", starter->interpreter[0],
+    snprintf(failure->why, sizeof failure->why, "could not run \"%s\": %s", starter->command[0],
              strerror(failure->error));
     return false;
 }
@@ -57,7 +60,7 @@ struct host_failure host_explain_death(const struct host_starter *starter, struc
     const char *error = last_line(&said);
     struct host_failure failure = {.error = ECHILD};
     snprintf(failure.why, sizeof failure.why, "could not start Python: \"%s\" %s%s%s",
-             starter->interpreter[0], ending_words(ending).text, *error ? ": " : "", error);
+             starter->command[0], ending_words(ending).text, *error ? ": " : "", error);
     buffer_free(&said);
     return failure;
 }

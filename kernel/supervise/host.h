@@ -8,8 +8,14 @@
 #include "kernel/os/log.h"
 #include "kernel/supervise/spawn.h"
 
+struct interpreter {
+    char *const *command;
+    int out, err; /* where the output of every worker goes */
+    int watch;    /* tells them whether that has been read */
+};
+
 struct host_starter {
-    char *const *interpreter; /* the command */
+    char *const *command;
     struct inheritance given;
     int log; /* a memfd: the stderr of a host until it is ready, or every retry would fill a cell */
     int failures; /* in a row */
@@ -21,9 +27,7 @@ struct host_failure {
     char why[REASON_SIZE];
 };
 
-/* `out` and `err` are where the output of every worker goes, and `watch` watches them. */
-void host_open(struct host_starter *starter, char *const *interpreter, int out, int err, int watch,
-               int crash_log);
+void host_open(struct host_starter *starter, struct interpreter interpreter, int crash_log);
 
 /* False if the interpreter could not be run. */
 bool host_start(struct host_starter *starter, struct workers *workers,

@@ -25,14 +25,8 @@ void scribe_open(struct scribe *scribe, struct workers *workers, char *interpret
 static void start(struct scribe *scribe)
 {
     descriptor_close(&scribe->channel);
-    /* It finds the journal where a worker has its crash log. */
-    struct inheritance given = spawn_for_service(scribe->journal);
     char *argv[] = {scribe->interpreter, "-c", COMMAND, NULL};
-    struct worker *process = spawn_worker(scribe->workers, ROLE_SERVICE, argv, given);
-    if (process) {
-        scribe->channel = process->channel; /* it says nothing there, so it is not polled */
-        process->channel = NO_DESCRIPTOR;
-    }
+    scribe->channel = spawn_service(scribe->workers, argv, scribe->journal);
 }
 
 /* A full channel means that it has been told already. */

@@ -88,12 +88,6 @@ static pid_t run(char *const argv[], const int descriptors[INHERITED_COUNT], uin
     return pid;
 }
 
-struct inheritance spawn_for_service(int crash_log)
-{
-    return (struct inheritance){STDERR_FILENO, STDERR_FILENO, crash_log, STDERR_FILENO,
-                                STDERR_FILENO};
-}
-
 struct worker *spawn_worker(struct workers *workers, enum role role, char *const argv[],
                             struct inheritance given)
 {
@@ -113,6 +107,17 @@ struct worker *spawn_worker(struct workers *workers, enum role role, char *const
     if (!worker)
         descriptor_close(&ends[0]); /* if it is running, that makes it exit */
     return worker;
+}
+
+int spawn_service(struct workers *workers, char *const argv[], int file)
+{
+    struct inheritance given = {STDERR_FILENO, STDERR_FILENO, file, STDERR_FILENO, STDERR_FILENO};
+    struct worker *service = spawn_worker(workers, ROLE_SERVICE, argv, given);
+    if (!service)
+        return NO_DESCRIPTOR;
+    int channel = service->channel;
+    service->channel = NO_DESCRIPTOR;
+    return channel;
 }
 
 void spawn_find_head_start(void)

@@ -10,7 +10,6 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 enum {
@@ -261,24 +260,15 @@ static enum action handle(struct supervisor *supervisor, enum event event)
 /* What the rest of the kernel calls. */
 
 void supervisor_start(struct supervisor *supervisor, struct workers *workers,
-                      struct pressure *pressure, struct programs programs)
+                      struct pressure *pressure, struct interpreter interpreter)
 {
     *supervisor = (struct supervisor){
         .workers = workers, .pressure = pressure, .take_over_call = NO_DESCRIPTOR};
-    int crash_log = crash_open(&supervisor->crash);
-    host_open(&supervisor->host, programs.interpreter, programs.out, programs.err, programs.watch,
-              crash_log);
+    host_open(&supervisor->host, interpreter, crash_open(&supervisor->crash));
     if (!mark_is_possible())
         log_line("the hard limit on file locks (ulimit -Hx) is finite, so what cells start will "
                  "outlive the kernel if it is killed with SIGKILL");
     start_context(supervisor);
-    struct inheritance given = spawn_for_service(crash_log);
-    struct worker *monitor =
-        spawn_worker(workers, ROLE_SERVICE, (char *[]){programs.monitor, NULL}, given);
-    if (!monitor)
-        fatal("could not run \"%s\": %s", programs.monitor, strerror(errno));
-    supervisor->monitor_channel = monitor->channel; /* it says nothing there, so it is not polled */
-    monitor->channel = NO_DESCRIPTOR;
 }
 
 struct worker *supervisor_context(const struct supervisor *supervisor)
@@ -391,12 +381,6 @@ bool supervisor_take_over(struct supervisor *supervisor, struct worker *successo
     }
     descriptor_close(&call);
     return false;
-}
-
-void supervisor_pass_to_monitor(const struct supervisor *supervisor, const struct frame *frame,
-                                int call)
-{
-    channel_send(supervisor->monitor_channel, frame, call, MSG_DONTWAIT);
 }
 
 /* A running worker that has closed its channel is of no more use. Its death is handled as any. */

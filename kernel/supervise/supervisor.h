@@ -31,7 +31,6 @@ struct supervisor {
     struct crash crash;
     struct host_starter host;
     int generation;
-    int monitor_channel;
 
     int take_over_call;
     struct buffer family; /* JSON: the processes that a reset is ending */
@@ -43,22 +42,15 @@ struct supervisor {
     char failure[2 * REASON_SIZE];
 };
 
-struct programs {
-    char *monitor;
-    char *const *interpreter;
-    int out, err; /* where the interpreter's output goes */
-    int watch;    /* tells it whether that has been read */
-};
-
 /* What a new context or rescuer takes on from the one before. */
 struct handover {
     int64_t execution_count;
     const struct bytes *request; /* the body of the message that it is to finish, or NULL */
 };
 
-/* Borrows `workers` and `pressure` for good. Exits if a program cannot be run. */
+/* Borrows `workers` and `pressure` for good. Exits if the interpreter cannot be run. */
 void supervisor_start(struct supervisor *supervisor, struct workers *workers,
-                      struct pressure *pressure, struct programs programs);
+                      struct pressure *pressure, struct interpreter interpreter);
 
 /* The context, if it can take a request. */
 struct worker *supervisor_context(const struct supervisor *supervisor);
@@ -84,9 +76,6 @@ void supervisor_on_snapshot(struct supervisor *supervisor, struct worker *worker
 NEWS supervisor_on_revive(struct supervisor *supervisor, struct worker *owner, pid_t pid, int link);
 /* Makes a helper the context in place of its owner. False if it may not be. Takes `call`. */
 bool supervisor_take_over(struct supervisor *supervisor, struct worker *successor, int call);
-/* The caller keeps `call`. */
-void supervisor_pass_to_monitor(const struct supervisor *supervisor, const struct frame *frame,
-                                int call);
 
 /* What happens to workers. */
 
