@@ -6,6 +6,7 @@
 
 #include <poll.h>
 #include <sys/socket.h>
+#include <time.h>
 #include <unistd.h>
 
 enum { SIGNAL_CHECK_MS = 100 };
@@ -56,22 +57,38 @@ static PyObject *raise_refusal(const struct frame *frame)
     return PyErr_SetFromErrno(PyExc_OSError);
 }
 
-/* None if the time ran out or the channel closed. */
+static int64_t now_ms(void)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (int64_t)time.tv_sec * 1000 + time.tv_nsec / 1000000;
+}
+
+/* 1 if there is something to receive, 0 at the deadline, or -1 with an exception set. */
+static int await_channel(int channel, int64_t deadline)
+{
+    for (;;) {
+        /* An interrupt that lands just before poll does not wake it, so a long wait looks again. */
+        int64_t left = deadline - now_ms();
+        int64_t slice = left < SIGNAL_CHECK_MS ? left : SIGNAL_CHECK_MS;
+        PyThreadState *thread = PyEval_SaveThread();
+        int ready = poll(&(struct pollfd){channel, POLLIN, 0}, 1, slice > 0 ? (int)slice : 0);
+        PyEval_RestoreThread(thread);
+        if (ready > 0 || (ready == 0 && left <= 0))
+            return ready;
+        if (ready < 0 ? !bindings_should_retry() : PyErr_CheckSignals() < 0)
+            return -1;
+    }
+}
+
+/* None if the time ran out or the channel closed. A negative timeout is none. */
 static PyObject *receive_frame(int channel, int timeout_ms)
 {
-    /* An interrupt that lands just before poll does not wake it, so an endless wait looks again. */
-    int slice_ms = timeout_ms < 0 ? SIGNAL_CHECK_MS : timeout_ms;
+    int64_t deadline = timeout_ms < 0 ? INT64_MAX : now_ms() + timeout_ms;
     for (;;) {
-        PyThreadState *thread = PyEval_SaveThread();
-        int ready = poll(&(struct pollfd){channel, POLLIN, 0}, 1, slice_ms);
-        PyEval_RestoreThread(thread);
-        if (ready < 0 && !bindings_should_retry())
-            return NULL;
-        if (ready == 0 && timeout_ms < 0) {
-            if (PyErr_CheckSignals() < 0)
-                return NULL;
-            continue;
-        }
+        int ready = await_channel(channel, deadline);
+        if (ready <= 0)
+            return ready < 0 ? NULL : Py_NewRef(Py_None);
         struct delivery delivery;
         if (channel_needs_descriptor(channel))
             spare_release();
@@ -84,7 +101,7 @@ static PyObject *receive_frame(int channel, int timeout_ms)
             delivery_free(&delivery);
             return frame;
         }
-        if (result == CHANNEL_CLOSED || ready == 0)
+        if (result == CHANNEL_CLOSED)
             Py_RETURN_NONE;
     }
 }
