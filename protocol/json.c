@@ -122,6 +122,11 @@ cJSON *json_integer(int64_t number)
     return cJSON_CreateRaw(digits);
 }
 
+cJSON *json_amount(int64_t amount)
+{
+    return amount < 0 ? cJSON_CreateNull() : json_integer(amount);
+}
+
 cJSON *json_text(struct bytes text)
 {
     struct buffer quoted = {0};

@@ -25,6 +25,7 @@ void json_quote(struct buffer *out, struct bytes text);
  * values that it is given and passes a NULL on, so a caller checks once, after json_write.
  */
 cJSON *json_integer(int64_t number);
+cJSON *json_amount(int64_t amount); /* null if it is negative, which stands for unknown */
 cJSON *json_text(struct bytes text);
 /* Returns the array. */
 cJSON *json_append(cJSON *array, cJSON *item);

@@ -1,7 +1,5 @@
 #include "runtime/monitor/history.h"
 
-#include "runtime/monitor/document.h"
-
 #include <stdio.h>
 #include <string.h>
 
@@ -50,46 +48,39 @@ void history_add_mark(struct history *history, struct mark mark)
     history->marks[history->mark_count++] = mark;
 }
 
-static void add_measure(cJSON *object, const char *key, long long value)
+static cJSON *describe_sample(const struct sample *sample)
 {
-    document_add_integer(object, key, value != UNKNOWN, (unsigned long long)value);
-}
-
-static void append_sample(cJSON *list, const struct sample *sample)
-{
-    cJSON *object = document_append_object(list);
-    cJSON_AddNumberToObject(object, "time", sample->time);
-    cJSON *devices = cJSON_AddObjectToObject(object, "devices");
+    cJSON *devices = cJSON_CreateObject();
     for (unsigned i = 0; i < sample->count; i++) {
         const struct device_sample *device = &sample->devices[i];
         char index[sizeof "4294967295"];
         snprintf(index, sizeof index, "%u", device->index);
-        cJSON *measures = cJSON_AddObjectToObject(devices, index);
-        add_measure(measures, "used", device->used);
-        add_measure(measures, "own", device->own);
-        add_measure(measures, "load", device->load);
+        cJSON *amounts =
+            JSON_OBJECT({"used", json_amount(device->used)}, {"own", json_amount(device->own)},
+                        {"load", json_amount(device->load)});
+        if (!cJSON_AddItemToObject(devices, index, amounts)) {
+            cJSON_Delete(amounts);
+            cJSON_Delete(devices);
+            return NULL;
+        }
     }
+    return JSON_OBJECT({"time", cJSON_CreateNumber(sample->time)}, {"devices", devices});
 }
 
-static void append_mark(cJSON *list, const struct mark *mark)
+static cJSON *describe_mark(const struct mark *mark)
 {
-    cJSON *object = document_append_object(list);
-    cJSON_AddNumberToObject(object, "time", mark->time);
-    cJSON_AddNumberToObject(object, "kind", mark->kind);
-    cJSON_AddNumberToObject(object, "cell", mark->cell);
-    cJSON_AddNumberToObject(object, "pid", mark->pid);
+    return JSON_OBJECT({"time", cJSON_CreateNumber(mark->time)}, {"kind", json_integer(mark->kind)},
+                       {"cell", json_integer(mark->cell)}, {"pid", json_integer(mark->pid)});
 }
 
-void history_write(const struct history *history, double since, struct buffer *out)
+cJSON *history_describe(const struct history *history, double since)
 {
-    cJSON *document = document_new();
-    cJSON *samples = cJSON_AddArrayToObject(document, "samples");
+    cJSON *samples = cJSON_CreateArray(), *marks = cJSON_CreateArray();
     for (size_t i = 0; i < history->sample_count; i++)
         if (history->samples[i].time >= since)
-            append_sample(samples, &history->samples[i]);
-    cJSON *marks = cJSON_AddArrayToObject(document, "marks");
+            samples = json_append(samples, describe_sample(&history->samples[i]));
     for (size_t i = 0; i < history->mark_count; i++)
         if (history->marks[i].time >= since)
-            append_mark(marks, &history->marks[i]);
-    document_finish(document, out);
+            marks = json_append(marks, describe_mark(&history->marks[i]));
+    return JSON_OBJECT({"samples", samples}, {"marks", marks});
 }

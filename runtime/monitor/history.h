@@ -12,7 +12,7 @@
 #ifndef AFRESH_HISTORY_H
 #define AFRESH_HISTORY_H
 
-#include "protocol/bytes.h"
+#include "protocol/json.h"
 
 enum { SAMPLE_LIMIT = 2048, MARK_LIMIT = 4096, DEVICE_LIMIT = 56 }; /* 8 cards, split in 7 */
 enum { UNKNOWN = -1 };
@@ -43,7 +43,7 @@ struct history {
 
 void history_add_sample(struct history *history, const struct sample *sample);
 void history_add_mark(struct history *history, struct mark mark);
-/* What was recorded from `since` on. */
-void history_write(const struct history *history, double since, struct buffer *out);
+/* What was recorded from `since` on. NULL if memory ran out. */
+cJSON *history_describe(const struct history *history, double since);
 
 #endif

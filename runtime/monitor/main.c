@@ -29,8 +29,7 @@ struct note {
     int32_t wants_sample;
 };
 
-/* However slow the driver and however many the cells, sampling rests this many times as long as it
- * has worked, on average. */
+/* However slow the driver, sampling rests this many times as long as it works, on average. */
 static const double rest_ratio = 200;
 static const double burst_seconds = 2; /* of rest that may be owed */
 static const double default_interval = 1, longest_interval = 3600;
@@ -138,11 +137,11 @@ static void answer(const struct frame *frame, int call)
     struct buffer why = {0}, text = {0};
     double since;
     if (frame->number == ASK_HISTORY && read_part(frame, &since, sizeof since))
-        history_write(&monitor.history, since, &text);
+        json_write(&text, history_describe(&monitor.history, since));
     else if (load(&why))
-        reading_write(&monitor.nvml, &text);
+        json_write(&text, reading_take(&monitor.nvml));
     else
-        reading_write_absence(buffer_bytes(&why), &text);
+        json_write(&text, reading_of_absence(buffer_bytes(&why)));
 
     if (text.failed)
         descriptor_close(&call);

@@ -5,6 +5,8 @@
 
 #include <dlfcn.h>
 
+enum { PROCESS_LIMIT = 4096 };
+
 bool nvml_load(struct nvml *nvml, struct buffer *why)
 {
     const struct symbol symbols[] = {
@@ -69,4 +71,33 @@ unsigned nvml_list(const struct nvml *nvml, struct gpu *gpus, unsigned room, int
         next.card++;
     }
     return found;
+}
+
+struct gauges nvml_gauges(const struct nvml *nvml, struct nvml_device *device)
+{
+    struct gauges gauges = {-1, -1, -1, -1};
+    struct nvml_memory memory = {.version = NVML_MEMORY_VERSION};
+    if (nvml->nvmlDeviceGetMemoryInfo_v2(device, &memory) == NVML_SUCCESS) {
+        gauges.total = (long long)memory.total;
+        gauges.used = (long long)memory.used;
+        gauges.free = (long long)memory.free;
+    }
+    struct nvml_utilization load = {0};
+    if (nvml->nvmlDeviceGetUtilizationRates(device, &load) == NVML_SUCCESS)
+        gauges.load = (int)load.gpu;
+    return gauges;
+}
+
+const struct nvml_process *nvml_processes(const struct nvml *nvml, struct nvml_device *device,
+                                          unsigned *count)
+{
+    static struct nvml_process processes[PROCESS_LIMIT];
+    *count = PROCESS_LIMIT;
+    int status = nvml->nvmlDeviceGetComputeRunningProcesses_v2(device, count, processes);
+    return status == NVML_SUCCESS ? processes : NULL;
+}
+
+long long nvml_process_memory(const struct nvml_process *process)
+{
+    return process->used == NVML_NOT_AVAILABLE ? -1 : (long long)process->used;
 }

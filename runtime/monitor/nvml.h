@@ -5,7 +5,7 @@
 #include "protocol/bytes.h"
 #include "runtime/monitor/nvml_api.h"
 
-enum { NVML_PROCESS_LIMIT = 4096, NVML_GPU_LIMIT = 256 };
+enum { NVML_GPU_LIMIT = 256 };
 
 struct nvml {
 #define X(result, name, parameters) result(*name) parameters;
@@ -25,5 +25,20 @@ struct gpu {
 
 /* Returns how many of `room` it filled. If none, `status` says why. */
 unsigned nvml_list(const struct nvml *nvml, struct gpu *gpus, unsigned room, int *status);
+
+/* Bytes, and the load in percent. Each is -1 if it is unknown. */
+struct gauges {
+    long long total, used, free;
+    int load;
+};
+
+struct gauges nvml_gauges(const struct nvml *nvml, struct nvml_device *device);
+
+/* Valid until the next call. NULL if they are unknown. */
+const struct nvml_process *nvml_processes(const struct nvml *nvml, struct nvml_device *device,
+                                          unsigned *count);
+
+/* Bytes, or -1 if it is unknown. */
+long long nvml_process_memory(const struct nvml_process *process);
 
 #endif

@@ -1,58 +1,44 @@
 #include "runtime/monitor/reading.h"
 
-#include "runtime/monitor/document.h"
 #include "runtime/os/vendor.h"
 
 #include <stdlib.h>
 
-static void add_label(cJSON *object, const char *key, struct nvml_device *device,
-                      int (*get)(struct nvml_device *, char *, unsigned))
+static cJSON *read_label(struct nvml_device *device,
+                         int (*get)(struct nvml_device *, char *, unsigned))
 {
     char text[NVML_TEXT_SIZE + 1] = "";
     bool is_known = get(device, text, NVML_TEXT_SIZE) == NVML_SUCCESS;
-    document_add_text(object, key, bytes_of(is_known ? text : "unknown"));
+    return json_text(bytes_of(is_known ? text : "unknown"));
 }
 
-static void add_processes(cJSON *object, const struct nvml *nvml, struct nvml_device *device)
+static cJSON *read_processes(const struct nvml *nvml, struct nvml_device *device)
 {
-    static struct nvml_process processes[NVML_PROCESS_LIMIT];
-    unsigned count = NVML_PROCESS_LIMIT;
-    if (nvml->nvmlDeviceGetComputeRunningProcesses_v2(device, &count, processes) != NVML_SUCCESS) {
-        cJSON_AddNullToObject(object, "processes");
-        return;
-    }
-    cJSON *list = cJSON_AddArrayToObject(object, "processes");
-    for (unsigned i = 0; i < count; i++) {
-        cJSON *process = document_append_object(list);
-        unsigned long long used = processes[i].used;
-        cJSON_AddNumberToObject(process, "pid", processes[i].pid);
-        document_add_integer(process, "used", used != NVML_NOT_AVAILABLE, used);
-    }
+    unsigned count;
+    const struct nvml_process *processes = nvml_processes(nvml, device, &count);
+    if (!processes)
+        return cJSON_CreateNull();
+    cJSON *list = cJSON_CreateArray();
+    for (const struct nvml_process *process = processes; process < processes + count; process++)
+        list = json_append(list, JSON_OBJECT({"pid", json_integer(process->pid)},
+                                             {"used", json_amount(nvml_process_memory(process))}));
+    return list;
 }
 
-static void append_device(cJSON *list, const struct nvml *nvml, const struct gpu *gpu)
+static cJSON *read_device(const struct nvml *nvml, const struct gpu *gpu)
 {
-    struct nvml_device *device = gpu->handle;
-    cJSON *object = document_append_object(list);
-    cJSON_AddNumberToObject(object, "index", gpu->index);
-    cJSON_AddNumberToObject(object, "card", gpu->card);
-    add_label(object, "uuid", device, nvml->nvmlDeviceGetUUID);
-    add_label(object, "name", device, nvml->nvmlDeviceGetName);
     /* Processes first: what is freed in between is still listed, so a waiter asks again. */
-    add_processes(object, nvml, device);
-
-    struct nvml_memory memory = {.version = NVML_MEMORY_VERSION};
-    bool has_memory = nvml->nvmlDeviceGetMemoryInfo_v2(device, &memory) == NVML_SUCCESS;
-    document_add_integer(object, "total", has_memory, memory.total);
-    document_add_integer(object, "used", has_memory, memory.used);
-    document_add_integer(object, "free", has_memory, memory.free);
-
-    struct nvml_utilization load = {0};
-    bool has_load = nvml->nvmlDeviceGetUtilizationRates(device, &load) == NVML_SUCCESS;
-    document_add_integer(object, "load", has_load, load.gpu);
+    cJSON *processes = read_processes(nvml, gpu->handle);
+    struct gauges gauges = nvml_gauges(nvml, gpu->handle);
+    return JSON_OBJECT({"index", json_integer(gpu->index)}, {"card", json_integer(gpu->card)},
+                       {"uuid", read_label(gpu->handle, nvml->nvmlDeviceGetUUID)},
+                       {"name", read_label(gpu->handle, nvml->nvmlDeviceGetName)},
+                       {"total", json_amount(gauges.total)}, {"used", json_amount(gauges.used)},
+                       {"free", json_amount(gauges.free)}, {"load", json_amount(gauges.load)},
+                       {"processes", processes});
 }
 
-void reading_write(const struct nvml *nvml, struct buffer *out)
+cJSON *reading_take(const struct nvml *nvml)
 {
     struct gpu gpus[NVML_GPU_LIMIT];
     int status;
@@ -60,25 +46,19 @@ void reading_write(const struct nvml *nvml, struct buffer *out)
     if (count == 0) {
         const char *why =
             status == NVML_SUCCESS ? "the driver lists no device" : nvml->nvmlErrorString(status);
-        reading_write_absence(bytes_of(why), out);
-        return;
+        return reading_of_absence(bytes_of(why));
     }
-    cJSON *reading = document_new();
-    cJSON *devices = cJSON_AddArrayToObject(reading, "devices");
+    cJSON *devices = cJSON_CreateArray();
     for (unsigned i = 0; i < count; i++)
-        append_device(devices, nvml, &gpus[i]);
-    cJSON_AddNullToObject(reading, "why");
+        devices = json_append(devices, read_device(nvml, &gpus[i]));
     /* This process has the environment that the kernel was started with, whatever cells set. */
     const char *allocation = getenv(VENDOR_VISIBILITY_VARIABLE);
-    if (allocation)
-        document_add_text(reading, "allocation", bytes_of(allocation));
-    document_finish(reading, out);
+    return JSON_OBJECT(
+        {"devices", devices}, {"why", cJSON_CreateNull()},
+        {"allocation", allocation ? json_text(bytes_of(allocation)) : cJSON_CreateNull()});
 }
 
-void reading_write_absence(struct bytes why, struct buffer *out)
+cJSON *reading_of_absence(struct bytes why)
 {
-    cJSON *reading = document_new();
-    cJSON_AddArrayToObject(reading, "devices");
-    document_add_text(reading, "why", why);
-    document_finish(reading, out);
+    return JSON_OBJECT({"devices", cJSON_CreateArray()}, {"why", json_text(why)});
 }

@@ -6,14 +6,16 @@
  *      "why": null, "allocation": "0,1"}
  *
  * "why" is a short cause when there is no device. "allocation" is the CUDA_VISIBLE_DEVICES that the
- * kernel was started with, if any.
+ * kernel was started with, or null.
  */
 #ifndef AFRESH_READING_H
 #define AFRESH_READING_H
 
+#include "protocol/json.h"
 #include "runtime/monitor/nvml.h"
 
-void reading_write(const struct nvml *nvml, struct buffer *out);
-void reading_write_absence(struct bytes why, struct buffer *out);
+/* Both return NULL if memory ran out. */
+cJSON *reading_take(const struct nvml *nvml);
+cJSON *reading_of_absence(struct bytes why);
 
 #endif
