@@ -67,29 +67,26 @@ static const struct transition transitions[PHASE_COUNT][EVENT_COUNT] = {
 };
 // clang-format on
 
-/* Called once the phase has moved on. At most one is set, as only one thing is awaited. */
-static struct deadlines deadlines_after(const struct lifecycle *lifecycle, enum event event,
-                                        instant now)
+/* Called once the phase has moved on. */
+static struct deadline deadline_after(const struct lifecycle *lifecycle, enum event event,
+                                      instant now)
 {
-    switch (event) {
-    case EVENT_RESCUER_BORN:
-        return (struct deadlines){.rescue = now + RESCUE_LIMIT_MS};
-    case EVENT_HANG:
-        return (struct deadlines){.last_words = now + LAST_WORDS_MS};
-    case EVENT_SETBACK:
-        return (struct deadlines){
-            .pause = now + backoff(lifecycle->setbacks, FIRST_PAUSE_MS, LONGEST_PAUSE_MS)};
-    case EVENT_STOP:
-        if (lifecycle->phase == PHASE_STOPPING)
-            return (struct deadlines){.atexit = now + ATEXIT_LIMIT_MS};
-        return (struct deadlines){0};
-    case EVENT_READY:
-    case EVENT_ALL_GONE:
-        /* The same context lives on, and may have been told to die. */
-        return (struct deadlines){.last_words = lifecycle->deadlines.last_words};
-    default:
-        return (struct deadlines){0};
-    }
+    if (event == EVENT_RESCUER_BORN)
+        return (struct deadline){now + RESCUE_LIMIT_MS, EVENT_RESCUE_OVERDUE};
+    if (event == EVENT_HANG)
+        return (struct deadline){now + LAST_WORDS_MS, EVENT_LAST_WORDS_OVERDUE};
+    if (lifecycle->phase == PHASE_PAUSED)
+        return (struct deadline){
+            now + backoff(lifecycle->setbacks, FIRST_PAUSE_MS, LONGEST_PAUSE_MS), EVENT_PAUSE_OVER};
+    if (lifecycle->phase == PHASE_STOPPING)
+        return (struct deadline){now + ATEXIT_LIMIT_MS, EVENT_ATEXIT_OVERDUE};
+    if (lifecycle->phase == PHASE_LINGERING)
+        return (struct deadline){lifecycle->stay_until > now ? lifecycle->stay_until : now,
+                                 EVENT_STAY_OVER};
+    bool context_lives_on = event == EVENT_READY || event == EVENT_ALL_GONE;
+    if (context_lives_on && lifecycle->deadline.event == EVENT_LAST_WORDS_OVERDUE)
+        return lifecycle->deadline;
+    return (struct deadline){NEVER, EVENT_NONE};
 }
 
 enum action lifecycle_step(struct lifecycle *lifecycle, enum event event, instant now)
@@ -98,44 +95,27 @@ enum action lifecycle_step(struct lifecycle *lifecycle, enum event event, instan
     if (transition.action == ACTION_IGNORE)
         return ACTION_IGNORE;
     lifecycle->phase = transition.next;
-    lifecycle->deadlines = deadlines_after(lifecycle, event, now);
+    lifecycle->deadline = deadline_after(lifecycle, event, now);
     if (event == EVENT_SETBACK)
         lifecycle->setbacks++;
     if (event == EVENT_READY) {
         lifecycle->setbacks = 0;
         lifecycle->has_served = true;
     }
-    if (lifecycle->phase == PHASE_LINGERING && lifecycle->stay_until == NEVER)
-        lifecycle->stay_until = now;
     return transition.action;
 }
 
 enum event lifecycle_due_event(const struct lifecycle *lifecycle, bool requests_wait, instant now)
 {
-    const struct deadlines *deadlines = &lifecycle->deadlines;
-    if (is_due_at(deadlines->rescue, now))
-        return EVENT_RESCUE_OVERDUE;
-    if (is_due_at(deadlines->last_words, now))
-        return EVENT_LAST_WORDS_OVERDUE;
-    if (is_due_at(deadlines->atexit, now))
-        return EVENT_ATEXIT_OVERDUE;
-    if (is_due_at(deadlines->pause, now))
-        return EVENT_PAUSE_OVER;
     /* The user was told that the next cell tries again, so it does not wait out a long pause. */
     if (lifecycle->phase == PHASE_PAUSED && lifecycle_is_stuck(lifecycle) && requests_wait)
         return EVENT_PAUSE_OVER;
-    if (lifecycle->phase == PHASE_LINGERING && is_due_at(lifecycle->stay_until, now))
-        return EVENT_STAY_OVER;
-    return EVENT_NONE;
+    return is_due_at(lifecycle->deadline.at, now) ? lifecycle->deadline.event : EVENT_NONE;
 }
 
 instant lifecycle_next_deadline(const struct lifecycle *lifecycle)
 {
-    if (lifecycle->phase == PHASE_LINGERING)
-        return lifecycle->stay_until;
-    const struct deadlines *deadlines = &lifecycle->deadlines;
-    return earlier(earlier(deadlines->rescue, deadlines->last_words),
-                   earlier(deadlines->pause, deadlines->atexit));
+    return lifecycle->deadline.at;
 }
 
 void lifecycle_stay_until(struct lifecycle *lifecycle, instant moment)

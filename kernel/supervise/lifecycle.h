@@ -41,10 +41,10 @@ enum event {
     EVENT_ALL_GONE,  /* no process that was killed is left */
     EVENT_STOP,
     /* One for each deadline. */
-    EVENT_RESCUE_OVERDUE,
-    EVENT_LAST_WORDS_OVERDUE,
+    EVENT_RESCUE_OVERDUE,     /* the rescuer has not handed over to a new context */
+    EVENT_LAST_WORDS_OVERDUE, /* a hung context has not written its traceback and died */
     EVENT_PAUSE_OVER,
-    EVENT_ATEXIT_OVERDUE,
+    EVENT_ATEXIT_OVERDUE, /* the context has not left by itself */
     EVENT_STAY_OVER,
     EVENT_COUNT,
 };
@@ -65,25 +65,24 @@ enum action {
     ACTION_KILL_ALL,
 };
 
-struct deadlines {
-    instant rescue;     /* for the rescuer to hand over to a new context */
-    instant last_words; /* for a hung context to write its traceback */
-    instant pause;      /* for the next attempt at recovery */
-    instant atexit;     /* for the context to leave by itself */
+/* Only one thing is awaited at a time, so there is one. */
+struct deadline {
+    instant at;
+    enum event event;
 };
 
 /* Zero-initialised, it is waiting for the first context. */
 struct lifecycle {
     enum phase phase;
-    struct deadlines deadlines;
+    struct deadline deadline;
     instant stay_until; /* the kernel does not exit before this */
     int setbacks;       /* since a context was last ready; each lengthens the pause */
     bool has_served;
 };
 
-/* Moves to the next phase, sets the deadlines, and says what the caller has to do. */
+/* Moves to the next phase, sets the deadline, and says what the caller has to do. */
 enum action lifecycle_step(struct lifecycle *lifecycle, enum event event, instant now);
-/* The event of a deadline that has passed, or EVENT_NONE. */
+/* The event of the deadline if that has passed, or EVENT_NONE. */
 enum event lifecycle_due_event(const struct lifecycle *lifecycle, bool requests_wait, instant now);
 instant lifecycle_next_deadline(const struct lifecycle *lifecycle);
 void lifecycle_stay_until(struct lifecycle *lifecycle, instant moment);
