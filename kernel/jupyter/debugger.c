@@ -11,16 +11,21 @@ enum { QUEUE_LIMIT = 1000, DELIVERY_LIMIT = 3 };
 void debugger_open(struct debugger *debugger, struct sockets *sockets, struct iopub *iopub)
 {
     *debugger = (struct debugger){.sockets = sockets, .iopub = iopub, .call = NO_DESCRIPTOR};
+    TAILQ_INIT(&debugger->queue);
+}
+
+static struct request *first(const struct debugger *debugger)
+{
+    return TAILQ_FIRST(&debugger->queue);
 }
 
 static struct request *dequeue(struct debugger *debugger)
 {
-    struct request *request = debugger->first;
-    debugger->first = request->next;
+    struct request *request = first(debugger);
+    TAILQ_REMOVE(&debugger->queue, request, in_queue);
     debugger->count--;
     debugger->is_with_context = false;
     debugger->deliveries = 0;
-    request->next = NULL;
     return request;
 }
 
@@ -59,7 +64,7 @@ static void respond_here(struct debugger *debugger, struct request *request, con
 static void refuse_first(struct debugger *debugger, const char *why)
 {
     if (debugger->deliveries == 0)
-        iopub_publish_status(debugger->iopub, debugger->first, STATE_BUSY);
+        iopub_publish_status(debugger->iopub, first(debugger), STATE_BUSY);
     respond_here(debugger, dequeue(debugger), why);
 }
 
@@ -80,27 +85,23 @@ void debugger_enqueue(struct debugger *debugger, struct request *request)
         respond_here(debugger, request, is_known ? NULL : "1,000 requests are waiting already");
         return;
     }
-    if (debugger->first)
-        debugger->last->next = request;
-    else
-        debugger->first = request;
-    debugger->last = request;
+    TAILQ_INSERT_TAIL(&debugger->queue, request, in_queue);
     debugger->count++;
 }
 
 static void deliver_first(struct debugger *debugger)
 {
-    const struct message *asked = &debugger->first->message;
+    const struct message *asked = &first(debugger)->message;
     struct frame answer = {FRAME_ANSWER, debugger->deliveries, asked->body, BODY_BUFFERS};
     if (debugger->deliveries++ == 0)
-        iopub_publish_status(debugger->iopub, debugger->first, STATE_BUSY);
+        iopub_publish_status(debugger->iopub, first(debugger), STATE_BUSY);
     debugger->is_with_context = channel_send(debugger->call, &answer, NO_DESCRIPTOR, MSG_DONTWAIT);
     descriptor_close(&debugger->call);
 }
 
 struct request *debugger_advance(struct debugger *debugger)
 {
-    while (debugger->first && !debugger->is_with_context) {
+    while (first(debugger) && !debugger->is_with_context) {
         bool is_off = debugger->set_up.size == 0;
         if (debugger->deliveries >= (is_off ? 1 : DELIVERY_LIMIT))
             refuse_first(debugger, "no context lived to respond to this request");
@@ -157,6 +158,6 @@ void debugger_on_context_lost(struct debugger *debugger)
 
 void debugger_refuse_all(struct debugger *debugger, const char *why)
 {
-    while (debugger->first)
+    while (first(debugger))
         refuse_first(debugger, why);
 }

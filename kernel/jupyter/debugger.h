@@ -15,7 +15,7 @@ struct debugger {
     struct sockets *sockets;
     struct iopub *iopub;
 
-    struct request *first, *last; /* the first is the one being served */
+    TAILQ_HEAD(, request) queue; /* the first is the one being served */
     size_t count;
     bool is_with_context;
     int deliveries; /* of the first: a context may end before it has responded */

@@ -15,27 +15,33 @@ enum {
 void iopub_open(struct iopub *iopub, struct sockets *sockets)
 {
     *iopub = (struct iopub){.sockets = sockets};
+    STAILQ_INIT(&iopub->waiting);
+}
+
+static bool has_backlog(const struct iopub *iopub)
+{
+    return !STAILQ_EMPTY(&iopub->waiting);
 }
 
 static void drop_first(struct iopub *iopub)
 {
-    struct outgoing *message = iopub->first;
-    iopub->first = message->next;
+    struct outgoing *message = STAILQ_FIRST(&iopub->waiting);
+    STAILQ_REMOVE_HEAD(&iopub->waiting, in_queue);
     iopub->waiting_bytes -= message->size;
     outgoing_free(message);
 }
 
 static void pass_over_stalled_clients(struct iopub *iopub)
 {
-    sockets_send_past_stalled(iopub->sockets, iopub->first);
+    sockets_send_past_stalled(iopub->sockets, STAILQ_FIRST(&iopub->waiting));
     drop_first(iopub);
     log_line("a client has stopped reading output; going on without it");
 }
 
 static void send_waiting(struct iopub *iopub)
 {
-    while (iopub->first) {
-        if (sockets_send(iopub->sockets, PORT_IOPUB, iopub->first)) {
+    while (has_backlog(iopub)) {
+        if (sockets_send(iopub->sockets, PORT_IOPUB, STAILQ_FIRST(&iopub->waiting))) {
             drop_first(iopub);
             iopub->stalled_since = NEVER;
             iopub->shedding = false;
@@ -57,13 +63,9 @@ static bool enqueue(struct iopub *iopub, struct bytes topic, const struct draft 
     struct outgoing *message = sockets_compose(iopub->sockets, &topic, 1, draft);
     if (!message)
         return false;
-    while (iopub->shedding && iopub->first && iopub->waiting_bytes > STATUS_BACKLOG_LIMIT)
+    while (iopub->shedding && has_backlog(iopub) && iopub->waiting_bytes > STATUS_BACKLOG_LIMIT)
         drop_first(iopub);
-    if (iopub->first)
-        iopub->last->next = message;
-    else
-        iopub->first = message;
-    iopub->last = message;
+    STAILQ_INSERT_TAIL(&iopub->waiting, message, in_queue);
     iopub->waiting_bytes += message->size;
     send_waiting(iopub);
     return true;
@@ -118,7 +120,7 @@ void iopub_publish_status(struct iopub *iopub, const struct request *request,
 
 bool iopub_is_congested(const struct iopub *iopub)
 {
-    return iopub->first && !iopub->shedding;
+    return has_backlog(iopub) && !iopub->shedding;
 }
 
 static void welcome(struct iopub *iopub, struct bytes topic)
@@ -150,7 +152,7 @@ instant iopub_advance(struct iopub *iopub)
         on_subscription(iopub, (struct bytes){zmq_msg_data(&event), zmq_msg_size(&event)});
     zmq_msg_close(&event);
     send_waiting(iopub);
-    if (!iopub->first)
+    if (!has_backlog(iopub))
         return NEVER;
     /* An XPUB socket always polls as writable, so the only way to learn of room is to try. */
     bool is_long_stall = is_due(iopub->stalled_since + SHORT_STALL_MS);

@@ -12,7 +12,7 @@
 
 struct iopub {
     struct sockets *sockets;
-    struct outgoing *first, *last; /* waiting for room in the socket */
+    STAILQ_HEAD(, outgoing) waiting; /* for room in the socket */
     size_t waiting_bytes;
     instant stalled_since;
     int subscribers;

@@ -18,6 +18,7 @@ void requests_open(struct requests *requests, struct sockets *sockets, struct io
 {
     *requests = (struct requests){
         .sockets = sockets, .iopub = iopub, .capture = capture, .input_call = NO_DESCRIPTOR};
+    TAILQ_INIT(&requests->waiting);
 }
 
 static bool is_comm(const struct request *request)
@@ -41,12 +42,12 @@ bool requests_have_room(const struct requests *requests)
 {
     return requests->waiting_count < QUEUE_COUNT_LIMIT &&
            requests->waiting_bytes < QUEUE_BYTES_LIMIT &&
-           (!requests->first || reserve_has_memory());
+           (!requests_are_waiting(requests) || reserve_has_memory());
 }
 
 bool requests_are_waiting(const struct requests *requests)
 {
-    return requests->first != NULL;
+    return !TAILQ_EMPTY(&requests->waiting);
 }
 
 bool requests_one_is_running(const struct requests *requests)
@@ -56,30 +57,21 @@ bool requests_one_is_running(const struct requests *requests)
 
 bool requests_are_idle(const struct requests *requests)
 {
-    return !requests->first && !requests->running;
+    return !requests_are_waiting(requests) && !requests->running;
 }
 
 void requests_enqueue(struct requests *requests, struct request *request)
 {
-    if (requests->first)
-        requests->last->next = request;
-    else
-        requests->first = request;
-    requests->last = request;
+    TAILQ_INSERT_TAIL(&requests->waiting, request, in_queue);
     requests->waiting_count++;
     requests->waiting_bytes += request->size;
 }
 
-/* Removes the request that follows `before`, or the first for NULL. */
-static struct request *dequeue(struct requests *requests, struct request *before)
+static struct request *dequeue(struct requests *requests, struct request *request)
 {
-    struct request **link = before ? &before->next : &requests->first, *request = *link;
-    *link = request->next;
-    if (requests->last == request)
-        requests->last = before;
+    TAILQ_REMOVE(&requests->waiting, request, in_queue);
     requests->waiting_count--;
     requests->waiting_bytes -= request->size;
-    request->next = NULL;
     return request;
 }
 
@@ -132,14 +124,12 @@ static void receive_all(struct requests *requests)
 
 static void abort_waiting_cells(struct requests *requests)
 {
-    struct request *before = NULL;
-    for (struct request *request = requests->first, *next; request; request = next) {
-        next = request->next;
-        if (!request_is(request, "execute_request")) {
-            before = request;
+    for (struct request *request = TAILQ_FIRST(&requests->waiting), *next; request;
+         request = next) {
+        next = TAILQ_NEXT(request, in_queue);
+        if (!request_is(request, "execute_request"))
             continue;
-        }
-        dequeue(requests, before);
+        dequeue(requests, request);
         struct bytes aborted = bytes_of("{\"status\":\"aborted\"}");
         iopub_publish_status(requests->iopub, request, STATE_BUSY);
         sockets_reply(requests->sockets, request, aborted, aborted);
@@ -317,7 +307,7 @@ void requests_on_context_lost(struct requests *requests)
 
 struct request *requests_start_next(struct requests *requests)
 {
-    struct request *request = dequeue(requests, NULL);
+    struct request *request = dequeue(requests, TAILQ_FIRST(&requests->waiting));
     if (!request_is_for_context(request))
         return request;
     open_request(requests, request);
@@ -336,22 +326,22 @@ void requests_on_sent(struct requests *requests)
     requests->progress = PROGRESS_SENT;
 }
 
+static struct request *first_comm(const struct requests *requests)
+{
+    struct request *request = TAILQ_FIRST(&requests->waiting);
+    while (request && !is_comm(request))
+        request = TAILQ_NEXT(request, in_queue);
+    return request;
+}
+
 const struct request *requests_overtaker(const struct requests *requests)
 {
-    if (!requests->awaiting)
-        return NULL;
-    const struct request *request = requests->first;
-    while (request && !is_comm(request))
-        request = request->next;
-    return request;
+    return requests->awaiting ? first_comm(requests) : NULL;
 }
 
 void requests_on_overtaker_sent(struct requests *requests)
 {
-    struct request *before = NULL;
-    for (struct request *request = requests->first; !is_comm(request); request = request->next)
-        before = request;
-    requests->overtaking = dequeue(requests, before);
+    requests->overtaking = dequeue(requests, first_comm(requests));
     open_request(requests, requests->overtaking);
 }
 

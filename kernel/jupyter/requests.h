@@ -16,7 +16,7 @@ struct requests {
     struct iopub *iopub;
     struct capture *capture;
 
-    struct request *first, *last; /* waiting */
+    TAILQ_HEAD(, request) waiting;
     size_t waiting_count, waiting_bytes;
     struct request *running;
     struct request *overtaking; /* a comm message being handled while the running cell awaits */

@@ -6,6 +6,7 @@
 #include "protocol/message.h"
 
 #include <pthread.h>
+#include <sys/queue.h>
 #include <zmq.h>
 
 /* A constant, since it is needed when nothing can be allocated. */
@@ -23,7 +24,7 @@ struct sockets {
 
 /* A verified message from a client. A plain record, like the two below. */
 struct request {
-    struct request *next;
+    TAILQ_ENTRY(request) in_queue;
     enum port port;
     struct message message;
     size_t size;
@@ -41,7 +42,7 @@ struct draft {
 
 /* A signed message. Sending it empties its frames. */
 struct outgoing {
-    struct outgoing *next;
+    STAILQ_ENTRY(outgoing) in_queue;
     size_t size;
     size_t frame_count;
     zmq_msg_t frames[];
