@@ -2,13 +2,13 @@
 #include "runtime/device/checkpoint.h"
 
 #include "runtime/os/cuda_start.h"
+#include "runtime/os/hands.h"
 #include "runtime/os/library.h"
 #include "runtime/os/vendor.h"
 
 #include <dlfcn.h>
 #include <errno.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdint.h>
 #include <time.h>
 #include <unistd.h>
@@ -56,17 +56,6 @@ static void *make_call(void *unused)
     return unused;
 }
 
-/* The thread takes no signals, so that an interrupt reaches the thread that waits. */
-static bool start_call(pthread_t *thread)
-{
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = pthread_create(thread, NULL, make_call, NULL);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return error == 0;
-}
-
 static bool joins_soon(pthread_t thread)
 {
     struct timespec soon;
@@ -103,7 +92,7 @@ static enum checkpoint_result take_step(enum step step, struct patience patience
 {
     call = (struct call){.step = step};
     pthread_t thread;
-    if (start_call(&thread)) {
+    if (start_quiet_thread(&thread, make_call, NULL)) {
         enum checkpoint_result result = await_call(thread, patience);
         if (result != CHECKPOINT_DONE)
             return result;

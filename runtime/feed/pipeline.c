@@ -1,8 +1,9 @@
 #include "runtime/feed/pipeline.h"
 
+#include "runtime/os/hands.h"
+
 #include <errno.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
@@ -179,15 +180,8 @@ static void rouse_workers(struct pipeline *pipeline)
             continue;
         if (worker->state == FINISHED)
             pthread_join(worker->thread, NULL);
-        /* Interrupts are for the thread that runs the cell. Faults cannot be blocked safely. */
-        sigset_t blocked, before;
-        sigfillset(&blocked);
-        sigdelset(&blocked, SIGSEGV);
-        sigdelset(&blocked, SIGBUS);
-        pthread_sigmask(SIG_BLOCK, &blocked, &before);
         worker->pipeline = pipeline;
-        worker->state = pthread_create(&worker->thread, NULL, work, worker) ? ABSENT : RUNNING;
-        pthread_sigmask(SIG_SETMASK, &before, NULL);
+        worker->state = start_quiet_thread(&worker->thread, work, worker) ? RUNNING : ABSENT;
     }
     pthread_cond_broadcast(&pipeline->work);
 }

@@ -13,6 +13,18 @@ size_t count_cores(void)
     return sched_getaffinity(0, sizeof cores, &cores) == 0 ? (size_t)CPU_COUNT(&cores) : 1;
 }
 
+bool start_quiet_thread(pthread_t *thread, void *(*run)(void *data), void *data)
+{
+    sigset_t blocked, before;
+    sigfillset(&blocked);
+    sigdelset(&blocked, SIGSEGV); /* a fault that is blocked kills without a traceback */
+    sigdelset(&blocked, SIGBUS);
+    pthread_sigmask(SIG_BLOCK, &blocked, &before);
+    int error = pthread_create(thread, NULL, run, data);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return error == 0;
+}
+
 static void *begin(void *data)
 {
     struct hand *hand = data;
@@ -24,16 +36,12 @@ static void *begin(void *data)
 void hands_hire(struct hands *hands, size_t wanted, void (*work)(void *data), void *data)
 {
     *hands = (struct hands){.work = work, .data = data};
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
     for (; hands->count < wanted && hands->count < MOST_HANDS; hands->count++) {
         struct hand *hand = &hands->each[hands->count];
         hand->all = hands;
-        if (pthread_create(&hand->thread, NULL, begin, hand) != 0)
+        if (!start_quiet_thread(&hand->thread, begin, hand))
             break;
     }
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
 void hands_dismiss(struct hands *hands)

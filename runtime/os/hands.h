@@ -3,6 +3,7 @@
 #define AFRESH_OS_HANDS_H
 
 #include <pthread.h>
+#include <stdbool.h>
 #include <stddef.h>
 
 enum { MOST_HANDS = 32 };
@@ -21,7 +22,10 @@ struct hands {
 /* Those that this process may use. At least 1. */
 size_t count_cores(void);
 
-/* Starts as many as can be had, which may be none. Signals are left to the caller's thread. */
+/* As pthread_create, but signals are left to the caller's thread. False on failure. */
+bool start_quiet_thread(pthread_t *thread, void *(*run)(void *data), void *data);
+
+/* Starts as many quiet threads as can be had, which may be none. */
 void hands_hire(struct hands *hands, size_t wanted, void (*work)(void *data), void *data);
 
 /* Returns once Linux has let go of them all. */

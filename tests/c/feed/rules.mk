@@ -2,7 +2,8 @@
 # AddressSanitizer with UndefinedBehaviorSanitizer, and under ThreadSanitizer.
 
 FEED_UNDER_TEST := tests/c/feed/test_pipeline.c $(wildcard runtime/feed/*.[ch]) \
-	$(addprefix runtime/device/,device.c driver.c library.c failure.c absent.c) runtime/os/library.c
+	$(addprefix runtime/device/,device.c driver.c library.c failure.c absent.c) \
+	runtime/os/hands.c runtime/os/library.c
 FEED_TESTS := $(BUILD)/test-feed-address $(BUILD)/test-feed-thread
 
 $(BUILD)/test-feed-address: private SANITIZERS := address,undefined
