@@ -8,7 +8,10 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
-enum { BLIND_PAUSE_US = 10000 };
+enum {
+    BLIND_PAUSE_US = 10000,
+    LONGEST_WAIT_MS = 1000, /* nothing wakes the loop when the launcher ends */
+};
 
 enum slot {
     SLOT_CONTROL,
@@ -48,7 +51,7 @@ static instant advance(struct kernel *kernel)
     }
     sockets_advance(&kernel->sockets, !requests_are_idle(&kernel->requests));
     iopub_advance(&kernel->iopub); /* room in the socket may let the others go on */
-    instant next = dispatch_supervision(kernel);
+    instant next = earlier(clock_now() + LONGEST_WAIT_MS, dispatch_supervision(kernel));
     next = earlier(next, dispatch_requests(kernel));
     next = earlier(next, capture_advance(&kernel->capture));
     return earlier(next, iopub_advance(&kernel->iopub));

@@ -1,5 +1,7 @@
 #include "protocol/ending.h"
 
+#include "protocol/bytes.h"
+
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -36,9 +38,4 @@ struct ending_words ending_words(struct ending ending)
     else
         snprintf(words.text, sizeof words.text, "was killed by signal %d", number);
     return words;
-}
-
-void ending_describe(struct ending ending, struct buffer *out)
-{
-    buffer_printf(out, "%s", ending_words(ending).text);
 }

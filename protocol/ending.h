@@ -5,7 +5,7 @@
 #ifndef AFRESH_ENDING_H
 #define AFRESH_ENDING_H
 
-#include "protocol/bytes.h"
+#include <stdbool.h>
 
 struct ending {
     int signal; /* 0 if it exited */
@@ -21,7 +21,5 @@ struct ending_words {
     char text[128];
 };
 struct ending_words ending_words(struct ending ending);
-/* Appends the same words. */
-void ending_describe(struct ending ending, struct buffer *out);
 
 #endif

@@ -2,6 +2,7 @@
 #ifndef AFRESH_CRASH_H
 #define AFRESH_CRASH_H
 
+#include "protocol/bytes.h"
 #include "protocol/ending.h"
 
 struct crash {

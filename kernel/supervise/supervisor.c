@@ -49,7 +49,7 @@ static void on_setback(struct supervisor *supervisor, const char *why)
     if (!lifecycle_has_served(&supervisor->lifecycle))
         fatal("could not start a context: %s", why);
     const struct ending *ending = crash_ending(&supervisor->crash);
-    struct ending_words cause = ending ? ending_words(*ending) : (struct ending_words){""};
+    struct ending_words cause = ending ? ending_words(*ending) : (struct ending_words){"was lost"};
     snprintf(supervisor->failure, sizeof supervisor->failure,
              "the context %s, and a new one cannot be started yet (%s). The snapshots are kept, "
              "and the next cell tries again",

@@ -1,5 +1,4 @@
-/* afresh.h. Its calls pass through to a Notebook object, which afresh/compiled/c_cell.py defines.
- */
+/* afresh.h. Its calls pass through to a Notebook object, from afresh/compiled/c_cell.py. */
 #include "runtime/bindings/device.h"
 
 #include "runtime/afresh/compiled/include/afresh.h"

@@ -105,11 +105,7 @@ static PyObject *py_describe_ending(PyObject *Py_UNUSED(module), PyObject *argum
     int signal, code, oom, hang;
     if (!PyArg_ParseTuple(arguments, "iipp", &signal, &code, &oom, &hang))
         return NULL;
-    struct buffer words = {0};
-    ending_describe((struct ending){signal, code, oom, hang}, &words);
-    PyObject *text = words.failed ? PyErr_NoMemory() : PyUnicode_FromString(words.data);
-    buffer_free(&words);
-    return text;
+    return PyUnicode_FromString(ending_words((struct ending){signal, code, oom, hang}).text);
 }
 
 static PyObject *py_pool_sizes(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))

@@ -24,8 +24,7 @@ struct loaded {
     struct manifest manifest;
     struct buffer file;
     bool is_signed;
-    /* A mapping for each blob, or NULL for LOAD_MANIFEST. To take one over, put NULL in its place.
-     */
+    /* A mapping for each blob, unless LOAD_MANIFEST. To take one over, put NULL in its place. */
     char **blobs;
 };
 
