@@ -32,6 +32,6 @@ int main(int argc, char **argv)
         (*test)->run();
         CHECK(open_descriptors() == descriptors);
     }
-    printf("protocol: %d passed, 0 failed\n", passed);
+    printf("%s: %d passed, 0 failed\n", basename(argv[0]), passed);
     return passed == 0;
 }
