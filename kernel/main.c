@@ -4,6 +4,7 @@
 #include "kernel/supervise/sweeper.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,6 +12,14 @@
 #include <sys/random.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
+
+/* Or the kernel's own descriptors would get those numbers, and be written to or closed as such. */
+static void open_standard_streams(void)
+{
+    for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
+        if (fcntl(stream, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0)
+            fatal("could not open /dev/null: %s", strerror(errno));
+}
 
 static void read_connection(struct connection *connection, const char *path)
 {
@@ -63,6 +72,7 @@ int main(int argc, char **argv)
 {
     if (argc < 4)
         fatal("usage: afresh-kernel CONNECTION_FILE MONITOR INTERPRETER [ARGUMENT...]");
+    open_standard_streams();
     struct connection connection;
     read_connection(&connection, argv[1]);
 
@@ -87,12 +97,12 @@ int main(int argc, char **argv)
     debugger_open(&kernel.debugger, &kernel.sockets, &kernel.iopub);
     scribe_open(&kernel.scribe, &kernel.workers, argv[3]);
     pressure_open(&kernel.pressure);
-    struct programs programs = {.monitor = argv[2],
-                                .interpreter = argv + 3,
-                                .out = capture_write_end(&kernel.capture, STREAM_OUT),
-                                .err = capture_write_end(&kernel.capture, STREAM_ERR),
-                                .watch = capture_watch(&kernel.capture)};
-    supervisor_start(&kernel.supervisor, &kernel.workers, &kernel.pressure, programs);
+    struct interpreter interpreter = {.command = argv + 3,
+                                      .out = capture_write_end(&kernel.capture, STREAM_OUT),
+                                      .err = capture_write_end(&kernel.capture, STREAM_ERR),
+                                      .watch = capture_watch(&kernel.capture)};
+    supervisor_start(&kernel.supervisor, &kernel.workers, &kernel.pressure, interpreter);
+    monitor_open(&kernel.monitor, &kernel.workers, argv[2]);
 
     loop_run(&kernel);
     litter_remove();
