@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.data.ops import debug_mode
 from tensorflow.python.distribute import distribute_lib
 from tensorflow.python.eager import context
-from tensorflow.python.framework import config
+from tensorflow.python.framework import config, ops
+from tensorflow.python.ops.numpy_ops import np_dtypes
 from tensorflow.python.ops.resource_variable_ops import BaseResourceVariable, _UnreadVariable
 from tensorflow.python.util.object_identity import Reference
 
@@ -17,7 +19,14 @@ from afresh.adapters import tensorflow_seeds
 from afresh.pickling import first_values
 from afresh.plugins import waiting
 from afresh.plugins.api import Adapter, Carry, Reduced, derives
-from afresh.plugins.transfer import Homecoming, Pickled, as_numpy, by_attributes, same
+from afresh.plugins.transfer import (
+    Homecoming,
+    Pickled,
+    as_numpy,
+    by_attributes,
+    same,
+    with_public_attributes,
+)
 from afresh.plugins.waiting import Recipe
 from afresh.util.modules import unusual_modules
 
@@ -162,7 +171,7 @@ def _reduce_function(function: Any, carry: Carry) -> Reduced:
         "reduce_retracing": function._reduce_retracing,
         "experimental_autograph_options": function._experimental_autograph_options,
     }
-    return _function, (function.python_function, options)
+    return with_public_attributes(function, (_function, (function.python_function, options)))
 
 
 def _table(cls: type, dtypes: tuple[Any, Any], default: Any, keys: Any, values: Any) -> Any:
@@ -215,6 +224,13 @@ def _device_choices(eager: Any) -> Any:
     return hidden, dict(eager._memory_growth_map), dict(eager._virtual_device_map)
 
 
+def _numpy_behaviour() -> tuple[bool, str] | None:
+    """The arguments that it was enabled with. Nothing disables it."""
+    if not ops._numpy_style_slicing:
+        return None
+    return np_dtypes.is_prefer_float32(), ops.get_dtype_conversion_mode().name.lower()
+
+
 def _forget_generated_modules() -> None:
     """AutoGraph makes them anew in each context, and they would all be carried as the user's."""
     for table, names in (
@@ -265,28 +281,43 @@ class TensorFlow(Adapter):
 
     def save_settings(self) -> Any:
         eager = context.context()
-        return (
-            # Copies, since the host's own generator would be taken to be unchanged.
-            {name: copy.copy(getattr(eager, name)) for name in _OPTIONS if hasattr(eager, name)},
-            _device_choices(eager),
-            tf.config.experimental.tensor_float_32_execution_enabled(),
-            config.is_op_determinism_enabled(),
-            tf.config.functions_run_eagerly(),
-            tensorflow_seeds.save(),
-        )
+        # Copies, since the host's own generator would be taken to be unchanged.
+        options = {
+            name: copy.copy(getattr(eager, name)) for name in _OPTIONS if hasattr(eager, name)
+        }
+        return {
+            "options": options,
+            "devices": _device_choices(eager),
+            "seeds": tensorflow_seeds.save(),
+            "tf32": tf.config.experimental.tensor_float_32_execution_enabled(),
+            "deterministic": config.is_op_determinism_enabled(),
+            "eager functions": tf.config.functions_run_eagerly(),
+            "eager datasets": debug_mode.DEBUG_MODE,
+            "short tracebacks": tf.debugging.is_traceback_filtering_enabled(),
+            "numpy": _numpy_behaviour(),
+        }
 
     def restore_settings(self, settings: Any) -> None:
-        options, devices, tensor_float, deterministic, eagerly, seeds = settings
-        tensorflow_seeds.restore(seeds)
+        tensorflow_seeds.restore(settings["seeds"])
         eager = context.context()
-        vars(eager).update(options)
-        if devices:
-            eager._initialize_physical_devices = _DeviceChoices(*devices)
+        vars(eager).update(settings["options"])
+        if settings["devices"]:
+            eager._initialize_physical_devices = _DeviceChoices(*settings["devices"])
             if eager._physical_devices is not None:
                 eager._initialize_physical_devices()
-        tf.config.experimental.enable_tensor_float_32_execution(tensor_float)
-        (config.enable_op_determinism if deterministic else config.disable_op_determinism)()
-        tf.config.run_functions_eagerly(eagerly)
+        tf.config.experimental.enable_tensor_float_32_execution(settings["tf32"])
+        if settings["deterministic"]:
+            config.enable_op_determinism()
+        else:
+            config.disable_op_determinism()
+        tf.config.run_functions_eagerly(settings["eager functions"])
+        debug_mode.toggle_debug_mode(settings["eager datasets"])
+        if settings["short tracebacks"]:
+            tf.debugging.enable_traceback_filtering()
+        else:
+            tf.debugging.disable_traceback_filtering()
+        if settings["numpy"] not in (None, _numpy_behaviour()):
+            tf.experimental.numpy.experimental_enable_numpy_behavior(*settings["numpy"])
 
     def revived(self) -> None:
         """The host may have had the cards listed by a fork, and this context may see others."""

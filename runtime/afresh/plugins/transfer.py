@@ -29,6 +29,12 @@ def by_attributes(
     return blank, (type(obj),), state, None, None, fill
 
 
+def with_public_attributes(obj: object, reduced: Reduced) -> Reduced:
+    """Adds those that the user has put on `obj`, to a reduction that has no state."""
+    public = {name: value for name, value in vars(obj).items() if not name.startswith("_")}
+    return (*reduced, public, None, None, set_attributes) if public else reduced
+
+
 def rekey(optimizer: object, renamed: dict[Any, Any]) -> None:
     """Mends its tables, whose keys stood for variables of the old context."""
     for table in vars(optimizer).values():
@@ -86,6 +92,8 @@ def as_numpy(source: object, values: Any, carry: Carry) -> Reduced:
     """
     import numpy as np
 
+    if isinstance(values, bytes):  # a string scalar, whose trailing zeros NumPy would strip
+        return same, (values,)
     array = np.asarray(values, order="C")
     if array.dtype.hasobject:
         return same, (array[()],)
