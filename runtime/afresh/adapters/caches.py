@@ -101,6 +101,7 @@ def _cached_function(twin: Any, function: Any, size: int | None, is_typed: bool)
 
 
 def _fill(cached: Any, state: tuple[dict[str, Any], list[Any], tuple[int, int]]) -> None:
+    vars(cached).clear()
     vars(cached).update(state[0])
     transfer.afterwards.append(functools.partial(_replay, cached, *state[1:]))
 
@@ -112,10 +113,8 @@ class Caches(Adapter):
         return cls is CACHED_FUNCTION
 
     def reduce(self, obj: Any, carry: Carry) -> Reduced:
-        info, is_typed = (
-            type(obj).cache_info(obj),
-            vars(obj).get("cache_parameters", dict)().get("typed", False),
-        )
+        info = type(obj).cache_info(obj)
+        is_typed = vars(obj).get("cache_parameters", dict)().get("typed", False)
         calls = [(*_arguments(key, is_typed), result) for key, result in _entries(obj)]
         recipe = carry.twin(obj), _layout().function.read(obj), info.maxsize, is_typed
         state = dict(vars(obj)), Droppable(calls), (info.hits, info.misses)

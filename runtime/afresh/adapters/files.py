@@ -11,7 +11,7 @@ from typing import Any
 from afresh import _native
 from afresh.pickling.native_fields import Field
 from afresh.plugins.api import Adapter, Carry, Contents, Reduced
-from afresh.plugins.transfer import set_attributes
+from afresh.plugins.transfer import same, set_attributes
 from afresh.process import numbers, snapshots, supervisor
 
 FILES = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.FileIO)
@@ -63,10 +63,20 @@ def _raw_file(descriptor: int, mode: str, number: int) -> io.FileIO:
     if mode == "rb":  # with an offset of its own
         shared, descriptor = descriptor, os.open(f"/proc/self/fd/{descriptor}", os.O_RDONLY)
         os.close(shared)
-    return io.FileIO(numbers.state.place(descriptor, number), mode)
+    position = os.lseek(descriptor, 0, os.SEEK_CUR)
+    file = io.FileIO(numbers.state.place(descriptor, number), mode)
+    if "a" in mode:  # it has gone to the end, and moved the sender's offset with its own
+        file.seek(position)
+    return file
 
 
-def _twin(twin: Any, *_layers_beneath: object) -> Any:
+def _twin(twin: Any, _layer_beneath: object) -> Any:
+    return twin
+
+
+def _text_twin(twin: Any, buffer: Any, *options: Any) -> Any:
+    if _text_options(twin) != options:  # reconfigure() would refuse once it has been read
+        io.TextIOWrapper.__init__(twin, buffer, *options)
     return twin
 
 
@@ -154,21 +164,21 @@ def _reduce_layer(file: Any, carry: Carry, *, is_reader: bool) -> Reduced:
     cls, is_plain = type(file), type(_bottom(file)) is io.FileIO
     # The host's own object has the same descriptor, and is the one that its libraries hold.
     twin = carry.twin(file) if is_plain else None
-    if cls is io.FileIO:
-        make: Reduced = _twin, (twin,)
-        if twin is None:
-            make = _raw_file, (carry.descriptor(file.fileno()), file.mode, file.fileno())
-    elif isinstance(file, io.TextIOWrapper):
-        make = _text_file, (cls, file.buffer, *_text_options(file))
-    else:
-        make = cls, (file.raw,)
-    if twin is not None and cls is not io.FileIO:
-        make = _twin, (twin, *make[1])
+    attributes = dict(vars(file))
+    make: Reduced
     if isinstance(file, io.TextIOWrapper):
+        layers = file.buffer, *_text_options(file)
+        make = (_text_file, (cls, *layers)) if twin is None else (_text_twin, (twin, *layers))
         if not is_reader:
-            return *make, dict(vars(file)), None, None, _fill_text_writer
-        return *make, (dict(vars(file)), _text_position(file)), None, None, _fill_text
-    return *make, (dict(vars(file)), file.tell() if is_reader else None), None, None, _fill
+            return *make, attributes, None, None, _fill_text_writer
+        return *make, (attributes, _text_position(file)), None, None, _fill_text
+    if cls is not io.FileIO:
+        make = (cls, (file.raw,)) if twin is None else (_twin, (twin, file.raw))
+    elif twin is None:
+        make = _raw_file, (carry.descriptor(file.fileno()), file.mode, file.fileno())
+    else:
+        make = same, (twin,)
+    return *make, (attributes, file.tell() if is_reader else None), None, None, _fill
 
 
 def _has_read_ahead(file: Any) -> bool:
@@ -269,12 +279,12 @@ def _reduce_reader(file: Any, carry: Carry) -> Reduced | None:
 
 def _reduce_closed(file: Any, carry: Carry) -> Reduced | None:
     cls, mode = type(file), getattr(file, "mode", None)
-    is_text = isinstance(file, io.TextIOWrapper)
-    if is_text and (cls not in FILES or type(_bottom(file)) is not io.FileIO or not mode):
+    if isinstance(file, io.TextIOWrapper):
         recipe = cls, file.buffer, *_text_options(file)
         return _closed_text_file, recipe, vars(file), None, None, set_attributes
     if cls in FILES and isinstance(mode, str):
-        return _closed_file, (file.name, mode, cls is not io.FileIO)
+        recipe = file.name, mode, cls is not io.FileIO
+        return _closed_file, recipe, vars(file), None, None, set_attributes
     if _is_pure_python(cls):  # its own pickling may open it again
         return by_its_attributes(file, vars(file))
     return _reduce_reader(file, carry)

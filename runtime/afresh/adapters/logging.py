@@ -21,7 +21,7 @@ def _handler(cls: type[logging.Handler], twin: Any) -> logging.Handler:
 
 
 def _fill(handler: logging.Handler, attributes: dict[str, Any]) -> None:
-    vars(handler).update(attributes)
+    handler.__dict__ = attributes | {"lock": handler.lock}
     handler.set_name(attributes["_name"])
 
 

@@ -5,7 +5,7 @@ import functools
 import gc
 import sqlite3
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from sqlite3 import Connection, Cursor
 from typing import Any
@@ -17,7 +17,8 @@ from afresh.adapters.sqlite_counters import Counters
 from afresh.pickling.native_fields import Field
 from afresh.plugins.api import Adapter, Carry, Contents, Reduced
 
-_ATTRIBUTES = "isolation_level", "row_factory", "text_factory"
+_ATTRIBUTES = "isolation_level", "autocommit", "row_factory", "text_factory"
+_LIMITS = [value for name, value in vars(sqlite3).items() if name.startswith("SQLITE_LIMIT_")]
 _PRAGMAS = (
     *("foreign_keys", "recursive_triggers", "ignore_check_constraints"),
     *("busy_timeout", "cache_size", "temp_store", "synchronous", "locking_mode"),
@@ -127,6 +128,7 @@ class _Recipe:
     images: dict[str, bytes | str]  # by schema
     pragmas: dict[str, int | str]
     counters: Counters
+    limits: dict[int, int] = field(default_factory=dict)
 
     def connect(self) -> Connection:
         db = Connection.__new__(self.cls)
@@ -151,6 +153,8 @@ class _Recipe:
                 _restore_image(db, schema, image)
         for name, value in self.pragmas.items():
             _ask(db, f"pragma {name} = {value}")
+        for limit in self.limits.items():
+            db.setlimit(*limit)
         return db
 
 
@@ -220,8 +224,10 @@ def _reduce_connection(db: Connection, carry: Carry) -> Reduced:
         {schema: _image(db, schema) for schema in files},
         pragmas,
         Counters.read(functools.partial(_ask, db)),
+        {limit: db.getlimit(limit) for limit in _LIMITS},
     )
-    attributes = {name: getattr(db, name) for name in _ATTRIBUTES} | getattr(db, "__dict__", {})
+    attributes = {name: getattr(db, name) for name in _ATTRIBUTES if hasattr(db, name)}
+    attributes |= getattr(db, "__dict__", {})
     state = attributes, sqlite_callbacks.registrations(db), db.in_transaction
     return _connection, (twin, recipe), state, None, None, _fill_connection
 
@@ -240,11 +246,9 @@ def _reduce_cursor(cursor: Cursor, carry: Carry) -> Reduced:
     if holds_statement and cursor.description and not _is_closed(cursor.connection):
         carry.release("an SQLite cursor with rows still to fetch")
     fields = {name: getattr(cursor, name) for name in _CURSOR_FIELDS}
-    return (
-        _cursor,
-        (type(cursor), cursor.connection, fields),
-        (None, {"arraysize": cursor.arraysize, "row_factory": cursor.row_factory}),
-    )
+    members = {"arraysize": cursor.arraysize, "row_factory": cursor.row_factory}
+    state = getattr(cursor, "__dict__", None), members
+    return _cursor, (type(cursor), cursor.connection, fields), state
 
 
 class Sqlite(Adapter):

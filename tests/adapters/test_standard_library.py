@@ -1,0 +1,76 @@
+"""The less usual state of files, SQLite and the like, which their adapters must not drop."""
+
+import sys
+
+import pytest
+
+from frameworks import reset
+
+
+@pytest.fixture(params=["in the host", "made later"])
+def notebook(request, kernel):
+    kernel.run("import functools, io, logging, pathlib, sqlite3")
+    if request.param == "made later":
+        kernel.make_unclean()
+    return kernel
+
+
+@pytest.mark.parametrize("options", ["", "--dry-run"])
+def test_a_file_that_appends_keeps_its_position(kernel, options):
+    (kernel.folder / "log").write_text("one\ntwo\n")
+    kernel.run("""
+binary, text = open("log", "ab+"), open("log", "a+")
+binary.seek(0); binary.read(2); text.seek(4);""")
+    kernel.run(f"%reset_gpu {options}")
+    assert kernel.value("binary.read(), text.read()") == (b"e\ntwo\n", "two\n")
+    kernel.run("text.seek(0); text.write('three'); text.close()")
+    assert (kernel.folder / "log").read_text() == "one\ntwo\nthree"
+
+
+def test_a_text_file_keeps_its_options(notebook):
+    (notebook.folder / "menu").write_bytes("café\r\n".encode("latin-1"))
+    notebook.run("reader = open('menu')")
+    notebook.make_unclean()
+    notebook.run("""
+reader.reconfigure(encoding="latin-1", newline="")
+with open("menu", encoding="latin-1", errors="ignore") as closed:
+    closed.note, closed.buffer.note = 1, 2""")
+    reset(notebook)
+    assert notebook.value("reader.read()") == "café\r\n"
+    facts = "closed.closed, closed.name, closed.mode, closed.encoding, closed.errors"
+    assert notebook.value(facts) == (True, "menu", "r", "latin-1", "ignore")
+    assert notebook.value("closed.note, closed.buffer.note") == (1, 2)
+
+
+def test_a_deleted_attribute_does_not_come_back(notebook):
+    notebook.run("""
+holders = logging.StreamHandler(io.StringIO()), functools.cache(len)
+for holder in holders: holder.note = 1""")
+    notebook.make_unclean()
+    notebook.run("for holder in holders: del holder.note")
+    reset(notebook)
+    assert notebook.value("[hasattr(holder, 'note') for holder in holders]") == [False, False]
+    notebook.run("holders[0].handle(logging.makeLogRecord({'msg': 'hello'}));")
+    assert notebook.value("holders[0].stream.getvalue(), holders[1]('ab')") == ("hello\n", 2)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="it has no setlimit")
+def test_sqlite_keeps_its_limits_and_a_cursors_attributes(notebook):
+    notebook.run("db = sqlite3.connect(':memory:')\nclass Cursor(sqlite3.Cursor): pass")
+    notebook.make_unclean()
+    notebook.run("cursor = db.cursor(Cursor); cursor.note = 1")
+    notebook.run("db.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 2);")
+    reset(notebook)
+    assert notebook.value("cursor.note, db.getlimit(sqlite3.SQLITE_LIMIT_ATTACHED)") == (1, 2)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="it has no autocommit")
+def test_sqlite_goes_on_committing_by_itself(kernel):
+    kernel.run("""
+import sqlite3
+db = sqlite3.connect("runs.db", autocommit=True); db.execute("create table runs (loss)");""")
+    reset(kernel)
+    kernel.run("db.execute('insert into runs values (1)'); db.close()")
+    assert kernel.value("sqlite3.connect('runs.db').execute('select * from runs').fetchall()") == [
+        (1,)
+    ]
