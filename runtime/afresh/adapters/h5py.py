@@ -12,7 +12,7 @@ import h5py
 
 from afresh import _native
 from afresh.plugins.api import Adapter, Carry, Reduced
-from afresh.plugins.transfer import Pickled, same, set_attributes
+from afresh.plugins.transfer import Pickled, same, with_public_attributes
 from afresh.process import supervisor, writers
 
 _PLAIN = h5py.File, h5py.Group, h5py.Dataset, h5py.Datatype
@@ -149,8 +149,7 @@ class H5py(Adapter):
         if not isinstance(obj, h5py.HLObject):
             return _reduce_id(obj, carry)
         reduced = _reduce_object(obj, carry)
-        users = {name: value for name, value in vars(obj).items() if not name.startswith("_")}
-        return (*reduced, users, None, None, set_attributes) if reduced and users else reduced
+        return reduced and with_public_attributes(obj, reduced)
 
 
 ADAPTER = H5py()

@@ -7,7 +7,7 @@ from typing import Any
 from numba import typed, types
 
 from afresh.plugins.api import Adapter, Carry, Reduced
-from afresh.plugins.transfer import Pickled, blank, set_attributes
+from afresh.plugins.transfer import Pickled, blank, with_public_attributes
 
 _CLASSES = {"numba.typed.typeddict.Dict": "_dict_type", "numba.typed.typedlist.List": "_list_type"}
 # By the address of the data: the object that brings it, or a stand-in if no variable leads to one.
@@ -80,10 +80,7 @@ class NumbaContainers(Adapter):
         return _name(cls) in _CLASSES
 
     def reduce(self, obj: Any, carry: Carry) -> Reduced | None:
-        if not obj._typed:
-            return None
-        users = {name: value for name, value in vars(obj).items() if not name.startswith("_")}
-        return *_reduce(obj, carry), users, None, None, set_attributes
+        return with_public_attributes(obj, _reduce(obj, carry)) if obj._typed else None
 
 
 ADAPTER = NumbaContainers()

@@ -275,13 +275,14 @@ class NumPy(Adapter):
         printing.pop("override_repr", None)
         # NumPy imports its random module on first use, and seeds it then.
         state = np.random.get_state(legacy=False) if "numpy.random" in sys.modules else None
-        return state, np.geterr(), printing
+        return state, np.geterr(), np.geterrcall(), printing
 
     def restore_settings(self, settings: Any) -> None:
-        state, errors, printing = settings
+        state, errors, on_error, printing = settings
         if state:
             np.random.set_state(state)
         np.seterr(**errors)
+        np.seterrcall(on_error)
         np.set_printoptions(**printing)
 
     def reseed(self) -> None:

@@ -21,7 +21,7 @@ from pandas.core.internals.managers import SingleBlockManager
 from pandas.io.parsers import TextFileReader
 
 from afresh.plugins.api import Adapter, Carry, Contents, Reduced
-from afresh.plugins.transfer import by_attributes
+from afresh.plugins.transfer import by_attributes, with_public_attributes
 
 _ROWS_AT_ONCE = 100_000
 _ARRAY_FIELDS = "_ndarray", "_data", "_mask", "_pa_array", "_sparse_values"
@@ -38,6 +38,14 @@ def _index(rebuild: Any, arguments: tuple[Any, ...], refs: Any) -> Any:
     return index
 
 
+def _reduce_index(index: Any) -> Reduced:
+    """By its own pickling, since its attributes hold hash tables."""
+    rebuild, arguments, *_ = index.__reduce__()
+    if isinstance(index, pd.RangeIndex) or getattr(index, "_references", None) is None:
+        return rebuild, arguments
+    return _index, (rebuild, arguments, index._references)
+
+
 def _fill_frame(frame: Any, state: tuple[Any, dict[str, Any]]) -> None:
     frame.__setstate__(state[0])
     vars(frame).update(state[1])
@@ -45,8 +53,8 @@ def _fill_frame(frame: Any, state: tuple[Any, dict[str, Any]]) -> None:
 
 def _reduce_frame(frame: Any) -> Reduced | None:
     """Pickle drops the attributes that people put on frames, such as `df.name`."""
-    extra = {name: value for name, value in vars(frame).items() if not name.startswith("_")}
-    extra = {name: value for name, value in extra.items() if not hasattr(type(frame), name)}
+    own = {"_attrs", *frame._internal_names_set, *frame._metadata}
+    extra = {k: v for k, v in vars(frame).items() if k not in own and not hasattr(type(frame), k)}
     if not extra:
         return None
     make, arguments, state = frame.__reduce_ex__(2)[:3]
@@ -115,11 +123,7 @@ class Pandas(Adapter):
             return _block, (type(obj), obj.values, obj.mgr_locs.indexer, obj.ndim, obj.refs)
         if isinstance(obj, SingleBlockManager):
             return SingleBlockManager, (obj.blocks[0], obj.axes[0])
-        if isinstance(obj, pd.RangeIndex) or getattr(obj, "_references", None) is None:
-            reduced: Reduced = obj.__reduce__()  # its attributes hold hash tables
-            return reduced
-        rebuild, arguments, *_ = obj.__reduce__()
-        return _index, (rebuild, arguments, obj._references)
+        return with_public_attributes(obj, _reduce_index(obj))
 
     def contents(self, obj: Any) -> Contents | None:
         if issubclass(type(obj), NDFrame):

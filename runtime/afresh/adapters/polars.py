@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from afresh.plugins.api import Adapter, Carry, Reduced
-from afresh.plugins.transfer import Pickled
+from afresh.plugins.transfer import Pickled, with_public_attributes
 
 
 def _series(chunks: list[Any]) -> Any:
@@ -58,6 +58,15 @@ def _reduce_query(query: Any) -> Reduced:
     return _query, (type(query), state, objects)
 
 
+def _reduce(obj: Any) -> Reduced | None:
+    if isinstance(obj, pl.LazyFrame | pl.Expr):
+        return _reduce_query(obj)
+    # Pickling would join the chunks on the thread pool, and after a crash there is none.
+    if isinstance(obj, pl.Series):
+        return (_series, (obj.get_chunks(),)) if obj.n_chunks() > 1 else None
+    return (pl.DataFrame, (obj.get_columns(),)) if obj.width else None
+
+
 class Polars(Adapter):
     module = "polars"
 
@@ -65,12 +74,8 @@ class Polars(Adapter):
         return cls in (pl.DataFrame, pl.Series, pl.LazyFrame, pl.Expr)
 
     def reduce(self, obj: Any, carry: Carry) -> Reduced | None:
-        if isinstance(obj, pl.LazyFrame | pl.Expr):
-            return _reduce_query(obj)
-        # Pickling would join the chunks on the thread pool, and after a crash there is none.
-        if isinstance(obj, pl.Series):
-            return (_series, (obj.get_chunks(),)) if obj.n_chunks() > 1 else None
-        return (pl.DataFrame, (obj.get_columns(),)) if obj.width else None
+        reduced = _reduce(obj)
+        return reduced and with_public_attributes(obj, reduced)
 
 
 ADAPTER = Polars()
