@@ -201,12 +201,19 @@ def configure(on):
     torch.use_deterministic_algorithms(on)
     torch.set_num_threads(3 if on else 1)
     torch.set_grad_enabled(not on)
+    torch.backends.mkldnn.deterministic, torch.backends.cudnn.benchmark_limit = on, 3 if on else 10
+    torch.backends.quantized.engine = torch.backends.quantized.supported_engines[0 if on else -1]
+    torch.backends.mha.set_fastpath_enabled(not on); torch.set_warn_always(on)
+    torch.utils.deterministic.fill_uninitialized_memory = not on
 
 def settings():
     return str([
         torch.get_default_dtype(), torch.get_float32_matmul_precision(), torch.is_grad_enabled(),
         torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32, torch.get_num_threads(),
         torch.are_deterministic_algorithms_enabled(), torch.get_rng_state().tolist(),
+        torch.backends.mkldnn.deterministic, torch.backends.cudnn.benchmark_limit,
+        torch.backends.quantized.engine, torch.backends.mha.get_fastpath_enabled(),
+        torch.is_warn_always_enabled(), torch.utils.deterministic.fill_uninitialized_memory,
     ])
 """)
     for on in (True, False):

@@ -30,7 +30,8 @@ _HANDLED = (
 # Under torch.backends. Where two overlap, the later is the more exact.
 _FLAGS = (
     *("cudnn.enabled", "cudnn.benchmark", "cudnn.deterministic", "cudnn.allow_tf32"),
-    *("mkldnn.enabled", "cuda.matmul.allow_tf32", "cuda.matmul.allow_fp16_accumulation"),
+    *("cudnn.benchmark_limit", "mkldnn.enabled", "mkldnn.deterministic", "quantized.engine"),
+    *("cuda.matmul.allow_tf32", "cuda.matmul.allow_fp16_accumulation"),
     "cuda.matmul.allow_fp16_reduced_precision_reduction",
     "cuda.matmul.allow_bf16_reduced_precision_reduction",
     *("fp32_precision", "cuda.matmul.fp32_precision", "cudnn.fp32_precision"),
@@ -43,6 +44,11 @@ _SWITCHES = {
     "get_deterministic_debug_mode": "set_deterministic_debug_mode",
     "is_grad_enabled": "set_grad_enabled",
     "is_anomaly_enabled": "set_anomaly_enabled",
+    "is_warn_always_enabled": "set_warn_always",
+    "_C._get_deterministic_fill_uninitialized_memory": (
+        "_C._set_deterministic_fill_uninitialized_memory"
+    ),
+    "backends.mha.get_fastpath_enabled": "backends.mha.set_fastpath_enabled",
     "multiprocessing.get_sharing_strategy": "multiprocessing.set_sharing_strategy",
     **{
         f"backends.cuda.{kind}_sdp_enabled": f"backends.cuda.enable_{kind}_sdp"
