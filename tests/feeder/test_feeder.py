@@ -272,6 +272,20 @@ epoch, before = iter(feed(slow, chunk=1 << 14, threads=1)), threads()
     assert own.value("threads() <= before, epoch.__length_hint__()") == (True, 512)
 
 
+def test_a_batch_is_tried_again_if_its_framework_fails(own):
+    own.run("""
+import unittest.mock
+from afresh.feeder.batch import Batch
+epoch, seen = iter(feed(ids[:4], batch_size=2, shuffle=False).tensors("numpy")), []
+for _ in range(2):
+    with unittest.mock.patch.object(Batch, "__array__", side_effect=KeyboardInterrupt):
+        try: next(epoch)
+        except KeyboardInterrupt: seen.append("interrupted")
+    seen.append(next(epoch)[0].tolist())
+""")
+    assert own.value("seen, list(epoch)") == (["interrupted", [0, 1], "interrupted", [2, 3]], [])
+
+
 def test_a_fork_goes_on_with_the_epoch(own):
     own.run("""
 epoch = iter(feed(images, ids, chunk=64))

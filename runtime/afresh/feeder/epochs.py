@@ -157,7 +157,7 @@ class Feeder:
         # Linux grants more than it has, and kills the process that uses it.
         memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         if min(self.chunk * BUFFERS, rows) * self._row_size > memory:
-            raise self._too_large(f"the host has {format_size(memory)} of memory")
+            raise MemoryError(f"the host has {format_size(memory)} of memory")
         order = np.arange(rows, dtype=np.int64)
         if seed is not None:
             np.random.default_rng(seed).shuffle(order)
@@ -209,17 +209,18 @@ class Epoch:
             while not batch:
                 self._running = self._feeder._start(self._seed, position, self._framework)
                 batch = self._running.pipeline.take(position)
+            converted = tuple(map(self._convert, batch)) if self._convert else batch
             self._position = position + 1
             if position + 1 == self._end:
                 self.close()
+            return converted
         except BaseException as error:
             self._running = None
-            if isinstance(error, MemoryError) and not str(error).startswith("a chunk"):
+            if isinstance(error, MemoryError):
                 raise self._feeder._too_large(error) from None
             raise
         finally:
             self._busy = False
-        return tuple(map(self._convert, batch)) if self._convert else batch
 
     def close(self) -> None:
         """Ends the epoch and its threads."""
