@@ -158,3 +158,20 @@ csv.field_size_limit(77)
     assert kernel.reset()["problems"] == ["Mind the gap."]
     assert kernel.value("csv.field_size_limit()") == 77
     assert "instance of afresh.Adapter" in kernel.execute("afresh.register_adapter(Csv)").evalue
+
+
+def test_what_afresh_knows_of_a_library_is_imported_last_with_it(start_kernel, tmp_path):
+    """This namesake of LMDB starts a thread on import, as a framework's plug-in may."""
+    site = tmp_path / "site"
+    (site / "lmdb-1.dist-info").mkdir(parents=True)
+    (site / "lmdb-1.dist-info" / "RECORD").write_text("lmdb.py,,\n")
+    (site / "lmdb.py").write_text("""
+import threading
+__version__ = "1"
+class Environment: pass
+Transaction = Cursor = _Database = Environment
+threading.Thread(target=threading.Event().wait, daemon=True).start()""")
+    kernel = start_kernel()
+    kernel.run(f"__import__('sys').path.append({str(site)!r})\nimport lmdb")
+    for _ in range(2):
+        assert kernel.reset()["imported_last"] == ["lmdb"]

@@ -104,26 +104,9 @@ _WATCHERS = {
     "tensorflow.python.ops.gen_summary_ops": "tf_summary_files",
     "tensorflow.python.framework.random_seed": "tensorflow_seeds",
 }
-# Other files that import a library.
-_PARTS = {
-    "cupy_random": "cupy",
-    "cupy_views": "cupy",
-    "duckdb_values": "duckdb",
-    "lmdb_fields": "lmdb",
-    "numba_code": "numba",
-    "protobuf_parts": "google",
-    "tf_data_functions": "tensorflow",
-    "tf_data_stores": "tensorflow",
-    "xgboost_handles": "xgboost",
-    "xgboost_quantiles": "xgboost",
-    "torch_streams": "torch",
-    "torch_workers": "torch",
-}
 _BY_MAJOR_VERSION = {("keras", "2"): "keras2"}
-_LIBRARY_OF = {f"{_PACKAGE}.{file}": module for module, file in _BUILT_IN.items()} | {
-    f"{_PACKAGE}.{file}": module for (module, _), file in _BY_MAJOR_VERSION.items()
-}
-_LIBRARY_OF |= {f"{_PACKAGE}.{file}": module for file, module in _PARTS.items()}
+_LIBRARY_OF = {file: module for module, file in _BUILT_IN.items()}
+_LIBRARY_OF |= {file: module for (module, _), file in _BY_MAJOR_VERSION.items()}
 # Their adapters do not vouch for their pickling hooks.
 _UNVOUCHED = {"fsspec", "google", "huggingface_hub", "mlflow", "spacy"}
 KNOWN_PACKAGES = ({module.partition(".")[0] for module in _BUILT_IN} | {"scipy"}) - _UNVOUCHED
@@ -141,8 +124,15 @@ def register_adapter(adapter: Adapter) -> None:
 
 
 def package_of(module: str) -> str:
-    """An adapter counts as part of its library, since importing it imports that."""
-    return _LIBRARY_OF.get(module, module).partition(".")[0]
+    """A file about a library counts as part of that, since importing it may import that."""
+    folder, _, file = module.rpartition(".")
+    if folder == f"{_PACKAGE}.libraries" or module == "afresh.feeder.keras":
+        return file
+    if folder == _PACKAGE:
+        while file and file not in _LIBRARY_OF:  # its parts are named after it, as cupy_views is
+            file = file.rpartition("_")[0]
+        module = _LIBRARY_OF.get(file, module)
+    return module.partition(".")[0]
 
 
 def _load(module: str) -> None:
