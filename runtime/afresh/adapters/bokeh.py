@@ -8,8 +8,8 @@ from bokeh.core.property.wrappers import PropertyValueContainer
 from bokeh.io.state import curstate
 from bokeh.util import serialization
 
-from afresh.adapters.comm import replace_state
 from afresh.plugins.api import Adapter, Carry, Reduced
+from afresh.plugins.transfer import by_attributes, replace_state
 
 
 def _plain_type(cls: type) -> Any:
@@ -38,16 +38,10 @@ class Bokeh(Adapter):
         if cls is type(templates.FILE):  # each document holds this Jinja template
             return (getattr, (templates, "FILE")) if obj is templates.FILE else None
         if isinstance(obj, HasProps):  # its own __new__ would use up an id
-            return object.__new__, (cls,), dict(vars(obj)), None, None, replace_state
+            return by_attributes(obj, dict(vars(obj)), replace_state)
         owners = [(owner, descriptor.name) for owner, descriptor in obj._owners]
-        return (
-            _blank_container,
-            (cls,),
-            (_plain_type(cls)(obj), owners),
-            None,
-            None,
-            _fill_container,
-        )
+        state = _plain_type(cls)(obj), owners
+        return _blank_container, (cls,), state, None, None, _fill_container
 
     def save_settings(self) -> Any:
         state = curstate()

@@ -4,16 +4,13 @@ from typing import Any
 
 from afresh.jupyter.comms import Comm, manager
 from afresh.plugins.api import Adapter, Carry, Reduced
+from afresh.plugins.transfer import replace_state
 
 
 def _comm_for(cls: type[Comm], comm_id: str | None) -> Comm:
     """The host's own, if it has one: libraries there may refer to it."""
     twin = manager.comms.get(comm_id or "")
     return twin if isinstance(twin, cls) else cls.__new__(cls)
-
-
-def replace_state(obj: object, state: dict[str, Any]) -> None:
-    object.__setattr__(obj, "__dict__", dict(state))
 
 
 class Comms(Adapter):

@@ -2,18 +2,11 @@
 
 import os
 import threading
-from collections.abc import Iterator
 from typing import Any
 
 from fsspec.spec import AbstractFileSystem, tokenize
 
-from afresh.plugins.api import Adapter
-
-
-def _with_subclasses(cls: Any) -> Iterator[Any]:
-    yield cls
-    for subclass in cls.__subclasses__():
-        yield from _with_subclasses(subclass)
+from afresh.plugins.api import Adapter, with_subclasses
 
 
 def _file_anew(cls: Any) -> None:
@@ -29,7 +22,7 @@ class Fsspec(Adapter):
     module = "fsspec.spec"
 
     def finish(self) -> list[str]:
-        for cls in _with_subclasses(AbstractFileSystem):
+        for cls in with_subclasses(AbstractFileSystem):
             if not cls.async_impl:  # those have a thread, and are rightly made again
                 _file_anew(cls)
         return []

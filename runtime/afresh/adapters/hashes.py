@@ -10,6 +10,7 @@ import functools
 import struct
 from typing import Any
 
+from afresh.adapters.mappings import peek
 from afresh.plugins.api import Adapter, Carry, Reduced
 
 # The sizes of OpenSSL's MD5_CTX, SHA_CTX, SHA256_CTX and SHA512_CTX.
@@ -19,19 +20,9 @@ _WORD = struct.Struct("P")
 _MARK = b"too short for a block, so it waits"
 
 
-def _read(address: int, size: int) -> bytes:
-    """Nothing for a bad address, where a plain read would crash."""
-    with open("/proc/self/mem", "rb", buffering=0) as memory:
-        try:
-            memory.seek(address)
-            return memory.read(size)
-        except (OSError, OverflowError, ValueError):
-            return b""
-
-
 def _follow(address: int, offsets: tuple[int, ...]) -> int:
     for offset in offsets:
-        word = _read(address + offset, _WORD.size)
+        word = peek(address + offset, _WORD.size)
         address = _WORD.unpack(word)[0] if len(word) == _WORD.size else 0
     return address
 
@@ -48,9 +39,9 @@ def _way_to_state(name: str) -> tuple[int, int]:
     for outer in range(object.__basicsize__, type(specimen).__basicsize__, _WORD.size):
         for inner in range(0, _CONTEXT_WORDS * _WORD.size, _WORD.size):
             address = _follow(id(specimen), (outer, inner))
-            if mark in _read(address, _STATE_SIZES[name]):
+            if mark in peek(address, _STATE_SIZES[name]):
                 specimen.update(b"!")  # what follows this change is no stray copy
-                if mark + b"!" in _read(address, _STATE_SIZES[name]):
+                if mark + b"!" in peek(address, _STATE_SIZES[name]):
                     return outer, inner
     raise LookupError(f"afresh does not know this OpenSSL's {name}")
 
@@ -73,7 +64,7 @@ class Hashes(Adapter):
         if obj.name not in _STATE_SIZES:
             return None
         still = obj.copy()  # another thread may be feeding it
-        state = _read(_follow(id(still), _way_to_state(obj.name)), _STATE_SIZES[obj.name])
+        state = peek(_follow(id(still), _way_to_state(obj.name)), _STATE_SIZES[obj.name])
         recipe = obj.name, state, still.digest()
         _hash(*recipe)  # so that a failure releases it, and does not stop the reset
         return _hash, recipe

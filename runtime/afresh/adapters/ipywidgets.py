@@ -6,9 +6,9 @@ from typing import Any
 from ipywidgets import CallbackDispatcher, Widget
 from ipywidgets.widgets import widget as widget_module
 
-from afresh.adapters.comm import replace_state
 from afresh.jupyter.comms import manager
 from afresh.plugins.api import Adapter, Carry, Reduced
+from afresh.plugins.transfer import replace_state
 
 _open_widgets: dict[str, Any] = widget_module._instances
 

@@ -19,10 +19,11 @@ from keras.src.saving import object_registration
 from keras.src.utils import tracking
 
 from afresh.adapters import keras_callbacks
+from afresh.adapters.keras_graphs import rekey, split_name, upstream
 from afresh.plugins import transfer, waiting
 from afresh.plugins.api import Adapter, Carry, Reduced
-from afresh.plugins.transfer import Pickled, by_attributes, keras_upstream, rekey, split_name
-from afresh.plugins.waiting import Recipe, Waiting
+from afresh.plugins.transfer import Pickled, by_attributes
+from afresh.plugins.waiting import Recipe
 
 _MODELS = {
     keras.Model: "a Keras model",
@@ -59,7 +60,7 @@ def _reduce_kept(obj: Any, carry: Carry) -> Reduced:
     notes: dict[str, Any] = {}
     if isinstance(obj, keras.Operation):
         attributes |= {"_inbound_nodes": [], "_outbound_nodes": []}
-        notes["links"] = keras_upstream(obj, _producers, _linked.setdefault(carry, set()))
+        notes["links"] = upstream(obj, _producers, _linked.setdefault(carry, set()))
     if isinstance(obj, keras.Model):
         attributes |= {name: None for name in _CACHES if name in attributes}
     if isinstance(obj, keras.optimizers.Optimizer):
@@ -80,9 +81,7 @@ def _to_device(parameter: Any, device: str) -> Any:
 
 def _reduce_variable(variable: Any) -> Reduced:
     """PyTorch's adapter leaves a tensor on the CPU, where Keras could not use it."""
-    attributes, value = dict(vars(variable)), variable._value
-    if type(value) is Waiting and not waiting.recipe_of(value):  # it was used, but not swapped
-        value = waiting.woken(value)
+    attributes, value = dict(vars(variable)), waiting.if_used(variable._value)
     is_a_tensor = keras.backend.backend() == "torch" and hasattr(type(value), "device")
     if is_a_tensor and value.device.type not in ("cpu", "meta"):
         recipe = Recipe(type(value), _to_device, (value, str(value.device)))

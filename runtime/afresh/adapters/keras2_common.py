@@ -13,9 +13,10 @@ from typing import Any
 
 from afresh import _native
 from afresh.adapters import keras_callbacks
+from afresh.adapters.keras_graphs import rekey, split_name, upstream
 from afresh.plugins import waiting
 from afresh.plugins.api import Adapter, Carry, Reduced
-from afresh.plugins.transfer import Pickled, by_attributes, keras_upstream, rekey, split_name
+from afresh.plugins.transfer import Pickled, by_attributes
 from afresh.plugins.waiting import Recipe, Waiting
 
 # Traces and data iterators. A model makes them again when it needs them.
@@ -156,7 +157,7 @@ class Keras2(Adapter):
             return by_attributes(obj, (dict(vars(obj)), {"keys": _variables_of(obj)}), _fill)
         attributes = obj.__getstate__() | {"_inbound_nodes_value": [], "_outbound_nodes_value": []}
         attributes |= {name: None for name in _CACHES if name in attributes}
-        notes = {"links": keras_upstream(obj, _producers, _linked.setdefault(carry, set()))}
+        notes = {"links": upstream(obj, _producers, _linked.setdefault(carry, set()))}
         if type(obj).__name__.endswith("OpLambda") and obj.symbol:  # as `x * 2` makes
             notes["operation"] = obj.symbol  # TensorFlow's operations cannot be pickled
             del attributes["function"], attributes["call"]

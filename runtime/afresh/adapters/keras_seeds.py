@@ -12,7 +12,7 @@ from keras.src.random import seed_generator
 
 from afresh.plugins import waiting
 from afresh.plugins.api import Adapter
-from afresh.plugins.waiting import Recipe, Waiting
+from afresh.plugins.waiting import Recipe
 from afresh.process import snapshots
 
 _PLACE = "global_seed_generator"
@@ -31,13 +31,13 @@ def _seeded(seed: int) -> Any:
 def _current() -> Any:
     """The generator, the seed that it is to be made from, or None."""
     found = global_state.get_global_attribute(_PLACE)
-    recipe = waiting.recipe_of(found) if type(found) is Waiting else None
+    recipe = waiting.recipe_of(found)
     return recipe.arguments[0] if recipe else found
 
 
 def _can_be_read(generator: Any) -> bool:
     value = generator.state._value
-    if type(value) is Waiting and waiting.recipe_of(value):
+    if waiting.recipe_of(value):
         return True
     if snapshots.is_lifeboat():
         return bool(keras.backend.backend() == "torch" and value.device.type == "cpu")

@@ -15,18 +15,12 @@ from typing import Any, NamedTuple
 import lmdb
 
 from afresh import _native
+from afresh.adapters.mappings import peek
 from afresh.pickling.native_fields import Field, bytes_of
 
 _CORE_DATABASES = 2  # the list of free pages and the main one come before those with names
 _MAX_DBS, _SPARES, _NAMES = 1234, 4321, (b"first specimen", b"second specimen")
 _LOOKED_AT = 256  # bytes of a struct of LMDB's own
-
-
-def _peek(address: int, size: int) -> bytes:
-    """Empty where nothing is mapped."""
-    with open("/proc/self/mem", "rb", 0) as memory, contextlib.suppress(OSError, OverflowError):
-        return os.pread(memory.fileno(), size, address)
-    return b""
 
 
 def _numbers(data: bytes, form: str) -> list[int]:
@@ -36,8 +30,8 @@ def _numbers(data: bytes, form: str) -> list[int]:
 
 def _name_at(address: int) -> bytes | None:
     """From an MDB_val."""
-    size, data = (*_numbers(_peek(address, 16), "P"), 0, 0)[:2]
-    return _peek(data, size) if data and 0 < size < 1 << 16 else None
+    size, data = (*_numbers(peek(address, 16), "P"), 0, 0)[:2]
+    return peek(data, size) if data and 0 < size < 1 << 16 else None
 
 
 def _only(found: list[Any]) -> Any:
@@ -105,7 +99,7 @@ def _layout(**version: int) -> _Layout:
     with specimen(**version) as environment:
         for name in _NAMES:
             environment.open_db(name)
-        structs = [_peek(word, _LOOKED_AT) for word in _numbers(bytes_of(environment), "P")]
+        structs = [peek(word, _LOOKED_AT) for word in _numbers(bytes_of(environment), "P")]
         slots = _MAX_DBS + _CORE_DATABASES
         native = _only([at for at, data in enumerate(structs) if slots in _numbers(data, "I")])
         words = _numbers(structs[native], "P")
@@ -149,7 +143,7 @@ class Insides:
 
     def __init__(self, environment: Any) -> None:
         self._layout = layout = _layout(**version_of(environment))
-        data = _peek(_numbers(bytes_of(environment), "P")[layout.native], _LOOKED_AT)
+        data = peek(_numbers(bytes_of(environment), "P")[layout.native], _LOOKED_AT)
         self.max_dbs = _numbers(data, "I")[layout.max_dbs] - _CORE_DATABASES
         self.max_spare_txns = _number(_wrappers().spares, environment)
         self.mapped_at = _numbers(data, "P")[layout.mapping]
@@ -161,7 +155,7 @@ class Insides:
     def names(self) -> list[bytes]:
         """Of the databases that have been opened."""
         start, stride = self._table + _CORE_DATABASES * self._layout.stride, self._layout.stride
-        sizes = _numbers(_peek(start, self.max_dbs * stride), "P")[:: stride // 8]
+        sizes = _numbers(peek(start, self.max_dbs * stride), "P")[:: stride // 8]
         found = (self._name(n) for n, size in enumerate(sizes, _CORE_DATABASES) if size)
         return [name for name in found if name]
 

@@ -12,7 +12,7 @@ from tensorflow.python.ops import stateful_random_ops
 
 from afresh.plugins import waiting
 from afresh.plugins.api import Adapter
-from afresh.plugins.waiting import Recipe, Waiting
+from afresh.plugins.waiting import Recipe
 from afresh.process import snapshots
 
 
@@ -28,12 +28,8 @@ def _seeded(seed: int, algorithm: Any) -> Any:
         return tf.random.Generator.from_seed(seed, algorithm)
 
 
-def _is_waiting(obj: Any) -> bool:
-    return type(obj) is Waiting and waiting.recipe_of(obj) is not None
-
-
 def _can_cross(generator: Any) -> bool:
-    if generator is None or _is_waiting(generator) or _is_waiting(generator.state):
+    if generator is None or waiting.recipe_of(generator) or waiting.recipe_of(generator.state):
         return True
     if not snapshots.is_lifeboat():
         with contextlib.suppress(tf.errors.OpError):  # after a sticky error
@@ -59,7 +55,7 @@ class GlobalGenerator(Adapter):
 
     def reseed(self) -> None:
         if (generator := stateful_random_ops.global_generator) is not None:
-            algorithm = None if _is_waiting(generator) else generator.algorithm
+            algorithm = None if waiting.recipe_of(generator) else generator.algorithm
             arguments = int(np.random.default_rng().integers(1 << 63)), algorithm
             recipe = Recipe(tf.random.Generator, _seeded, arguments)
             stateful_random_ops.global_generator = waiting.for_(recipe)

@@ -22,9 +22,7 @@ def _writer(options: dict[str, Any], is_trackable: bool) -> Any:
 
 def default(name: str) -> Any:
     """Not a stand-in that has been used: the host's would serve for it, as TensorFlow's own."""
-    value = getattr(summary_ops_v2._summary_state, name)
-    is_used = type(value) is waiting.Waiting and not waiting.recipe_of(value)
-    return waiting.woken(value) if is_used else value
+    return waiting.if_used(getattr(summary_ops_v2._summary_state, name))
 
 
 class TensorFlowSummary(Adapter):

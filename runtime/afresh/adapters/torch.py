@@ -186,14 +186,8 @@ def _reduce_tensor(tensor: torch.Tensor, carry: Carry) -> Reduced | None:
     fields = {name: value for name in names if (value := getattr(tensor, name, None)) is not None}
     state = (dict(vars(tensor)), fields) if fields or vars(tensor) else None
     arguments = cls, *source, tensor.is_leaf and tensor.requires_grad, device
-    return (
-        _tensor if tensor.is_leaf else _computed_tensor,
-        arguments,
-        state,
-        None,
-        None,
-        _fill_tensor,
-    )
+    make = _tensor if tensor.is_leaf else _computed_tensor
+    return make, arguments, state, None, None, _fill_tensor
 
 
 def _upload(away: list[tuple[torch.Tensor, str]]) -> None:

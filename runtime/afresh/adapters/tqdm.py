@@ -8,15 +8,9 @@ from typing import Any
 from tqdm import std
 from tqdm.utils import DisableOnWriteError
 
-from afresh.plugins.api import Adapter, Carry, Reduced
+from afresh.plugins.api import Adapter, Carry, Reduced, with_subclasses
 from afresh.plugins.transfer import Wrapper, same
 from afresh.process import forking
-
-
-def _bar_classes(cls: Any = std.tqdm) -> Iterator[Any]:
-    yield cls
-    for subclass in cls.__subclasses__():
-        yield from _bar_classes(subclass)
 
 
 def _retire(is_outdated: Callable[[float], bool]) -> None:
@@ -98,7 +92,7 @@ class Tqdm(Adapter):
         # The lock is a semaphore that all forks share; one that was killed may still hold it.
         if getattr(std.TqdmDefaultWriteLock, "mp_lock", None) is not None:
             std.TqdmDefaultWriteLock.mp_lock = None
-            for cls in _bar_classes():
+            for cls in with_subclasses(std.tqdm):
                 if isinstance(vars(cls).get("_lock"), std.TqdmDefaultWriteLock):
                     cls._lock = std.TqdmDefaultWriteLock()
 

@@ -14,6 +14,12 @@ def derives(cls: type, bases: tuple[type, ...]) -> bool:
     return any(type.__subclasscheck__(base, cls) for base in bases)
 
 
+def with_subclasses(cls: Any) -> Iterator[Any]:
+    yield cls
+    for subclass in cls.__subclasses__():
+        yield from with_subclasses(subclass)
+
+
 class Carry(Protocol):
     """What an adapter can ask for, and say, about the object that it is reducing."""
 
@@ -35,7 +41,7 @@ class Carry(Protocol):
         """Whether --keep covers `obj`. If so, it is rebuilt after the old context has ended."""
 
     def reopens(self, obj: object) -> bool:
-        """Whether something that writes to a file is to go on: by --keep, or as a module's."""
+        """Whether something that writes to a file is to go on. In a carry it is."""
 
     def twin(self, obj: object) -> object | None:
         """If the host has this very object, what unpickles as its copy there, in that state."""

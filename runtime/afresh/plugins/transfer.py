@@ -1,7 +1,6 @@
-"""What the array libraries' adapters share: reading arrays out, and putting kept ones back."""
+"""What adapters share: common reductions, reading arrays out, and putting kept ones back."""
 
 import operator
-import re
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -22,6 +21,10 @@ def set_attributes(obj: object, attributes: dict[str, Any]) -> None:
     vars(obj).update(attributes)
 
 
+def replace_state(obj: object, state: dict[str, Any]) -> None:
+    object.__setattr__(obj, "__dict__", dict(state))
+
+
 def by_attributes(
     obj: object, state: Any, fill: Callable[[Any, Any], None] = set_attributes
 ) -> Reduced:
@@ -33,25 +36,6 @@ def with_public_attributes(obj: object, reduced: Reduced) -> Reduced:
     """Adds those that the user has put on `obj`, to a reduction that has no state."""
     public = {name: value for name, value in vars(obj).items() if not name.startswith("_")}
     return (*reduced, public, None, None, set_attributes) if public else reduced
-
-
-def rekey(optimizer: object, renamed: dict[Any, Any]) -> None:
-    """Mends its tables, whose keys stood for variables of the old context."""
-    for table in vars(optimizer).values():
-        if isinstance(table, dict) and not renamed.keys().isdisjoint(table):
-            entries = {renamed.get(key, key): value for key, value in table.items()}
-            table.clear()
-            table.update(entries)
-        elif isinstance(table, set) and not renamed.keys().isdisjoint(table):
-            members = {renamed.get(key, key) for key in table}
-            table.clear()
-            table.update(members)
-
-
-def split_name(name: str) -> tuple[str, int]:
-    """Keras names layers dense, dense_1, dense_2 and so on."""
-    numbered = re.fullmatch(r"(.*)_(\d+)", name)
-    return (numbered[1], int(numbered[2])) if numbered else (name, 0)
 
 
 @dataclass
@@ -130,17 +114,3 @@ class Wrapper:
     """A base for what `Adapter.iterate` returns, if that only watches another iterator."""
 
     inner: Iterator[Any]
-
-
-def keras_upstream(
-    layer: Any, producers: Callable[[Any], list[Any]], linked: set[int]
-) -> list[tuple[Any, list[Any]]]:
-    """A graph as a flat list: following its edges would nest as deeply as the model is long."""
-    links, waiting = [], [layer]
-    while waiting:
-        layer = waiting.pop()
-        if id(layer) not in linked:
-            linked.add(id(layer))
-            links.append((layer, list(layer._inbound_nodes)))
-            waiting += (found for node in layer._inbound_nodes for found in producers(node))
-    return links

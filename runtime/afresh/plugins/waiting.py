@@ -56,31 +56,17 @@ _CONVERSIONS = {"__jax_array__": ("jax",), "__tf_tensor__": ("tensorflow",)}
 # These give the same for an immutable array as for its numbers, so they need not start a framework.
 _READINGS = "__array__", "item", "tolist", "numpy"
 _recipe, _value = vars(Waiting)["recipe"], vars(Waiting)["value"]
-_BINARY = [
-    "add",
-    "sub",
-    "mul",
-    "matmul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "pow",
-    "lshift",
-    "rshift",
-    "and",
-    "xor",
-    "or",
-]
+_BINARY = (
+    *("add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "pow"),
+    *("lshift", "rshift", "and", "xor", "or"),
+)
+_OPERATORS = (
+    *("lt", "le", "eq", "ne", "gt", "ge", "neg", "pos", "abs", "invert"),
+    *("index", "contains", "getitem", "setitem", "delitem"),
+)
 _OTHERS: dict[str, Callable[..., Any]] = {
-    **{
-        name: getattr(operator, name)
-        for name in ["lt", "le", "eq", "ne", "gt", "ge", "neg", "pos", "abs", "invert"]
-    },
-    **{
-        name: getattr(operator, name)
-        for name in ["index", "contains", "getitem", "setitem", "delitem"]
-    },
-    **{f.__name__: f for f in (bool, int, float, complex, str, repr, format, hash, dir, round)},
+    **{name: getattr(operator, name) for name in _OPERATORS},
+    **{f.__name__: f for f in (str, repr, hash, dir, round)},
     **{f.__name__: f for f in (len, iter, next, reversed, divmod, setattr, delattr)},
     "call": lambda function, /, *arguments, **options: function(*arguments, **options),
 }
@@ -165,14 +151,14 @@ def exist() -> bool:
     return bool(_all)
 
 
-def recipe_of(waiting: Waiting) -> Recipe | None:
-    recipe: Recipe | None = _recipe.__get__(waiting)
-    return recipe
+def recipe_of(obj: object) -> Recipe | None:
+    """None unless it is a stand-in that has one."""
+    return _recipe.__get__(obj) if type(obj) is Waiting else None
 
 
 def class_of(obj: object) -> type:
     """That of the value, for a stand-in that has a recipe."""
-    recipe = recipe_of(obj) if type(obj) is Waiting else None
+    recipe = recipe_of(obj)
     return recipe.cls if recipe else type(obj)
 
 
@@ -228,6 +214,11 @@ def woken(obj: Any) -> Any:
             else:
                 fulfil(obj, value)
         return value
+
+
+def if_used(obj: Any) -> Any:
+    """The value, if `obj` is a stand-in that was used but never swapped. Otherwise itself."""
+    return obj if recipe_of(obj) else woken(obj)
 
 
 def has_waited(value: object) -> bool:
