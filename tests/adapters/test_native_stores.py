@@ -130,6 +130,15 @@ first = seeded(db); seeded(duckdb); db.execute("create view noise as select rand
     assert kernel.value("(lambda own: db.execute('from own').fetchall())(frame)") == [(1,)]
 
 
+def test_duckdbs_memory_limit_does_not_shrink(corpus_kernel):
+    kernel = corpus_kernel
+    kernel.run("import duckdb; db = duckdb.connect(config={'memory_limit': '4GB'})")
+    for _ in range(2):
+        reset(kernel)
+        kernel.run("shown = db.sql(\"select current_setting('memory_limit')\").fetchall()")
+        assert kernel.value("shown") == [("3.7 GiB",)]
+
+
 def test_duckdb_types_and_relations(corpus_kernel):
     kernel = corpus_kernel
     kernel.run("""

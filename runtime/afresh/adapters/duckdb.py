@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pathlib
+import re
 import tempfile
 import weakref
 from collections.abc import Iterator
@@ -166,6 +167,11 @@ def _settings(db: Any) -> dict[str, Any]:
     return dict(_ask(db, "select name, value from duckdb_settings() where name != 'schema'"))
 
 
+def _as_shown(setting: object) -> str:
+    """A size is shown rounded down, so to set it from that text would lower it at each reset."""
+    return re.sub(r"^(\d+\.\d)( [KMGT]iB)$", r"\g<1>01\2", str(setting))
+
+
 def _connection(opening: list[Any], settings: dict[str, Any]) -> Any:
     if not opening:
         with duckdb.connect(config={"threads": 1}) as closed:
@@ -174,7 +180,7 @@ def _connection(opening: list[Any], settings: dict[str, Any]) -> Any:
     now = _settings(db)
     for name in sorted(settings, key=_LAST_SETTINGS.__contains__):
         if settings[name] != now.get(name):
-            db.execute(f"set {name} = {_text(settings[name])}")
+            db.execute(f"set {name} = {_text(_as_shown(settings[name]))}")
     return db
 
 
