@@ -139,3 +139,24 @@ def test_launch(place, first):
         assert afresh.launch(total, 3, processes=2) == [7, 7]
         """,
     )
+
+
+def test_a_pending_timeout_does_not_hang_a_later_fork(place):
+    place.run(
+        IMPORTS,
+        """
+        import faulthandler, signal
+        def nested(n):
+            signal.alarm(999)
+            return afresh.refit(abs, [n], timeout=999).values + [afresh.isolated(abs)(n)]
+        faulthandler.dump_traceback_later(999, file=sys.__stderr__)  # as pytest can
+        assert afresh.refit(nested, [-1], timeout=60).values == [[1, 1]]
+        faulthandler.cancel_dump_traceback_later()
+        def stuck(_):
+            signal.alarm(0)
+            with afresh.gpu_scope():
+                time.sleep(999)
+        (record,) = afresh.refit(stuck, [0], timeout=1)
+        assert type(record.error) is TimeoutError and "in stuck" in record.traceback, record.traceback
+        """,
+    )

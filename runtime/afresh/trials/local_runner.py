@@ -14,13 +14,14 @@ from afresh.process import channel, supervisor
 from afresh.process.link import Helper
 from afresh.process.writers import flush_all
 from afresh.session.current import current_session
+from afresh.trials import deadline
 from afresh.trials.forks import Forks, end
 from afresh.trials.interrupts import Interrupts
 from afresh.trials.messages import Accepted
 from afresh.trials.own_forks import forks_for
 from afresh.trials.sweep import CannotStart, Spec
 from afresh.trials.template import RunTrial
-from afresh.trials.trial import TIMEOUT_GRACE_S, Outcome
+from afresh.trials.trial import Outcome
 
 POLL_S = 0.2
 
@@ -114,7 +115,7 @@ class LocalRunner:
             poller.register(trial.link, select.POLLIN)
         ready = {descriptor for descriptor, _ in poller.poll(POLL_S * 1000)}
         self._sample()
-        limit = (self.spec.timeout or float("inf")) + TIMEOUT_GRACE_S
+        limit = (self.spec.timeout or float("inf")) + deadline.GRACE_S
         return {
             slot: self._finish(slot, has_spoken=trial.link.fileno() in ready)
             for slot, trial in list(self.running.items())

@@ -12,9 +12,9 @@ from typing import Any, NoReturn
 
 from afresh import _native
 from afresh.process.ending import Ending
-from afresh.trials import trial
+from afresh.trials import deadline, trial
 from afresh.trials.reach import Reach
-from afresh.trials.trial import TIMEOUT_GRACE_S, Outcome
+from afresh.trials.trial import Outcome
 from afresh.trials.watch import Watch
 
 _PR_SET_PDEATHSIG = 1
@@ -59,7 +59,7 @@ def run_trial(
     pid = os.fork()
     if pid == 0:
         _be_trial(pickled, number, changes, timeout, crash_log, result)
-    if not select.select([os.pidfd_open(pid)], [], [], timeout and timeout + TIMEOUT_GRACE_S)[0]:
+    if not select.select([os.pidfd_open(pid)], [], [], timeout and timeout + deadline.GRACE_S)[0]:
         os.kill(pid, signal.SIGKILL)
     ending = Ending.of_status(os.waitpid(pid, 0)[1])
     if ending == Ending(code=0) and os.fstat(result).st_size:

@@ -16,12 +16,10 @@ from afresh.pickling.walker import Released
 from afresh.plugins import adapters
 from afresh.process.ending import Ending
 from afresh.process.writers import never_freed
-from afresh.trials import losses
+from afresh.trials import deadline, losses
 from afresh.trials.losses import LostWriteError
 from afresh.trials.watch import Watch
 from afresh.util.errors import summarise
-
-TIMEOUT_GRACE_S = 2.0  # a trial ends itself at its timeout, to leave a traceback; then it is killed
 
 
 class Arguments(NamedTuple):
@@ -59,7 +57,7 @@ class Outcome:
         cls, ending: Ending, crash_log: int, seconds: float, timeout: float | None
     ) -> "Outcome":
         log = os.pread(crash_log, 16 << 10, 0).decode(errors="replace")
-        timed_out = timeout is not None and seconds >= timeout
+        timed_out = timeout is not None and (ending.signal == deadline.SIGNAL or seconds >= timeout)
         # The frames below the trial's function are the runtime's.
         log = re.split(rf'(?m)^  File "{re.escape(__file__)}"', log)[0]
         killed = ending.was_killed and not timed_out  # nobody else here sends it
@@ -99,22 +97,20 @@ def run(
 ) -> Outcome:
     """`prepare` may fail as the trial itself may."""
     faulthandler.enable(crash_log, all_threads=False)
-    if timeout is not None:
-        faulthandler.dump_traceback_later(timeout, exit=True, file=crash_log)
     started = time.monotonic()
     try:
-        fn, trial, watch = prepare()
-        arguments = trial if isinstance(trial, Arguments) else Arguments((trial,), {})
-        if watch:
-            watch.begin(arguments.by_name(fn))
-        for adapter in adapters.active() if reseeds else ():
-            adapter.reseed()
-        try:
-            value = fn(*arguments.positional, **arguments.named)
-        finally:  # a trial that is pruned, say, has lost its suggestions all the same
-            faulthandler.cancel_dump_traceback_later()
-            if watch and (remedy := watch.remedy()):
-                raise LostWriteError(remedy)
+        with deadline.after(timeout, crash_log):
+            fn, trial, watch = prepare()
+            arguments = trial if isinstance(trial, Arguments) else Arguments((trial,), {})
+            if watch:
+                watch.begin(arguments.by_name(fn))
+            for adapter in adapters.active() if reseeds else ():
+                adapter.reseed()
+            try:
+                value = fn(*arguments.positional, **arguments.named)
+            finally:  # a trial that is pruned, say, has lost its suggestions all the same
+                if watch and (remedy := watch.remedy()):
+                    raise LostWriteError(remedy)
         changes = watch.changes() if watch else []
         if mistake := losses.mistake(changes, value):
             outcome = _failure(LostWriteError(mistake), shared_classes)
@@ -123,7 +119,6 @@ def run(
             outcome = Outcome(parcel=_pack_value(value, shared_classes), left_behind=left_behind)
         outcome.has_returned, outcome.changed = True, list({place.label for place in changes})
     except BaseException as error:
-        faulthandler.cancel_dump_traceback_later()
         explain(error)
         outcome = _failure(error, shared_classes)
     outcome.seconds = time.monotonic() - started
