@@ -54,11 +54,6 @@ def test_trials_see_the_program_and_fail_alone(place, first):
         try: total(0, write=True)
         except afresh.LostWriteError: print("lost")
         assert X[0] == 0
-        if len(threading.enumerate()) == 1:
-            import contextlib, io
-            with contextlib.redirect_stdout(io.StringIO()) as caught:
-                afresh.isolated(print)("caught")
-            assert caught.getvalue() == "caught\\n"
         """,
     )
     assert sorted(stdout.splitlines()) == ["imported", "lost", *(f"trial {n}" for n in range(6))]

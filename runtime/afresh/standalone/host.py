@@ -1,51 +1,80 @@
 """The new interpreter that trials start from, once the program itself can no longer be forked.
 
-Its arguments are its channel, the relay's if there is one, and what for_interpreter has listed.
+new_interpreter.py calls `main` once and `adjust` before each fork, with for_interpreter's words.
 """
 
 import io
+import os
 import sys
 from typing import Any, NoReturn
 
 from afresh import _native
-from afresh.process import nursery
+from afresh.process import nursery, streams
 from afresh.standalone import script, session
 from afresh.standalone.relay import Relay, Writer
 
 
 class _Stream(io.TextIOBase):
+    """Its text goes to the program's stream of the same name."""
+
     encoding = "UTF-8"
 
     def __init__(self, relay: Relay, name: str) -> None:
-        writer = Writer(relay, script.write, name, by_lines=True)
-        vars(self).update(write=writer.write, flush=writer.flush)
+        self.own = getattr(sys, name)
+        self.buffer = self.own.buffer
+        self._writer = Writer(relay, script.write, name, by_lines=True)
+        self._outlet = os.fstat(streams.descriptors()[0])
+
+    def write(self, text: str) -> int:
+        is_silenced = not os.path.samestat(os.fstat(streams.descriptors()[0]), self._outlet)
+        return len(text) if is_silenced else self._writer.write(text)
+
+    def flush(self) -> None:
+        self._writer.flush()
+        self.own.flush()
+
+    def fileno(self) -> int:
+        return self.buffer.fileno()
+
+    def writable(self) -> bool:
+        return True
 
 
-def _start_shell(relay: Relay | None) -> None:
+_streams: dict[str, _Stream] = {}
+
+
+def _start_shell(relay: Relay, *, has_kernel: bool) -> None:
     from IPython.core.interactiveshell import InteractiveShell
     from traitlets.config import Config
 
     from afresh.standalone import notebook
 
     shell = InteractiveShell.instance(config=Config(HistoryManager={"enabled": False}))
-    if relay:
+    if has_kernel:
 
         def publish(data: Any, metadata: Any = None, **options: Any) -> None:
             relay.tell(notebook.display, {"data": data, "metadata": metadata, **options})
 
+        notebook.remote_streams.update(_streams)
         vars(shell.display_pub)["publish"] = publish
         vars(shell)["enable_gui"] = lambda gui=None: None  # inline plots ask for it
         shell.display_formatter.active_types = shell.display_formatter.format_types  # type: ignore[union-attr]
 
 
+def adjust(words: list[str]) -> None:
+    """The words name the streams that the program has redirected."""
+    for name, stream in _streams.items():
+        setattr(sys, name, stream if name in words else stream.own)
+
+
 def main(descriptors: list[int], words: list[str]) -> NoReturn:
+    own_channel, relay = descriptors[0], Relay(descriptors[1])
     _native.attach(False)
-    relay = Relay(descriptors[1]) if descriptors[1:] else None
-    if "shell" in words:
-        _start_shell(relay)
     for name in script.STREAMS:
         getattr(sys, name).reconfigure(line_buffering=True, write_through=False)
-        if relay and "streams" in words:
-            setattr(sys, name, _Stream(relay, name))
+        _streams[name] = _Stream(relay, name)
+    if "shell" in words:
+        _start_shell(relay, has_kernel="kernel" in words)
+    adjust(words)
     session.begin()
-    nursery.serve(descriptors[0])
+    nursery.serve(own_channel)

@@ -22,6 +22,8 @@ from afresh.util.modules import is_users_name
 
 _KERNELS_PARTS = "parent", "session", "iopub_thread", "iopub_socket"
 
+remote_streams: dict[str, Any] = {}  # in a new interpreter, what stands for the kernel's
+
 
 def _shell() -> Any:
     return get_ipython()
@@ -59,7 +61,8 @@ class NotebookNamespace(ShellNamespace):
         super().__init__(shell)
         # A library's singleton leads to the application, and that to all of its machinery.
         parts = (getattr(getattr(shell, "kernel", None), name, None) for name in _KERNELS_PARTS)
-        self._machinery = *map(_kernels_streams().get, script.STREAMS), shell.parent, *parts
+        streams = remote_streams or _kernels_streams()
+        self._machinery = *map(streams.get, script.STREAMS), shell.parent, *parts
 
     def fixtures(self) -> list[object]:
         return [*self._machinery, *super().fixtures()]
@@ -134,7 +137,7 @@ class NotebookSurroundings(ScriptSurroundings):
 
     def for_interpreter(self) -> tuple[list[str], list[int]]:
         words, descriptors = super().for_interpreter()
-        return [*words, "shell"], descriptors
+        return [*words, "shell", *["kernel"] * bool(self.kernel or remote_streams)], descriptors
 
 
 class Comms(StateProvider):

@@ -28,6 +28,10 @@ def write(name: str, text: str) -> None:
     (relayed.get(name) or getattr(sys, name)).write(text)
 
 
+def _redirected() -> list[str]:
+    return [name for name in STREAMS if getattr(sys, name) is not getattr(sys, f"__{name}__")]
+
+
 def flush_relayed() -> None:
     for stream in relayed.values():
         stream.flush()
@@ -112,7 +116,8 @@ class ScriptSurroundings(Surroundings):
             is_over_bytes = isinstance(getattr(stream, "buffer", None), io.BytesIO)
             if is_over_bytes or (is_one_way and isinstance(stream, io.StringIO)):
                 relayed[name] = stream
-        if relayed and not self.relay:
+        # A new interpreter has no redirection of its own.
+        if (relayed or (is_one_way and _redirected())) and not self.relay:
             self.relay = Relay()
         return [sys.stdin, *relayed.values()]
 
@@ -146,6 +151,5 @@ class ScriptSurroundings(Surroundings):
         sys.excepthook = functools.partial(_explaining, sys.excepthook)
 
     def for_interpreter(self) -> tuple[list[str], list[int]]:
-        descriptors = [self.relay.sending] if self.relay else []
-        is_relayed = any(getattr(sys, name) is s for name in STREAMS for s in relayed.values())
-        return ["afresh.standalone.host", *["streams"] * is_relayed], descriptors
+        self.relay = self.relay or Relay()  # a later call may need it
+        return ["afresh.standalone.host", *_redirected()], [self.relay.sending]

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import select
+import sys
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -131,6 +132,8 @@ class LocalRunner:
         outcome = outcome or Outcome.of_death(ending, trial.crash_log, seconds, self.spec.timeout)
         os.close(self.running.pop(slot).crash_log)
         outcome.gpu_peak = trial.peak
+        for name, text in outcome.captured.items():
+            getattr(sys, name).write(text)
         if outcome.parcel:
             outcome.parcel.address_to(trial.shared_classes)
         if self.reading.devices:  # or the next trial could find the card still full

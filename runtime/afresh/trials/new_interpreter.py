@@ -35,8 +35,9 @@ def _refuse() -> None:
     raise _Unclean
 
 
-def _import(process: ProcessState, imports: Imports) -> str | None:
+def _catch_up(words: list[str], process: ProcessState, imports: Imports) -> str | None:
     """In the interpreter. Returns the module that has made it unfit to be a host, if one has."""
+    sys.modules[words[0]].adjust(words[1:])
     process.restore()
     for name in imports.libraries:
         is_late = adapters.package_of(name) in imports.late_packages
@@ -53,8 +54,7 @@ def _import(process: ProcessState, imports: Imports) -> str | None:
 
 
 class _Interpreter:
-    def __init__(self) -> None:
-        words, others = current_session().surroundings.for_interpreter()
+    def __init__(self, words: list[str], others: list[int]) -> None:
         self.channel, theirs = map(out_of_the_way, channel.pair())
         descriptors = [theirs, *others]
         flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
@@ -95,14 +95,15 @@ def revive() -> Nursling:
     """A fork of it. It is started when first needed, and keeps its imports from call to call."""
     global _interpreter
     with _lock:
+        words, descriptors = current_session().surroundings.for_interpreter()
         for _ in range(UNCLEAN_ATTEMPTS):
             if _interpreter is None or _interpreter.owner != os.getpid():
-                _interpreter = _Interpreter()
+                _interpreter = _Interpreter(words, descriptors)
                 atexit.unregister(_end)
                 atexit.register(_end)
             try:
                 culprit = channel.ask(
-                    _interpreter.channel, _import, ProcessState.capture(), Imports.capture()
+                    _interpreter.channel, _catch_up, words, ProcessState.capture(), Imports.capture()
                 )
             except (EOFError, ConnectionError):
                 _end()

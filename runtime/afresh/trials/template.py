@@ -2,7 +2,9 @@
 
 import contextlib
 import gc
+import io
 import os
+import sys
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -112,6 +114,25 @@ class BecomeTemplate(Job):
         snapshots.become_one()
 
 
+class _Captures:
+    """Under %%capture or the like, a trial prints into its own copy of the notebook's buffer."""
+
+    def __init__(self) -> None:
+        found = {id(getattr(sys, name)): name for name in ("stdout", "stderr")}  # they may be one
+        self._buffers = {
+            name: (buffer, buffer.tell())
+            for name in found.values()
+            if isinstance(buffer := getattr(sys, name), io.StringIO) and not buffer.closed
+        }
+
+    def added(self) -> dict[str, str]:
+        return {
+            name: buffer.getvalue()[start : buffer.tell()]
+            for name, (buffer, start) in self._buffers.items()
+            if not buffer.closed
+        }
+
+
 @dataclass(frozen=True)
 class RunTrial(Job):
     number: int
@@ -126,8 +147,11 @@ class RunTrial(Job):
         self._show_its_card()
         questions.stop_asking_aside()
         streams.write_whole_lines()
+        captures = _Captures()
         with loop.interrupts(allowed=True):
             outcome = self._run(crash_log)
+        if _template.orders.is_watched:  # any other answers for its own changes
+            outcome.captured = captures.added()
         flush_all()
         link.send(outcome)
         link.receive_bytes()  # it holds its GPU memory until that has been measured

@@ -50,6 +50,7 @@ class Outcome:
     gpu_peak: int | None = None
     left_behind: list[str] = field(default_factory=list)  # the data that it changed in vain
     changed: list[str] = field(default_factory=list)  # and that which it also returned
+    captured: dict[str, str] = field(default_factory=dict)  # by the name of a stream in memory
     has_returned: bool = False  # it has a value, or its only fault is to have returned None
 
     @classmethod
