@@ -197,6 +197,8 @@ def test_trials_end_with_the_context(kernel):
     ("arguments", "ename", "words"),
     [
         ("3, [1]", "TypeError", "fn must be"),
+        ("lambda n: (yield touch(n)), [1]", "TypeError", "generator function"),
+        ("__import__('asyncio').sleep, [1]", "TypeError", "async function"),
         ("touch, 5", "TypeError", "range(5)"),
         ("touch, {'lr': [1]}", "TypeError", "one item for each trial"),
         ("touch, __import__('pandas').DataFrame({'lr': [1]})", "TypeError", 'to_dict("records")'),
@@ -258,6 +260,26 @@ with ThreadPoolExecutor(2) as pool:
 """)
     assert shared.value("halves") == [0, 0.5, 1, 1.5]
     workers(shared)
+
+
+def test_an_error_keeps_its_own_cause_and_is_shown_once(shared):
+    result = shared.execute("""
+@afresh.isolated
+def look_up(key):
+    try:
+        return {}[key]
+    except KeyError as error:
+        raise ValueError("no such label") from error
+look_up(1)""")
+    assert result.traceback.count("ValueError: no such label") == 1
+    assert "return {}[key]" in result.traceback
+    assert shared.value("repr(sys.last_value.__cause__)") == "KeyError(1)"
+
+
+def test_a_value_that_cannot_be_shown_costs_no_record(shared):
+    result = shared.run("class array: pass\nrecords = afresh.refit(lambda n: [10**5000, n], [array()])")
+    assert "[<int>, <array>]" in result.text
+    assert shared.value("records.values[0][0] == 10**5000, '<int>' in repr(records)") == (True, True)
 
 
 def test_on_reset_runs_in_each_trial_and_records_survive_a_reset(kernel):

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from afresh.trials import losses
-from afresh.trials.records import ContextDied, Record, error_of
+from afresh.trials.records import Record, error_of
 from afresh.trials.trial import Outcome
 from afresh.util.errors import assign
 
@@ -14,10 +14,6 @@ _LOST_PEER = re.compile(
     r"|Connection refused|Socket (unexpectedly )?closed|ncclRemoteError|remote process exit)",
     re.DOTALL,
 )
-
-
-class RankTraceback(Exception):
-    """Stands as an error's cause, so that where it was raised is shown along with it."""
 
 
 def has_failed(outcome: Outcome) -> bool:
@@ -60,12 +56,8 @@ def _record(outcome: Outcome) -> Record:
 
 def _error(rank: int, outcomes: dict[int, Outcome], size: int) -> BaseException:
     outcome, who = outcomes[rank], f"rank {rank} of {size}"
-    error = ContextDied(f"{who} {outcome.ending}") if outcome.ending else error_of(outcome)
+    error = error_of(outcome, who)
     assert error is not None
-    if error.__traceback__:  # it has come with its frames, of which the first is the runtime's
-        error.with_traceback(error.__traceback__.tb_next)
-    elif outcome.traceback:
-        assign(error, "__cause__", RankTraceback(f"in {who}\n{outcome.traceback}"))
     if outcome.ending:
         return error
     note = f"It was raised in {who}."

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import inspect
 import itertools
 import math
 import numbers
@@ -71,6 +72,11 @@ def _check_shrink(shrink: Any, trials: list[Any]) -> None:
 def check_function(fn: Any) -> None:
     if not callable(fn):
         raise TypeError(f"fn must be a function, not {type(fn).__name__}")
+    # Calling one runs none of its body, which would then run here.
+    if inspect.isgeneratorfunction(fn):
+        raise TypeError("fn cannot be a generator function; return a list from it instead")
+    if inspect.iscoroutinefunction(fn) or inspect.isasyncgenfunction(fn):
+        raise TypeError("fn cannot be an async function, since nothing would await it")
 
 
 def refit(
@@ -126,6 +132,7 @@ def call_once(spec: Spec, on_value: Callable[[Any], object] = id) -> tuple[Any, 
 
     `on_value` is given the value while the template's carry is still open.
     """
+    __tracebackhide__ = True
     record = Record(None)
 
     @contextlib.contextmanager
@@ -158,6 +165,7 @@ def isolated(fn: Callable[P, R]) -> Callable[P, R]:
 
     @functools.wraps(fn)
     def call_in_fresh_context(*arguments: P.args, **keywords: P.kwargs) -> R:
+        __tracebackhide__ = True
         value: R
         value, left_behind = call_once(Spec(fn, [Arguments(arguments, keywords)]))
         cell = current_session().frontend.count

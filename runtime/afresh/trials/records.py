@@ -12,6 +12,13 @@ from afresh.util.errors import assign, summarise
 
 
 class _Brief(reprlib.Repr):
+    def repr1(self, x: Any, level: int) -> str:
+        """reprlib fails on a huge int, and on any class that is named like a built-in one."""
+        try:
+            return super().repr1(x, level)
+        except Exception:
+            return f"<{type(x).__name__}>"
+
     def repr_Waiting(self, stand_in: Waiting, _level: int) -> str:
         """Showing its value would start a framework here, and take the card from the trials."""
         return f"<{stand_in.__class__.__name__}>"
@@ -53,7 +60,7 @@ class Record:
         return self._value
 
     def describe_value(self) -> str:
-        return "(built on first use)" if self._parcel else reprlib.repr(self._value)
+        return "(built on first use)" if self._parcel else brief(self._value)
 
     def conclude(self, outcome: Outcome) -> None:
         self.seconds, self.gpu_peak = outcome.seconds, outcome.gpu_peak
@@ -68,8 +75,6 @@ class Record:
         if self.error is not None:
             last_line = "" if outcome.summary else f"{summarise(self.error)}\n"
             self.traceback = outcome.traceback + last_line
-            if outcome.traceback:
-                assign(self.error, "__cause__", TrialTraceback(f"\n{outcome.traceback}"))
         self.state = "done" if self.error is None else "failed"
 
     def __repr__(self) -> str:
@@ -77,13 +82,25 @@ class Record:
         return f"Record(params={brief(self.params)}, {result})"
 
 
-def error_of(outcome: Outcome) -> BaseException | None:
+def error_of(outcome: Outcome, who: str = "the context that ran it") -> BaseException | None:
+    """It shows where it was raised: by its own frames, or else by its cause."""
+    error = _rebuild_error(outcome, who)
+    if error is None:
+        return None
+    if error.__traceback__:  # of which the first is the runtime's
+        assign(error, "__traceback__", error.__traceback__.tb_next)
+    elif outcome.traceback:
+        assign(error, "__cause__", TrialTraceback(f"\n{outcome.traceback}"))
+    return error
+
+
+def _rebuild_error(outcome: Outcome, who: str) -> BaseException | None:
     if outcome.timed_out:
         return TimeoutError(
             f"the trial ran past its timeout, and was ended after {outcome.seconds:.1f} s"
         )
     if outcome.ending:
-        return ContextDied(f"the context that ran it {outcome.ending}")
+        return ContextDied(f"{who} {outcome.ending}")
     if not outcome.summary:
         return None
     try:
