@@ -282,6 +282,16 @@ def test_a_value_that_cannot_be_shown_costs_no_record(shared):
     assert shared.value("records.values[0][0] == 10**5000, '<int>' in repr(records)") == (True, True)
 
 
+def test_a_fork_of_the_function_does_not_answer_for_it(shared):
+    shared.run("""
+def wait_for_fork(last_words):
+    if (pid := os.fork()) == 0:
+        return last_words()
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+records = afresh.refit(wait_for_fork, [lambda: sys.exit(3), lambda: 1 / 0, lambda: 7])""")
+    assert shared.value("records.values") == [3, 1, 0]
+
+
 def test_on_reset_runs_in_each_trial_and_records_survive_a_reset(kernel):
     kernel.run(SET_UP)
     kernel.run("%%on_reset\nset_up_in = os.getpid()")

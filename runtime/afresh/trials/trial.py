@@ -8,14 +8,14 @@ import time
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from afresh.gpu.failures import is_out_of_memory
 from afresh.pickling.parcel import Parcel
 from afresh.pickling.walker import Released
 from afresh.plugins import adapters
 from afresh.process.ending import Ending
-from afresh.process.writers import never_freed
+from afresh.process.writers import flush_all, never_freed
 from afresh.trials import deadline, losses
 from afresh.trials.losses import LostWriteError
 from afresh.trials.watch import Watch
@@ -88,6 +88,15 @@ def _pack_value(value: object, shared_classes: list[type]) -> Parcel:
     return parcel
 
 
+def _end_fork(error: BaseException | None) -> NoReturn:
+    """One that the function has made ends with it, as with a script, and gives no outcome."""
+    code = error.code if isinstance(error, SystemExit) else error
+    if isinstance(code, BaseException):
+        traceback.print_exception(code)
+    flush_all()
+    os._exit(code if isinstance(code, int) else int(code is not None))
+
+
 def run(
     prepare: Callable[[], Prepared],
     shared_classes: list[type],
@@ -98,7 +107,7 @@ def run(
 ) -> Outcome:
     """`prepare` may fail as the trial itself may."""
     faulthandler.enable(crash_log, all_threads=False)
-    started = time.monotonic()
+    started, pid = time.monotonic(), os.getpid()
     try:
         with deadline.after(timeout, crash_log):
             fn, trial, watch = prepare()
@@ -112,6 +121,8 @@ def run(
             finally:  # a trial that is pruned, say, has lost its suggestions all the same
                 if watch and (remedy := watch.remedy()):
                     raise LostWriteError(remedy)
+        if os.getpid() != pid:
+            _end_fork(None)
         changes = watch.changes() if watch else []
         if mistake := losses.mistake(changes, value):
             outcome = _failure(LostWriteError(mistake), shared_classes)
@@ -120,6 +131,8 @@ def run(
             outcome = Outcome(parcel=_pack_value(value, shared_classes), left_behind=left_behind)
         outcome.has_returned, outcome.changed = True, list({place.label for place in changes})
     except BaseException as error:
+        if os.getpid() != pid:
+            _end_fork(error)
         explain(error)
         outcome = _failure(error, shared_classes)
     outcome.seconds = time.monotonic() - started
