@@ -167,3 +167,9 @@ def test_a_frameworks_array_stays_its_own_unless_it_is_changed(kernel):
     kernel.run("assert held[0] is held[1] is x and hasattr(x, 'at')")
     kernel.run("%%cpu\ntail = x[2:]")
     kernel.run("assert tail.tolist() == [2, 3] and held[0] is x and hasattr(x, 'at')")
+
+
+def test_a_number_is_rebound_however_near_or_long_it_is(kernel):
+    kernel.run("zero, huge = 0.0, 10**5000")
+    kernel.run("%%cpu\nzero, huge = -zero, huge + 1")
+    assert kernel.value("str(zero), huge - 10**5000") == ("-0.0", 1)

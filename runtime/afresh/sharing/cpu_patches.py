@@ -13,14 +13,7 @@ from typing import Any
 from afresh import _native
 from afresh.pickling.patches import Patch
 from afresh.process.link import pack_spans
-
-_ATOMS = bool, int, float, str, bytes
-
-
-def is_same(old: object, new: object) -> bool:
-    if old is new:
-        return True
-    return type(old) is type(new) and type(old) in _ATOMS and repr(old) == repr(new)
+from afresh.trials.watch import is_same
 
 
 def is_a(cls: type, module: str, name: str) -> bool:

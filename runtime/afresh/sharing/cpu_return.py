@@ -19,9 +19,9 @@ from afresh.sharing import cpu_borders
 from afresh.sharing.cpu_changes import Changes
 from afresh.sharing.cpu_models import Group
 from afresh.sharing.cpu_parcel import Aftermath, Packing
-from afresh.sharing.cpu_patches import is_same
 from afresh.sharing.state import PARKED_VARIABLE
 from afresh.trials.pairs import Copies, Originals
+from afresh.trials.watch import is_same
 
 _ABSENT = object()
 

@@ -22,12 +22,15 @@ _EMPTY_DEFAULTS = *_ATOMS, list, dict, set, defaultdict
 _ABSENT = object()
 
 
-def _is_same(old: object, new: object) -> bool:
-    return old is new or (type(old) is type(new) and type(old) in _ATOMS and old == new)
+def is_same(old: object, new: object) -> bool:
+    if old is new or type(old) is not type(new) or type(old) not in _ATOMS:
+        return old is new
+    is_inexact = type(old) in (float, complex)  # where == is wrong for NaN and for -0.0
+    return repr(old) == repr(new) if is_inexact else old == new
 
 
 def _are_same(old: Sequence[object], new: Sequence[object]) -> bool:
-    return len(old) == len(new) and all(map(_is_same, old, new))
+    return len(old) == len(new) and all(map(is_same, old, new))
 
 
 def _by_key(parts: list[Any]) -> dict[object, tuple[Any, Any]]:
@@ -132,7 +135,7 @@ class Watch:
         owner = self._reach.owners.get(id(mapping))
         for key, (name, _) in (old | new).items():
             before, now = (items[key][1] if key in items else _ABSENT for items in (old, new))
-            if _is_same(before, now) or (before is _ABSENT and _is_left_by_a_read(mapping, now)):
+            if is_same(before, now) or (before is _ABSENT and _is_left_by_a_read(mapping, now)):
                 continue
             if owner is None:
                 # `options.pop("lr")` is a common way of reading one's arguments.
