@@ -3,7 +3,7 @@
 import contextlib
 import os
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from afresh import _native
@@ -12,6 +12,7 @@ from afresh.persist.errors import StateError
 from afresh.persist.teller import Teller
 from afresh.persist.unpacking import unpack
 from afresh.session.current import Session
+from afresh.sharing.resetting import names_in_option
 from afresh.sharing.state import PARKED_VARIABLE
 from afresh.util.sizes import format_size
 
@@ -52,13 +53,6 @@ def _names_saved_at(path: str, teller: Teller) -> list[str]:
     return []
 
 
-def _names_to_keep(keep: str | Collection[str]) -> list[str]:
-    names = keep.replace(",", " ").split() if isinstance(keep, str) else keep
-    if not isinstance(names, Collection) or any(type(name) is not str for name in names):
-        raise TypeError('keep takes the names of variables, as in keep=["model"]')
-    return list(names)
-
-
 def _pack(entries: dict[str, Any], keep: list[str], teller: Teller) -> packing.Packed:
     values = place.variables_among(entries)
     parked = getattr(values.pop(PARKED_VARIABLE, None), "names", [])
@@ -72,8 +66,8 @@ def _pack(entries: dict[str, Any], keep: list[str], teller: Teller) -> packing.P
     return packed
 
 
-def save(entries: dict[str, Any], path: Path, keep: str | Collection[str], quiet: bool) -> Summary:
-    path, keep = place.resolve(path, entries), _names_to_keep(keep)
+def save(entries: dict[str, Any], path: Path, keep: str | Iterable[str], quiet: bool) -> Summary:
+    path, keep = place.resolve(path, entries), names_in_option("keep", keep)
     with Teller("Saving", quiet=quiet) as teller:
         with _explained(f"nothing was saved to {path}"):
             packed = _pack(entries, keep, teller)
@@ -141,7 +135,7 @@ def load(
 
 
 def save_state(
-    path: Path = None, keep: str | Collection[str] = (), *, quiet: bool = False
+    path: Path = None, keep: str | Iterable[str] = (), *, quiet: bool = False
 ) -> dict[str, Any]:
     """Saves the caller's global variables, functions, classes and imports in the folder `path`.
 

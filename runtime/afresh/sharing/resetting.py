@@ -41,6 +41,7 @@ def reset_gpu(
 
 
 def names_in_option(parameter: str, given: object) -> list[str]:
+    """One string may have several, as a magic's words may."""
     names = []
     for name in given if isinstance(given, Iterable) and not isinstance(given, str) else [given]:
         if not isinstance(name, str):
@@ -48,7 +49,7 @@ def names_in_option(parameter: str, given: object) -> list[str]:
                 f'{parameter} takes the names of variables, as in {parameter}=["model"], '
                 f"not a {type(name).__name__}"
             )
-        names.append(name)
+        names += name.replace(",", " ").split()
     return names
 
 
@@ -64,7 +65,7 @@ def cards_in_option(device: object) -> list[str]:
 def _variables(session: Session, words: Sequence[str], option: str) -> frozenset[str]:
     from afresh.sharing import parked
 
-    names = frozenset(" ".join(words).replace(",", " ").split())
+    names = frozenset(names_in_option(option, words))
     if not names.isdisjoint(parked.names(session)):  # the gate does not look into strings
         parked.bring_back(session)
     if missing := names - session.namespace.entries.keys():
