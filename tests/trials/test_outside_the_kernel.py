@@ -57,6 +57,7 @@ def test_trials_see_the_program_and_fail_alone(place, first):
         """,
     )
     assert sorted(stdout.splitlines()) == ["imported", "lost", *(f"trial {n}" for n in range(6))]
+    assert "3 of 6 trials done, 3 failed" in stderr
     assert stderr.count("the thread poller of time is running. So trials start from a new") == bool(
         first
     )
@@ -89,7 +90,7 @@ afresh.refit(fit, [0])
     os.kill(pid, signal.SIGKILL)
     wait_until(lambda: not any(map(is_running, family)))
     if place.name == "script":
-        process.communicate()
+        assert "afresh: 0 of 2 trials done, 2 interrupted." in process.communicate()[1]
 
 
 def test_trials_get_the_cards_before_and_after_the_program_has_used_one(place):
@@ -152,6 +153,6 @@ def test_a_pending_timeout_does_not_hang_a_later_fork(place):
             with afresh.gpu_scope():
                 time.sleep(999)
         (record,) = afresh.refit(stuck, [0], timeout=1)
-        assert type(record.error) is TimeoutError and "in stuck" in record.traceback, record.traceback
+        assert type(record.error) is TimeoutError and "in stuck" in record.traceback, record
         """,
     )

@@ -277,9 +277,14 @@ look_up(1)""")
 
 
 def test_a_value_that_cannot_be_shown_costs_no_record(shared):
-    result = shared.run("class array: pass\nrecords = afresh.refit(lambda n: [10**5000, n], [array()])")
+    result = shared.run(
+        "class array: pass\nrecords = afresh.refit(lambda n: [10**5000, n], [array()])"
+    )
     assert "[<int>, <array>]" in result.text
-    assert shared.value("records.values[0][0] == 10**5000, '<int>' in repr(records)") == (True, True)
+    assert shared.value("records.values[0][0] == 10**5000, '<int>' in repr(records)") == (
+        True,
+        True,
+    )
 
 
 def test_a_fork_of_the_function_does_not_answer_for_it(shared):

@@ -34,7 +34,7 @@ class _Stream(io.TextIOBase):
         self.own.flush()
 
     def fileno(self) -> int:
-        return self.buffer.fileno()
+        return int(self.own.fileno())
 
     def writable(self) -> bool:
         return True

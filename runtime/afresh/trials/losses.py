@@ -24,8 +24,8 @@ def mistake(changes: list[Place], value: object) -> str | None:
         return None
     return (
         f"the function returned nothing, and its changes to {_listed(certain)} stayed in its fresh "
-        "context. Return the new values, and store them in the notebook: they are the call's "
-        "result, or for refit its `.values`. If the changes are not needed, return any value"
+        "context. Return the new values, and store them after the call: they are its result, or "
+        "for refit its `.values`. If the changes are not needed, return any value"
     )
 
 
@@ -43,6 +43,6 @@ def tell(labels: Iterable[str]) -> None:
     if names := _listed(labels):
         print(
             f"afresh: changes to {names} stayed in the fresh context that made them. "
-            "Return what the notebook needs.",
+            "Return what you need.",
             file=sys.stderr,
         )

@@ -103,7 +103,11 @@ def revive() -> Nursling:
                 atexit.register(_end)
             try:
                 culprit = channel.ask(
-                    _interpreter.channel, _catch_up, words, ProcessState.capture(), Imports.capture()
+                    _interpreter.channel,
+                    _catch_up,
+                    words,
+                    ProcessState.capture(),
+                    Imports.capture(),
                 )
             except (EOFError, ConnectionError):
                 _end()

@@ -48,11 +48,13 @@ class Table:
         self.output_id: str | None = None
         self.shown_at: float | None = None
 
+    def _caption(self) -> str:
+        counts = Counter(record.state for record in self.records)
+        done = f"{counts.pop('done', 0)} of {len(self.records)} trials done"
+        return done + "".join(f", {count} {state}" for state, count in sorted(counts.items()))
+
     def _output(self) -> Output:
-        records = self.records
-        counts = Counter(record.state for record in records)
-        caption = f"{counts.pop('done', 0)} of {len(records)} trials done"
-        caption += "".join(f", {count} {state}" for state, count in sorted(counts.items()))
+        records, caption = self.records, self._caption()
         by_interest = sorted(range(len(records)), key=lambda n: _PRIORITY.get(records[n].state, 3))
         rows = [list(COLUMNS), *(_row(n, records[n]) for n in sorted(by_interest[:ROWS_SHOWN]))]
         if len(records) > ROWS_SHOWN:
@@ -84,3 +86,6 @@ class Table:
                 first_with.setdefault(record.traceback, number)
         for number in sorted(first_with.values())[:TRACEBACKS_SHOWN]:
             print(f"Trial {number} failed:\n{self.records[number].traceback}", file=sys.stderr)
+        # A script has no table, and goes on after an interrupt as if all were well.
+        if not self.frontend and any(record.state != "done" for record in self.records):
+            print(f"afresh: {self._caption()}.", file=sys.stderr)
