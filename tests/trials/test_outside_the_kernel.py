@@ -54,14 +54,10 @@ def test_trials_see_the_program_and_fail_alone(place, first):
         try: total(0, write=True)
         except afresh.LostWriteError: print("lost")
         assert X[0] == 0
-        if len(threading.enumerate()) == 1:
-            import contextlib, io
-            with contextlib.redirect_stdout(io.StringIO()) as caught:
-                afresh.isolated(print)("caught")
-            assert caught.getvalue() == "caught\\n"
         """,
     )
     assert sorted(stdout.splitlines()) == ["imported", "lost", *(f"trial {n}" for n in range(6))]
+    assert "3 of 6 trials done, 3 failed" in stderr
     assert stderr.count("the thread poller of time is running. So trials start from a new") == bool(
         first
     )
@@ -94,7 +90,7 @@ afresh.refit(fit, [0])
     os.kill(pid, signal.SIGKILL)
     wait_until(lambda: not any(map(is_running, family)))
     if place.name == "script":
-        process.communicate()
+        assert "afresh: 0 of 2 trials done, 2 interrupted." in process.communicate()[1]
 
 
 def test_trials_get_the_cards_before_and_after_the_program_has_used_one(place):
@@ -137,5 +133,26 @@ def test_launch(place, first):
             dist.all_reduce(value := torch.tensor(n + dist.get_rank()))
             return value.item()
         assert afresh.launch(total, 3, processes=2) == [7, 7]
+        """,
+    )
+
+
+def test_a_pending_timeout_does_not_hang_a_later_fork(place):
+    place.run(
+        IMPORTS,
+        """
+        import faulthandler, signal
+        def nested(n):
+            signal.alarm(999)
+            return afresh.refit(abs, [n], timeout=999).values + [afresh.isolated(abs)(n)]
+        faulthandler.dump_traceback_later(999, file=sys.__stderr__)  # as pytest can
+        assert afresh.refit(nested, [-1], timeout=60).values == [[1, 1]]
+        faulthandler.cancel_dump_traceback_later()
+        def stuck(_):
+            signal.alarm(0)
+            with afresh.gpu_scope():
+                time.sleep(999)
+        (record,) = afresh.refit(stuck, [0], timeout=1)
+        assert type(record.error) is TimeoutError and "in stuck" in record.traceback, record
         """,
     )

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import select
+import sys
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -14,13 +15,14 @@ from afresh.process import channel, supervisor
 from afresh.process.link import Helper
 from afresh.process.writers import flush_all
 from afresh.session.current import current_session
+from afresh.trials import deadline
 from afresh.trials.forks import Forks, end
 from afresh.trials.interrupts import Interrupts
 from afresh.trials.messages import Accepted
 from afresh.trials.own_forks import forks_for
 from afresh.trials.sweep import CannotStart, Spec
 from afresh.trials.template import RunTrial
-from afresh.trials.trial import TIMEOUT_GRACE_S, Outcome
+from afresh.trials.trial import Outcome
 
 POLL_S = 0.2
 
@@ -114,7 +116,7 @@ class LocalRunner:
             poller.register(trial.link, select.POLLIN)
         ready = {descriptor for descriptor, _ in poller.poll(POLL_S * 1000)}
         self._sample()
-        limit = (self.spec.timeout or float("inf")) + TIMEOUT_GRACE_S
+        limit = (self.spec.timeout or float("inf")) + deadline.GRACE_S
         return {
             slot: self._finish(slot, has_spoken=trial.link.fileno() in ready)
             for slot, trial in list(self.running.items())
@@ -130,6 +132,8 @@ class LocalRunner:
         outcome = outcome or Outcome.of_death(ending, trial.crash_log, seconds, self.spec.timeout)
         os.close(self.running.pop(slot).crash_log)
         outcome.gpu_peak = trial.peak
+        for name, text in outcome.captured.items():
+            getattr(sys, name).write(text)
         if outcome.parcel:
             outcome.parcel.address_to(trial.shared_classes)
         if self.reading.devices:  # or the next trial could find the card still full

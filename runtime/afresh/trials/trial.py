@@ -8,20 +8,18 @@ import time
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from afresh.gpu.failures import is_out_of_memory
 from afresh.pickling.parcel import Parcel
 from afresh.pickling.walker import Released
 from afresh.plugins import adapters
 from afresh.process.ending import Ending
-from afresh.process.writers import never_freed
-from afresh.trials import losses
+from afresh.process.writers import flush_all, never_freed
+from afresh.trials import deadline, losses
 from afresh.trials.losses import LostWriteError
 from afresh.trials.watch import Watch
 from afresh.util.errors import summarise
-
-TIMEOUT_GRACE_S = 2.0  # a trial ends itself at its timeout, to leave a traceback; then it is killed
 
 
 class Arguments(NamedTuple):
@@ -52,6 +50,7 @@ class Outcome:
     gpu_peak: int | None = None
     left_behind: list[str] = field(default_factory=list)  # the data that it changed in vain
     changed: list[str] = field(default_factory=list)  # and that which it also returned
+    captured: dict[str, str] = field(default_factory=dict)  # by the name of a stream in memory
     has_returned: bool = False  # it has a value, or its only fault is to have returned None
 
     @classmethod
@@ -59,7 +58,7 @@ class Outcome:
         cls, ending: Ending, crash_log: int, seconds: float, timeout: float | None
     ) -> "Outcome":
         log = os.pread(crash_log, 16 << 10, 0).decode(errors="replace")
-        timed_out = timeout is not None and seconds >= timeout
+        timed_out = timeout is not None and (ending.signal == deadline.SIGNAL or seconds >= timeout)
         # The frames below the trial's function are the runtime's.
         log = re.split(rf'(?m)^  File "{re.escape(__file__)}"', log)[0]
         killed = ending.was_killed and not timed_out  # nobody else here sends it
@@ -89,6 +88,15 @@ def _pack_value(value: object, shared_classes: list[type]) -> Parcel:
     return parcel
 
 
+def _end_fork(error: BaseException | None) -> NoReturn:
+    """One that the function has made ends with it, as with a script, and gives no outcome."""
+    code = error.code if isinstance(error, SystemExit) else error
+    if isinstance(code, BaseException):
+        traceback.print_exception(code)
+    flush_all()
+    os._exit(code if isinstance(code, int) else int(code is not None))
+
+
 def run(
     prepare: Callable[[], Prepared],
     shared_classes: list[type],
@@ -99,22 +107,22 @@ def run(
 ) -> Outcome:
     """`prepare` may fail as the trial itself may."""
     faulthandler.enable(crash_log, all_threads=False)
-    if timeout is not None:
-        faulthandler.dump_traceback_later(timeout, exit=True, file=crash_log)
-    started = time.monotonic()
+    started, pid = time.monotonic(), os.getpid()
     try:
-        fn, trial, watch = prepare()
-        arguments = trial if isinstance(trial, Arguments) else Arguments((trial,), {})
-        if watch:
-            watch.begin(arguments.by_name(fn))
-        for adapter in adapters.active() if reseeds else ():
-            adapter.reseed()
-        try:
-            value = fn(*arguments.positional, **arguments.named)
-        finally:  # a trial that is pruned, say, has lost its suggestions all the same
-            faulthandler.cancel_dump_traceback_later()
-            if watch and (remedy := watch.remedy()):
-                raise LostWriteError(remedy)
+        with deadline.after(timeout, crash_log):
+            fn, trial, watch = prepare()
+            arguments = trial if isinstance(trial, Arguments) else Arguments((trial,), {})
+            if watch:
+                watch.begin(arguments.by_name(fn))
+            for adapter in adapters.active() if reseeds else ():
+                adapter.reseed()
+            try:
+                value = fn(*arguments.positional, **arguments.named)
+            finally:  # a trial that is pruned, say, has lost its suggestions all the same
+                if watch and (remedy := watch.remedy()):
+                    raise LostWriteError(remedy)
+        if os.getpid() != pid:
+            _end_fork(None)
         changes = watch.changes() if watch else []
         if mistake := losses.mistake(changes, value):
             outcome = _failure(LostWriteError(mistake), shared_classes)
@@ -123,7 +131,8 @@ def run(
             outcome = Outcome(parcel=_pack_value(value, shared_classes), left_behind=left_behind)
         outcome.has_returned, outcome.changed = True, list({place.label for place in changes})
     except BaseException as error:
-        faulthandler.cancel_dump_traceback_later()
+        if os.getpid() != pid:
+            _end_fork(error)
         explain(error)
         outcome = _failure(error, shared_classes)
     outcome.seconds = time.monotonic() - started
