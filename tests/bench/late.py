@@ -3,11 +3,13 @@
 The peer is a bare fork of a process that has imported them, and has taken no step yet.
 """
 
+import contextlib
 import subprocess
 import sys
 
 import psutil
 
+from floor import floor_of_a_reset
 from measure import ratio, running, seconds, spread
 from thinking import await_standby
 
@@ -50,18 +52,30 @@ def in_bare_forks(workload):
     return list(map(float, done.stdout.split()))
 
 
-def first_and_second_reset(workload, *, thinks):
-    """The second finds the libraries in the host."""
+@contextlib.contextmanager
+def after_a_step(workload):
     with running() as kernel:
         kernel.run(EARLY)
         kernel.make_unclean()
         kernel.run(f"{workload}step()")
-        if thinks:
-            own = psutil.Process(await_standby(kernel)).memory_full_info().uss
-            print(f"  the standby has {own >> 20} MiB of its own")
+        yield kernel
+
+
+def after_a_pause_and_again(workload):
+    """The second finds the libraries in the host."""
+    with after_a_step(workload) as kernel:
+        own = psutil.Process(await_standby(kernel)).memory_full_info().uss
+        print(f"  the standby has {own >> 20} MiB of its own")
         first = seconds(kernel.run, RESET_AND_STEP)
         kernel.status()  # which waits for the snapshot after that cell
         return first, seconds(kernel.run, RESET_AND_STEP)
+
+
+def at_once_and_the_floor(workload):
+    with after_a_step(workload) as kernel:
+        took = seconds(kernel.run, RESET_AND_STEP)
+        kernel.run("%reset_gpu")
+        return took, *floor_of_a_reset(kernel)
 
 
 def main():
@@ -69,14 +83,15 @@ def main():
         workload = WORKLOADS[name]
         print(name)
         bare = in_bare_forks(workload)
-        pairs = [first_and_second_reset(workload, thinks=True) for _ in range(RUNS)]
+        pairs = [after_a_pause_and_again(workload) for _ in range(RUNS)]
         thought, in_host = zip(*pairs, strict=True)
-        hurried = first_and_second_reset(workload, thinks=False)[:1]
+        hurried, floor, parts = at_once_and_the_floor(workload)
         print(f"  a bare fork: {spread(bare)}")
         for title, times in (
-            ("a reset at once", hurried),
+            ("a reset at once", [hurried]),
             ("a reset after a pause", thought),
             ("a reset with them in the host", in_host),
+            (f"the floor: that step, after {parts}", [floor + took for took in bare]),
         ):
             print(f"  {title}: {spread(times)}, {ratio(times, bare):.2f}x")
 

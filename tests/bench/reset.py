@@ -3,6 +3,7 @@
 import numpy as np
 
 from client import ipykernel_spec
+from floor import floor_of_a_reset
 from measure import GIB, memory, ratio, running, seconds, spread
 
 IMPORTS = "import numpy as np, tensorflow as tf, keras"
@@ -55,7 +56,7 @@ def measure_first_copy():
 
 
 def measure_resets(set_up):
-    """Returns each reset's time and bytes copied, and the memory of all processes afterwards."""
+    """Returns each reset's time and bytes copied, the memory of all processes, and the floor."""
     with running() as kernel:
         for cell in set_up:
             kernel.run(cell)
@@ -65,7 +66,7 @@ def measure_resets(set_up):
             assert not kernel.status()["clean"]
             times.append(seconds(reset, kernel))
             copied.append(kernel.status()["last_reset"]["copied"])
-        return times, copied, memory(kernel)
+        return times, copied, memory(kernel), floor_of_a_reset(kernel)
 
 
 def main():
@@ -75,9 +76,10 @@ def main():
         ("Data loaded before TensorFlow starts", (IMPORTS, DATA)),
         ("Data loaded after TensorFlow starts", LATE),
     ):
-        times, copied, held = measure_resets(set_up)
+        times, copied, held, (floor, parts) = measure_resets(set_up)
         print(f"{title}:")
         print(f"  reset to next result: {spread(times)}, {ratio(restarts, times):.0f}x faster")
+        print(f"  the floor: {floor:.3f} s, {ratio(restarts, [floor]):.0f}x faster ({parts})")
         print(f"  copied by the first: {copied[0] / GIB:.3f} GiB")
         print(f"  most copied by a later one: {max(copied[1:]) / 1024:.0f} KiB")
         print(f"  all processes after 10 resets: {held / (4 * GIB):.2f}x the data", flush=True)

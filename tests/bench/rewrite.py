@@ -1,11 +1,11 @@
-"""Peak memory while a cell rewrites its data in place, with room for the snapshot and without."""
+"""What it costs a cell to rewrite its data in place, with room for the snapshot and without."""
 
 import argparse
 import time
 
 import cgroups
 import client
-from measure import GIB, memory, running
+from measure import GIB, memory, running, seconds, spread
 
 # The snapshot keeps the old pages until the statement ends, so that waits there to be measured.
 REWRITE = """
@@ -19,10 +19,17 @@ from concurrent.futures import ThreadPoolExecutor
 data = np.ones({size} // 8)"""
 
 
-def rewrite(kernel, size):
+def warm_up(size):
+    """A virtual machine is slow to give pages that it has not used lately."""
+    bytearray(b"1") * (size * 3 // 2)
+
+
+def short_cells(kernel):
+    return [seconds(kernel.run, "pass") for _ in range(10)]
+
+
+def rewrite(kernel):
     """Returns the seconds that it took, the memory at its end, and the cell's result."""
-    kernel.run(SET_UP.format(size=size))
-    kernel.run("pass")  # by now the snapshot has been taken
     started = time.perf_counter()
     cell = kernel.send(REWRITE, allow_stdin=True)
     channels = kernel.client.stdin_channel, kernel.client.shell_channel
@@ -42,15 +49,23 @@ def main():
     print(f"A cell rewrites {gib:g} GiB in place, on all cores")
     for name, spec in ("afresh", None), ("ipykernel", client.ipykernel_spec()):
         with running(spec) as kernel:
-            took, used, result = rewrite(kernel, size)
+            kernel.run(SET_UP.format(size=size))
+            before = short_cells(kernel)
+            warm_up(size)
+            took, used, result = rewrite(kernel)
             assert result.reply["status"] == "ok", result.traceback
-            print(f"  {name:12} {took:.2f} s, peak {used / size:.2f}x the data", flush=True)
+            print(f"  {name:12} {took:.2f} s, peak {used / size:.2f}x the data")
+            wait, after = seconds(kernel.run, "pass"), short_cells(kernel)
+            print(f"    the next cell: {wait:.2f} s; later ones: {spread(after)}")
+            print(f"    those before it: {spread(before)}", flush=True)
     try:
         with (
             cgroups.limited_to(size * 5 // 4) as group,
             running(prefix=cgroups.joining(group)) as kernel,
         ):
-            took, _, result = rewrite(kernel, size)
+            kernel.run(SET_UP.format(size=size))
+            short_cells(kernel)  # by now the snapshot has been taken
+            took, _, result = rewrite(kernel)
             outcome = result.evalue or f"it finished in {took:.2f} s"
             print(f"  afresh, limited to 1.25x the data: {outcome}\n    {result.stderr.strip()}")
     except cgroups.NoCgroupError as error:
