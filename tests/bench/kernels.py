@@ -3,6 +3,8 @@
 import argparse
 import platform
 import queue
+import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -24,6 +26,35 @@ SPECS = {
 PAUSE_S = 0.2
 LINES = 100_000
 PRINTED = "".join(f"{n}\n" for n in range(LINES))
+# The least that any kernel built on IPython has to do. For each line, it times one cell.
+BARE_SHELL = """
+import io, sys, time
+from IPython.core.interactiveshell import InteractiveShell
+from traitlets.config import Config
+shell = InteractiveShell.instance(config=Config(HistoryManager={"enabled": False}))
+sys.stdout = io.StringIO()
+for _ in sys.stdin:
+    started = time.perf_counter()
+    assert shell.run_cell("1+1", store_history=True).result == 2
+    print(time.perf_counter() - started, file=sys.__stdout__, flush=True)
+"""
+
+
+def bare_shell():
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    return subprocess.Popen([sys.executable, "-c", BARE_SHELL], text=True, **pipes)
+
+
+def time_bare_cell(shell):
+    print(file=shell.stdin, flush=True)
+    return float(shell.stdout.readline())
+
+
+def launch_bare_shell():
+    started = time.perf_counter()
+    with bare_shell() as shell:
+        time_bare_cell(shell)
+        return time.perf_counter() - started
 
 
 def launch(spec, folder):
@@ -46,6 +77,11 @@ def launch(spec, folder):
 
 def add(kernel):
     assert kernel.run("1+1").text == "2"
+
+
+def ask_info(kernel):
+    """afresh answers it in C alone. The client gets three messages, where a cell has five."""
+    assert kernel.collect(kernel.client.kernel_info()).reply["status"] == "ok"
 
 
 def page_faults(kernel):
@@ -71,13 +107,22 @@ def report(title, goal, times):
             print(f"  {name:12} {spread(runs)}, {ratio(runs, times['ipykernel']):.2f}x", flush=True)
 
 
+def report_floor(parts, times):
+    for name, runs in parts.items():
+        print(f"  {name}: {spread(runs)}")
+    floor = sum(map(statistics.median, parts.values()))
+    print(f"  so the floor is {ratio([floor], times['ipykernel']):.2f}x", flush=True)
+
+
 def launches(turns):
-    times = {name: [] for name in SPECS}
+    times, bare = {name: [] for name in SPECS}, []
     with tempfile.TemporaryDirectory() as folder:
         for _ in range(turns):
             for name, spec in SPECS.items():
                 times[name].append(launch(spec, folder))
+            bare.append(launch_bare_shell())
     report("Launch to first result", 0.6, times)
+    report_floor({"IPython's shell in a bare process": bare}, times)
 
 
 @contextmanager
@@ -92,13 +137,21 @@ def warm_kernels(**more):
 
 
 def paced(turns):
-    with warm_kernels() as kernels:
-        times = {name: [] for name in kernels}
+    with warm_kernels() as kernels, bare_shell() as shell:
+        times, answers, cells = {name: [] for name in kernels}, [], []
+        for _ in range(20):
+            time_bare_cell(shell)
         for _ in range(4 * turns):
+            time.sleep(PAUSE_S)
+            answers.append(seconds(ask_info, kernels["afresh"]))
+            time.sleep(PAUSE_S)
+            cells.append(time_bare_cell(shell))
             for name, kernel in kernels.items():
                 time.sleep(PAUSE_S)
                 times[name].append(seconds(add, kernel))
     report(f"Round trip of 1+1, {PAUSE_S} s apart", 0.45, times)
+    parts = {"a request that runs no Python": answers, "run_cell in a bare process": cells}
+    report_floor(parts, times)
 
 
 def back_to_back(turns):

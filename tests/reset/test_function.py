@@ -173,3 +173,14 @@ def test_an_error_under_time_shows_its_line(shared):
     result = shared.execute(f"%%time\n\n{UNCLEAN}\n%reset_gpu --quiet\nzero = 0\n1 / zero")
     assert re.search(r"Cell In\[\d+\], line 6.*-> 6 1 / zero", result.traceback, re.DOTALL)
     assert result.stdout.count("Wall time") == 1
+
+
+def test_time_can_be_told_not_to_raise(shared):
+    if shared.execute("%%time --no-raise-error\npass").ename:
+        pytest.skip("this IPython's %%time has no options")
+    opening = f"%%time --no-raise-error\n{UNCLEAN}\n%reset_gpu --quiet\n"
+    for ending, shown in {"": "", "6 * 7": "42", "6 * 7;": "", "1 / 0\nprint('on')": ""}.items():
+        count, result = resets_in(shared, opening + ending)
+        assert (count, result.reply["status"], result.text) == (1, "ok", shown)
+        assert re.fullmatch("CPU times: .*\nWall time: .*\n", result.stdout)
+    assert shared.execute("%%time --wrong\n%reset_gpu").ename == "UsageError"

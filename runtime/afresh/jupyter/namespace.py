@@ -18,7 +18,7 @@ _PARTS = (
     *("display_formatter", "display_pub", "displayhook", "magics_manager", "extension_manager"),
     *("alias_manager", "payload_manager", "prefilter_manager", "input_transformer_manager"),
     *("InteractiveTB", "hooks", "compile", "ast_transformers", "input_transformers_post"),
-    "input_transformers_cleanup",
+    *("input_transformers_cleanup", "Completer"),
 )
 
 

@@ -82,6 +82,7 @@ def complete(shell: "ZMQInteractiveShell", code: str, cursor: int | None) -> Jso
 def inspect(shell: "ZMQInteractiveShell", code: str, cursor: int | None, detail: int) -> Json:
     from IPython.utils.tokenutil import token_at_cursor
 
+    shell.finish_starting()
     try:
         data = shell.object_inspect_mime(token_at_cursor(code, _within(code, cursor)), detail)
     except KeyError:

@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import functools
 import os
 import signal
 import sys
@@ -17,11 +18,12 @@ from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
 from traitlets import Instance, Type, default
 
 from afresh.jupyter import cell_files, timed_cell
-from afresh.jupyter.debugger.standby import Standby
+from afresh.jupyter.debugger.on_demand import OnDemand
 from afresh.jupyter.display import Publisher, ResultHook
 from afresh.jupyter.history import HistoryManager
 from afresh.jupyter.magics import KernelMagics
 from afresh.jupyter.stepper import Stepper
+from afresh.jupyter.transformers import Transformers
 from afresh.process import channel, parents, streams
 from afresh.process.channel import Json
 from afresh.process.loop import EventLoop
@@ -59,6 +61,7 @@ class ZMQInteractiveShell(InteractiveShell):
     displayhook_class = Type(ResultHook)
     display_pub_class = Type(Publisher)
     exiter = Instance(ZMQExitAutocall)
+    input_transformer_manager = Instance(Transformers, ())
     kernel: Any  # the RequestHandler, for libraries, which look for ipykernel's there
     # IPython declares these as optional, but a shell that has started has them all.
     active_eventloop: Any
@@ -73,12 +76,13 @@ class ZMQInteractiveShell(InteractiveShell):
 
     def __init__(self, **options: Any) -> None:
         self.has_run_startup = False
+        self.put_off: list[Callable[[], object]] = []  # the parts of start-up that can wait
         self.cell: Cell | None = None  # the client's cell that is running
         self.stepper: Stepper | None = None  # the code that it compiles calls back through this
         self.next_cell_is_the_clients = False
         self.last_error: Json | None = None
         self.keepkernel_on_exit = False
-        self.visual_debugger = Standby(self)
+        self.visual_debugger = OnDemand(self)
         super().__init__(**options)
 
     @default("exiter")
@@ -96,6 +100,24 @@ class ZMQInteractiveShell(InteractiveShell):
     def init_history(self) -> None:
         self.history_manager = HistoryManager(shell=self, parent=self)
         self.configurables.append(self.history_manager)
+
+    def init_completer(self) -> None:
+        self.put_off.append(lambda: self.Completer)
+
+    @functools.cached_property
+    def Completer(self) -> Any:
+        super().init_completer()
+        return vars(self)["Completer"]
+
+    def finish_starting(self) -> None:
+        """Before the first magic, help, snapshot or carry. A plain first cell does not wait."""
+        while self.put_off:
+            self.put_off[0]()  # again, if it is interrupted
+            del self.put_off[0]
+
+    def _find_with_lazy_load(self, /, type_: str, magic_name: str) -> Any:
+        self.finish_starting()
+        return super()._find_with_lazy_load(type_, magic_name)
 
     def transform_cell(self, raw_cell: str) -> str:
         """IPython drops leading blank lines, and breakpoints count them."""

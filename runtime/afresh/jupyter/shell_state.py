@@ -25,6 +25,7 @@ def _is_plain(value: object) -> bool:
 
 
 def _configurables(shell: ZMQInteractiveShell) -> list[Any]:
+    shell.finish_starting()  # so that both ends of a carry have the same
     return [*shell.configurables, *shell.display_formatter.formatters.values()]
 
 

@@ -16,7 +16,7 @@ from typing import Any, cast
 
 from IPython.core.interactiveshell import ExecutionResult
 
-from afresh.jupyter import jumps, timed_cell
+from afresh.jupyter import syntax, timed_cell
 from afresh.jupyter.reset_sites import RESET, ResetSites, is_magic
 from afresh.plugins import adapters
 from afresh.process import forking
@@ -31,17 +31,6 @@ LONG_STATEMENT_S = 0.25  # worth a snapshot: the next statement may be the one t
 class Jump(enum.Enum):
     BREAK = enum.auto()
     CONTINUE = enum.auto()
-
-
-def _ask_stepper(attribute: str, at: ast.AST) -> ast.expr:
-    expression = ast.parse(f"get_ipython().stepper.{attribute}", mode="eval").body
-    for node in ast.walk(expression):
-        ast.copy_location(node, at)
-    return expression
-
-
-def _through_stepper(method: str, value: ast.expr) -> ast.expr:
-    return ast.copy_location(ast.Call(_ask_stepper(method, value), [value], []), value)
 
 
 def _without_own_frames(traceback: TracebackType | None) -> TracebackType | None:
@@ -91,7 +80,7 @@ class Stepper:
             else:
                 shown = cell.interactivity if is_last or cell.interactivity == "all" else "none"
                 if is_last and cell.stopwatch and isinstance(node, ast.Expr):  # times come first
-                    timed = ast.Expr(_through_stepper("stop_clock", node.value))
+                    timed = ast.Expr(syntax.through_stepper("stop_clock", node.value))
                     node = ast.copy_location(timed, node)
                 raised = await self.shell.run_statements(
                     [node], cell.filename, shown, self.shell.compile, result
@@ -153,13 +142,13 @@ class Stepper:
     def translate(self, node: ast.AST) -> CodeType:
         match node:
             case ast.Expr(ast.Call(callee, arguments, keywords)) if node in self.sites.calls:
-                call = ast.Call(_through_stepper("permit", callee), arguments, keywords)
+                call = ast.Call(syntax.through_stepper("permit", callee), arguments, keywords)
                 node = ast.copy_location(ast.Expr(ast.copy_location(call, node)), node)
         if isinstance(node, ast.stmt):
-            wrapper = jumps.alone(node)
+            wrapper = syntax.alone(node)
         elif isinstance(getattr(node, "ctx", None), ast.Store):
             assert isinstance(node, ast.expr)
-            wrapper = ast.Assign([node], _ask_stepper("item", node))
+            wrapper = ast.Assign([node], syntax.ask_stepper("item", node))
         else:
             assert isinstance(node, ast.expr)
             return self.compile(ast.Expression(node), "eval")

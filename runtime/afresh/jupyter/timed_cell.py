@@ -1,28 +1,50 @@
 """%%time around a reset. The magic's own frame cannot cross one, so its body becomes the cell."""
 
 import ast
+import contextlib
 from typing import Any
 
 from IPython.core.displayhook import DisplayHook
+from IPython.core.error import UsageError
 
+from afresh.jupyter import syntax
 from afresh.jupyter.reset_sites import ResetSites
 from afresh.session.cell import Cell, Stopwatch
 
 
-def _timed_body(shell: Any, statements: list[ast.stmt]) -> str | None:
+def _timed_body(shell: Any, statements: list[ast.stmt]) -> tuple[str, bool] | None:
+    """With it, whether its errors are to be raised."""
     match statements:
         case [ast.Expr(ast.Call(ast.Attribute(attr="run_cell_magic"), arguments))]:
             match arguments:
-                case [ast.Constant("time"), ast.Constant(""), ast.Constant(str(body))]:
-                    home = getattr(shell.find_cell_magic("time"), "__module__", "")
-                    return body if home == "IPython.core.magics.execution" else None
+                case [ast.Constant("time"), ast.Constant(str(line)), ast.Constant(str(body))]:
+                    magic = shell.find_cell_magic("time")
+                    if getattr(magic, "__module__", "") != "IPython.core.magics.execution":
+                        return None
+                    if not line.strip():
+                        return body, True
+                    # The magic will say what is wrong. In an older IPython it has no options.
+                    with contextlib.suppress(UsageError, AttributeError):
+                        return body, not magic.parser.parse_args(line.split()).no_raise_error
     return None
+
+
+def _never_raising(statements: list[ast.stmt], *, shows_last: bool) -> list[ast.stmt]:
+    """In a `try`, where IPython would not show the last value."""
+    *first, last = statements
+    if shows_last and isinstance(last, ast.Expr):
+        value = syntax.through_stepper("stop_clock", last.value)
+        last = ast.copy_location(ast.Expr(syntax.through_stepper("shell.displayhook", value)), last)
+    handler = ast.ExceptHandler(ast.Name("Exception", ast.Load()), None, [ast.Pass()])
+    guard = ast.copy_location(ast.Try([*first, last], [handler], [], []), statements[0])
+    return [ast.fix_missing_locations(guard)]
 
 
 def unwrapped(shell: Any, cell: Cell) -> Cell:
     """Any cell but a timed one that holds a reset is returned as it is."""
-    if (body := _timed_body(shell, cell.statements)) is None:
+    if (timed := _timed_body(shell, cell.statements)) is None:
         return cell
+    body, raises = timed
     # Tracebacks count lines as the notebook does, and transforming drops the blank ones on top.
     lines_above = 1 + body[: len(body) - len(body.lstrip())].count("\n")
     try:
@@ -30,12 +52,15 @@ def unwrapped(shell: Any, cell: Cell) -> Cell:
         tree = shell.compile.ast_parse(source)
     except (SyntaxError, ValueError):  # the magic will say so
         return cell
-    if not ResetSites(tree.body, shell.user_ns).stepped:
+    if not (stepped := ResetSites(tree.body, shell.user_ns).stepped):
         return cell
+    ends_in_reset = tree.body[-1] in stepped
     whole = shell.kernel.request["content"]["code"]  # which names the file that breakpoints are in
     filename = shell.compile.cache(source, shell.kernel.count, raw_code=whole)
     is_quiet = cell.interactivity == "none" or DisplayHook.semicolon_at_end_of_expression(source)
     statements = shell.transform_ast(tree).body
+    if not raises:
+        statements = _never_raising(statements, shows_last=not (is_quiet or ends_in_reset))
     return Cell(statements, filename, "none" if is_quiet else "last_expr", stopwatch=Stopwatch())
 
 

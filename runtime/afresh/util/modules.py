@@ -5,7 +5,6 @@ import glob
 import os
 import site
 import sys
-import sysconfig
 from types import ModuleType
 from typing import Any
 
@@ -25,8 +24,10 @@ def globals_of(module: object) -> dict[str, Any]:
 
 @functools.cache
 def library_folders() -> tuple[str, ...]:
-    paths = sysconfig.get_paths()
-    folders = [paths["stdlib"], paths["platstdlib"], *site.getsitepackages(), PACKAGE_FOLDER]
+    """Not from sysconfig, which would add several milliseconds to every launch."""
+    standard = os.path.dirname(os.__file__)
+    environments = os.path.join(sys.exec_prefix, sys.platlibdir, os.path.basename(standard))
+    folders = [standard, environments, *site.getsitepackages(), PACKAGE_FOLDER]
     return tuple(os.path.join(folder, "") for folder in folders)
 
 

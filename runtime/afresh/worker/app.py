@@ -1,5 +1,6 @@
 """IPython's configuration, profile, extensions and start-up files."""
 
+import functools
 import os
 import sys
 
@@ -27,6 +28,7 @@ from afresh.process.loop import loop
 from afresh.session.current import Session, begin_session, current_session
 from afresh.sharing.state import state as parking_state
 from afresh.standalone import watchers
+from afresh.worker import options
 from afresh.worker.cell_hooks import CellHooks
 from afresh.worker.gpu_magics import GpuMagics
 from afresh.worker.magics import AfreshMagics
@@ -66,7 +68,9 @@ class IPKernelApp(BaseIPythonApplication, InteractiveShellApp):
         registered.append(BuiltinNames())
         journal.begin()
         gpu_magics = GpuMagics(shell)
-        shell.register_magics(gpu_magics, AfreshMagics, NativeMagics, StateMagics)
+        for magics in gpu_magics, AfreshMagics(shell), NativeMagics(shell), StateMagics(shell):
+            shell.register_magics(magics)
+            shell.put_off.append(functools.partial(options.prepare, magics))
         CellHooks(session, handler, gpu_magics).install()
         return handler
 

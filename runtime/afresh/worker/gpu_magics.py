@@ -5,7 +5,7 @@ from typing import Any
 
 from IPython.core.error import UsageError
 from IPython.core.magic import Magics, cell_magic, line_magic, magics_class, no_var_expand
-from IPython.core.magic_arguments import argument, magic_arguments, parse_argstring
+from IPython.core.magic_arguments import argument
 from IPython.display import display
 from traitlets import Bool, Float
 
@@ -13,6 +13,7 @@ from afresh.gpu import history
 from afresh.jupyter.shell import ZMQInteractiveShell
 from afresh.session.current import current_session
 from afresh.sharing.state import state
+from afresh.worker.options import parse
 
 
 @magics_class
@@ -22,7 +23,6 @@ class GpuMagics(Magics):
     hints = Bool(True, help="Explain failures, and note a GPU that sat idle.").tag(config=True)
     long_cell_seconds = Float(30.0, help="Shorter cells get no note on load.").tag(config=True)
 
-    @magic_arguments()
     @argument("--plot", action="store_true", help="draw memory and load over time")
     @line_magic
     def gpu(self, line: str) -> None:
@@ -30,7 +30,7 @@ class GpuMagics(Magics):
         from afresh.diagnostics import plot, status, summary
         from afresh.gpu import devices
 
-        wants_plot = parse_argstring(self.gpu, line.partition("#")[0]).plot
+        wants_plot = parse(self.gpu, line).plot
         if wants_plot and (found := devices.reading().devices):
             display(plot.bundle(history.read(), found), raw=True)
         else:
@@ -46,7 +46,6 @@ class GpuMagics(Magics):
             raise UsageError("%%cpu takes no arguments; the code starts on the next line")
         return cpu_cell.run(self.shell, cell)
 
-    @magic_arguments()
     @argument(
         "--idle", type=float, metavar="MINUTES", help="park whenever idle this long; 0: never"
     )
@@ -57,7 +56,7 @@ class GpuMagics(Magics):
         """Give the GPU back. The models return when they are next needed."""
         from afresh.sharing import parking
 
-        options = parse_argstring(self.park_gpu, line.partition("#")[0])
+        options = parse(self.park_gpu, line)
         if options.idle is None:
             parking.park(current_session(), by_reset=options.reset, force=options.force)
             return

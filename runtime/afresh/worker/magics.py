@@ -4,18 +4,17 @@ import functools
 
 from IPython.core.error import UsageError
 from IPython.core.magic import Magics, cell_magic, line_magic, magics_class
-from IPython.core.magic_arguments import argument, magic_arguments, parse_argstring
+from IPython.core.magic_arguments import argument
 
 from afresh.jupyter.shell import ZMQInteractiveShell
 from afresh.session.current import current_session
-from afresh.worker.options import list_option
+from afresh.worker.options import list_option, parse
 
 
 @magics_class
 class AfreshMagics(Magics):
     shell: ZMQInteractiveShell
 
-    @magic_arguments()
     @list_option(
         "--keep", "NAME", "variables to put back on their device, such as a model and its optimizer"
     )
@@ -33,7 +32,7 @@ class AfreshMagics(Magics):
         from afresh.reset.messages import Then
         from afresh.sharing import resetting
 
-        options = parse_argstring(self.reset_gpu, line.partition("#")[0])
+        options = parse(self.reset_gpu, line)
         then = None
         if options.check:
             from afresh.compiled import health
@@ -51,13 +50,12 @@ class AfreshMagics(Magics):
             then=then,
         )
 
-    @magic_arguments()
     @argument("--clear", action="store_true", help="forget the earlier %%%%on_reset cells first")
     @cell_magic
     def on_reset(self, line: str, cell: str) -> None:
         """Run this cell now, and again in every new context before its first statement."""
         set_up = current_session().on_reset
-        if parse_argstring(self.on_reset, line).clear:
+        if parse(self.on_reset, line).clear:
             set_up.clear()
         if self.shell.run_quietly(cell) is not None:
             raise UsageError("this %%on_reset cell failed, so it will not be run again")

@@ -1,8 +1,39 @@
-"""What the magics' options have in common."""
+"""What the magics' options have in common.
 
-from IPython.core.magic_arguments import argument
+A method lists its own with IPython's `argument`. Making the parsers would slow the launch, so
+`magic_arguments` is applied only in `prepare`.
+"""
+
+import argparse
+import re
+import shlex
+from typing import Any
+
+from IPython.core.error import UsageError
+from IPython.core.magic import Magics
+from IPython.core.magic_arguments import argument, magic_arguments
+
+_BEFORE_A_COMMENT = r"""^(?:"[^"]*"|'[^']*'|[^#]|(?<=\S)#)*"""
 
 
 def list_option(flag: str, metavar: str, meaning: str) -> argument:
     """It takes one word or more, and may be given again."""
     return argument(flag, nargs="+", action="extend", default=[], metavar=metavar, help=meaning)
+
+
+def prepare(magics: Magics) -> None:
+    """Gives each magic that has options its parser, and the help that `?` shows."""
+    for method in vars(type(magics)).values():
+        if hasattr(method, "decorators") and not hasattr(method, "parser"):
+            magic_arguments()(method)
+
+
+def parse(magic: Any, line: str) -> argparse.Namespace:
+    """As a shell would, so that a word may be quoted. IPython would leave the quotes in it."""
+    try:
+        words = shlex.split(re.findall(_BEFORE_A_COMMENT, line)[0])
+    except ValueError as error:
+        raise UsageError(f"{error} in {line}") from None
+    prepare(magic.__self__)
+    options: argparse.Namespace = magic.parser.parse_args(words)
+    return options

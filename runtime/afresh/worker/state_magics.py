@@ -1,36 +1,18 @@
 """%save_state and %load_state. The work is imported only when it is needed."""
 
-import argparse
-import re
-import shlex
-from typing import Any
-
-from IPython.core.error import UsageError
 from IPython.core.magic import Magics, line_magic, magics_class
-from IPython.core.magic_arguments import argument, magic_arguments
+from IPython.core.magic_arguments import argument
 
 from afresh.jupyter.shell import ZMQInteractiveShell
-from afresh.worker.options import list_option
+from afresh.worker.options import list_option, parse
 
 _PATH_HELP = "the state's folder; by default NOTEBOOK.afresh, beside the notebook"
-_BEFORE_A_COMMENT = re.compile(r"""^(?:"[^"]*"|'[^']*'|[^#]|(?<=\S)#)*""")
-
-
-def _parse(magic: Any, line: str) -> argparse.Namespace:
-    """As a shell would, so that a path may be quoted. IPython would leave the quotes in it."""
-    try:
-        words = shlex.split(_BEFORE_A_COMMENT.findall(line)[0])
-    except ValueError as error:
-        raise UsageError(f"{error} in {line}") from None
-    options: argparse.Namespace = magic.parser.parse_args(words)
-    return options
 
 
 @magics_class
 class StateMagics(Magics):
     shell: ZMQInteractiveShell
 
-    @magic_arguments()
     @argument("path", nargs="?", metavar="PATH", help=_PATH_HELP)
     @list_option("--keep", "NAME", "models to save too, such as one on a device and its optimizer")
     @argument("--quiet", action="store_true", help="say only what was left out")
@@ -39,10 +21,9 @@ class StateMagics(Magics):
         """Save the notebook's variables, functions, classes and imports on disk."""
         from afresh.persist import api
 
-        options = _parse(self.save_state, line)
+        options = parse(self.save_state, line)
         api.save(self.shell.user_ns, options.path, " ".join(options.keep), options.quiet)
 
-    @magic_arguments()
     @argument("path", nargs="?", metavar="PATH", help=_PATH_HELP)
     @argument("--trust", action="store_true", help="load someone else's state, and run its code")
     @argument("--missing-ok", action="store_true", help="do nothing if there is no state yet")
@@ -52,5 +33,5 @@ class StateMagics(Magics):
         """Bring back what %save_state saved."""
         from afresh.persist import api
 
-        options = _parse(self.load_state, line)
+        options = parse(self.load_state, line)
         api.load(self.shell.user_ns, options.path, options.trust, options.missing_ok, options.quiet)

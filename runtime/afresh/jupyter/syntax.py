@@ -1,4 +1,4 @@
-"""Running one statement of a loop's body by itself, although it may break or continue.
+"""What is added to the user's code, so that it calls back into the stepper.
 
 What is added passes no line twice, or a debugger would stop there twice.
 """
@@ -8,6 +8,17 @@ import copy
 from typing import Any
 
 _NO_LINE = ast.Pass(lineno=-1, end_lineno=-1, col_offset=0, end_col_offset=0)
+
+
+def ask_stepper(attribute: str, at: ast.AST) -> ast.expr:
+    expression = ast.parse(f"get_ipython().stepper.{attribute}", mode="eval").body
+    for node in ast.walk(expression):
+        ast.copy_location(node, at)
+    return expression
+
+
+def through_stepper(method: str, value: ast.expr) -> ast.expr:
+    return ast.copy_location(ast.Call(ask_stepper(method, value), [value], []), value)
 
 
 def _leave(jump: str | None, at: ast.AST) -> list[ast.stmt]:
@@ -32,7 +43,7 @@ class _OwnJumps(ast.NodeTransformer):
 
 
 def alone(statement: ast.stmt) -> ast.stmt:
-    """If it has jumps, it tells the stepper which it took: "BREAK", "CONTINUE" or None."""
+    """To run outside its loop. It tells the stepper of its jump: "BREAK", "CONTINUE" or None."""
     jumps = _OwnJumps()
     body = jumps.visit(ast.Module([copy.deepcopy(statement)], [])).body
     if not jumps.found:

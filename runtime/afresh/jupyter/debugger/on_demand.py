@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from afresh.jupyter.debugger.requests import Debugger
 
 
-class Standby:
+class OnDemand:
     def __init__(self, shell: Any) -> None:
         self._shell = shell
         self._debugger: Debugger | None = None
