@@ -52,6 +52,7 @@ class ShellHooks(CallbackState):
             "input cleanup transformer": transformers.cleanup_transforms,
             "line transformer": transformers.line_transforms,
             "token transformer": transformers.token_transformers,
+            "completer": shell.Completer.custom_matchers,
         }
         return {title: self.of_list(items) for title, items in lists.items()} | {
             **dict(self._printers()),

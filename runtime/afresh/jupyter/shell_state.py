@@ -3,25 +3,37 @@
 import contextlib
 import linecache
 import sys
-from collections.abc import Iterable
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from traitlets import TraitError, TraitType
+from traitlets.config import Config
 
 from afresh.jupyter import autoreload
 from afresh.jupyter.shell import ZMQInteractiveShell
 from afresh.pickling.names import SIMPLE
-from afresh.plugins.state import Objects, StateProvider
+from afresh.plugins.state import Loss, LossReport, Objects, StateProvider
 from afresh.util.modules import user_file
 
 _LAST_RESULTS = "_", "__", "___"
 _UNBOUND = object()
 
 
-def _is_plain(value: object) -> bool:
-    if type(value) in (list, set, tuple):
-        return all(type(item) in SIMPLE for item in cast("Iterable[object]", value))
-    return type(value) in SIMPLE
+def _is_plain(value: Any, depth: int = 3) -> bool:
+    if type(value) in SIMPLE:
+        return True
+    if depth and type(value) in (list, set, tuple, dict):
+        items = [*value, *value.values()] if type(value) is dict else value
+        return all(_is_plain(item, depth - 1) for item in items)
+    return False
+
+
+def _settings(config: Config) -> dict[str, Any]:
+    """It also holds what %config has set for objects that are yet to be made."""
+    return {
+        name: _settings(value) if isinstance(value, Config) else value
+        for name, value in config.items()
+        if isinstance(value, Config) or _is_plain(value)
+    }
 
 
 def _configurables(shell: ZMQInteractiveShell) -> list[Any]:
@@ -48,13 +60,16 @@ class _Saved(NamedTuple):
     inputs: list[tuple[str, str]]
     output_texts: dict[int, str]
     directories: list[Any]
+    directory_stack: list[Any]
     sources: dict[str, tuple[int, Any]]  # by file name: a cell's number, and its lines
     compiler_flags: int
     library_extensions: list[str]
     users_extensions: list[str]
     aliases: list[tuple[str, str]]
     options: dict[str, dict[str, Any]]
+    settings: dict[str, Any]
     traceback_mode: str
+    calls_pdb: bool
     toolkit: str | None
     hidden: list[str]
     has_run_startup: bool
@@ -67,6 +82,7 @@ class ShellState(StateProvider):
         self.shell = shell
         self._users_extensions: list[str] = []
         self._hidden: list[str] = []
+        shell.put_off.append(lambda: shell.logger)  # or each carry would import it
 
     def save(self) -> _Saved:
         shell, history = self.shell, self.shell.history_manager
@@ -79,13 +95,16 @@ class ShellState(StateProvider):
             inputs=_inputs(history),
             output_texts=history.output_hist_reprs,
             directories=history.dir_hist,
+            directory_stack=shell.dir_stack,
             sources={f: (n, linecache.cache[f]) for f, n in cells.items() if f in linecache.cache},
             compiler_flags=shell.compile.flags,
             library_extensions=[name for name in extensions if name not in users],
             users_extensions=users,
-            aliases=shell.alias_manager.aliases if shell.alias_manager else [],
+            aliases=shell.alias_manager.aliases,
             options={type(part).__name__: _options(part) for part in _configurables(shell)},
+            settings=_settings(shell.config),
             traceback_mode=shell.InteractiveTB.mode,
+            calls_pdb=shell.call_pdb,
             toolkit=shell.active_eventloop,
             hidden=[name for name, value in hidden if shell.user_ns.get(name, _UNBOUND) is value],
             has_run_startup=shell.has_run_startup,
@@ -98,13 +117,17 @@ class ShellState(StateProvider):
         for file, (number, lines) in saved.sources.items():
             shell.compile._filename_map[file], linecache.cache[file] = number, lines
         shell.compile.flags = saved.compiler_flags
+        shell.dir_stack[:] = saved.directory_stack
+        shell.config.merge(Config(saved.settings))
+        # What unloading one has done is carried as any other change is.
+        shell.extension_manager.loaded &= {*saved.library_extensions, *saved.users_extensions}
         for name in saved.library_extensions:
             self._load_extension(name)
-        for name, command in set(saved.aliases) - set(shell.alias_manager.aliases):
-            shell.alias_manager.soft_define_alias(name, command)
+        _restore_aliases(shell.alias_manager, set(saved.aliases))
         for part in _configurables(shell):
             _restore_options(part, saved.options.get(type(part).__name__, {}))
         shell.InteractiveTB.set_mode(saved.traceback_mode)
+        shell.call_pdb = saved.calls_pdb
         shell.active_eventloop = saved.toolkit  # only a context runs it
         shell.has_run_startup = saved.has_run_startup
         self._users_extensions, self._hidden = saved.users_extensions, saved.hidden
@@ -115,13 +138,25 @@ class ShellState(StateProvider):
 
     def objects(self) -> Objects:
         found: Objects = {name: getattr(self.shell.displayhook, name) for name in _LAST_RESULTS}
-        return found | {"autoreload": autoreload.capture(self.shell)}
+        return found | {
+            "autoreload": autoreload.capture(self.shell),
+            "%autoawait": _runner(self.shell),
+            "%logstart": dict(vars(self.shell.logger)),
+        }
+
+    def describe(self, losses: list[Loss]) -> LossReport:
+        magics = (loss for loss in losses if str(loss.key).startswith("%"))
+        return LossReport([f"What {loss.key} had set was lost: {loss.why}." for loss in magics])
 
     def restore_objects(self, objects: Objects, *, is_final: bool) -> list[str]:
         for name in _LAST_RESULTS:
             if name in objects:
                 setattr(self.shell.displayhook, name, objects.pop(name))
         autoreload.restore(self.shell, objects.pop("autoreload", None))
+        if runner := objects.pop("%autoawait", None):
+            is_name = isinstance(runner, str)
+            self.shell.loop_runner = self.shell.loop_runner_map[runner][0] if is_name else runner
+        vars(self.shell.logger).update(objects.pop("%logstart", {}))
         for name in sys.modules.keys() & self._users_extensions:  # their modules are filled now
             entries = vars(sys.modules[name])
             carried = dict(entries)
@@ -141,6 +176,19 @@ class ShellState(StateProvider):
         hidden = {name: entries[name] for name in self._hidden if name in entries}
         self.shell.user_ns_hidden.clear()
         self.shell.user_ns_hidden.update(hidden)
+
+
+def _runner(shell: ZMQInteractiveShell) -> object:
+    """IPython's own go by name, since each process must keep its own."""
+    names = (n for n, (runner, _) in shell.loop_runner_map.items() if runner is shell.loop_runner)
+    return next(names, shell.loop_runner)
+
+
+def _restore_aliases(manager: Any, aliases: set[tuple[str, str]]) -> None:
+    for name, _ in set(manager.aliases) - aliases:
+        manager.undefine_alias(name)
+    for name, command in aliases - set(manager.aliases):
+        manager.soft_define_alias(name, command)
 
 
 def _inputs(history: Any) -> list[tuple[str, str]]:

@@ -1,0 +1,78 @@
+"""What IPython keeps besides the variables, from a cold start and through resets."""
+
+import pytest
+
+EXTENSION = """
+def load_ipython_extension(shell): shell.user_ns["turns"] = ["on"]
+def unload_ipython_extension(shell): shell.user_ns["turns"].append("off")
+"""
+CHANGES = {
+    "%unalias ls": ("ip.alias_manager.is_alias('ls')", False),
+    "%unload_ext switch": (
+        "turns, 'switch' in ip.extension_manager.loaded",
+        (["on", "off"], False),
+    ),
+    "%config Later.rc = {'size': (3, 4)}": ("Later(parent=ip).rc", {"size": (3, 4)}),
+    "%config ScriptMagics.script_paths = {'a': 'b'}": (
+        "ip.magics_manager.registry['ScriptMagics'].script_paths",
+        {"a": "b"},
+    ),
+    "%config Completer.use_jedi = False": ("ip.Completer.use_jedi", False),
+    "ip.set_custom_completer(lambda completer, text: [completer is ip.Completer])": (
+        "[matcher('') for matcher in ip.Completer.custom_matchers]",
+        [[True]],
+    ),
+    "%pushd .": ("len(ip.dir_stack)", 1),
+    "%autoawait curio": ("ip.loop_runner is ip.loop_runner_map['curio'][0]", True),
+    "%pdb on": ("ip.call_pdb", True),
+}
+SET_UP = """
+from traitlets import Dict, config
+class Later(config.Configurable):
+    rc = Dict().tag(config=True)
+ip = get_ipython()
+%load_ext switch
+"""
+
+
+def test_what_magics_have_set_since_the_host_survives(kernel, tmp_path):
+    (tmp_path / "switch.py").write_text(EXTENSION)
+    kernel.run(SET_UP)
+    kernel.make_unclean()
+    kernel.run("\n".join(CHANGES))
+    assert kernel.run("%reset_gpu --quiet").stderr == ""
+    for cell, (expression, expected) in CHANGES.items():
+        assert kernel.value(expression) == expected, cell
+
+
+@pytest.mark.parametrize("mode", ["over", "append"])
+def test_a_log_goes_on_through_resets_until_it_is_stopped(kernel, tmp_path, mode):
+    reset = "%reset_gpu --quiet"
+    kernel.make_unclean()
+    for cell in f"%logstart -q log.py {mode}", "1", reset, "2", reset, "3", "%logstop", reset, "4":
+        assert kernel.run(cell).stderr == ""
+    assert [n for n in (tmp_path / "log.py").read_text().split("\n") if n.isdigit()] == [*"123"]
+
+
+def test_what_start_up_puts_off_is_there_for_the_first_request(start_kernel):
+    assert start_kernel().run("%config IPCompleter.greedy").text == "False"
+    help_reply = start_kernel().client.inspect("%reset_gpu", 10, reply=True, timeout=60)
+    assert "--dry-run" in help_reply["content"]["data"]["text/plain"]
+
+
+def test_a_host_from_before_the_first_cell_has_the_same_completer(start_kernel):
+    kernel = start_kernel(env={"AFRESH_SNAPSHOTS": "off"})
+    kernel.run("completer = get_ipython().Completer; completer.use_jedi = False\n%reset_gpu")
+    assert kernel.value("completer is get_ipython().Completer, completer.use_jedi") == (True, False)
+
+
+def test_special_syntax_is_found_without_a_percent_sign(kernel):
+    assert kernel.run("if True:\n    /print 1 2\n    ,print a b\n    ;print c d").stdout == (
+        "1 2\na b\nc d\n"
+    )
+
+
+def test_magics_take_quotes_and_comments_alike(kernel):
+    kernel.run("%%on_reset --clear  # it's the only one\nx = 1")
+    assert kernel.run("%reset_gpu --dry-run --keep 'x'  # it's small").text
+    assert kernel.execute("%reset_gpu --keep 'x").ename == "UsageError"
