@@ -72,7 +72,10 @@ def test_special_syntax_is_found_without_a_percent_sign(kernel):
     )
 
 
-def test_magics_take_quotes_and_comments_alike(kernel):
+def test_magics_take_quotes_and_comments_alike(start_kernel, tmp_path):
+    kernel = start_kernel(env={"XDG_CACHE_HOME": str(tmp_path / "cache")})
     kernel.run("%%on_reset --clear  # it's the only one\nx = 1")
     assert kernel.run("%reset_gpu --dry-run --keep 'x'  # it's small").text
+    program = "#include <stdio.h>\nint main(void) { return puts(TEXT) < 0; }"
+    assert kernel.run(f"%%c -DTEXT='\"a # b\"' #note\n{program}").stdout == "a # b\n"
     assert kernel.execute("%reset_gpu --keep 'x").ename == "UsageError"

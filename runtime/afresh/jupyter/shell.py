@@ -105,7 +105,7 @@ class ZMQInteractiveShell(InteractiveShell):
         self.put_off.append(lambda: self.Completer)
 
     @functools.cached_property
-    def Completer(self) -> Any:
+    def Completer(self) -> Any:  # type: ignore[override]
         super().init_completer()
         return vars(self)["Completer"]
 

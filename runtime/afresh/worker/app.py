@@ -3,14 +3,15 @@
 import functools
 import os
 import sys
+from typing import Any
 
 from IPython.core.application import BaseIPythonApplication, base_aliases, base_flags
 from IPython.core.shellapp import InteractiveShellApp, shell_aliases, shell_flags
 from traitlets import Unicode
+from traitlets.config import Config
 
 from afresh.carry import journal
 from afresh.carry.builtin_names import BuiltinNames
-from afresh.compiled.magics import NativeMagics
 from afresh.diagnostics import hint
 from afresh.gpu import questions
 from afresh.jupyter import ipykernel_shim
@@ -32,6 +33,7 @@ from afresh.worker import options
 from afresh.worker.cell_hooks import CellHooks
 from afresh.worker.gpu_magics import GpuMagics
 from afresh.worker.magics import AfreshMagics
+from afresh.worker.native_magics import NativeMagics
 from afresh.worker.state_magics import StateMagics
 
 
@@ -43,6 +45,15 @@ class IPKernelApp(BaseIPythonApplication, InteractiveShellApp):
     flags = {**base_flags, **shell_flags}
     connection_file = Unicode().tag(config=True)
     shell: ZMQInteractiveShell
+
+    def parse_command_line(self, argv: Any = None) -> None:
+        """The usual one does without a parser, which takes a few milliseconds to make."""
+        match argv:
+            case ["-f", path]:
+                self.argv, self.cli_config = argv, Config(IPKernelApp={"connection_file": path})
+                self.update_config(self.cli_config)
+            case _:
+                super().parse_command_line(argv)
 
     def init_crash_handler(self) -> None:
         """The kernel reports crashes."""

@@ -28,12 +28,15 @@ def prepare(magics: Magics) -> None:
             magic_arguments()(method)
 
 
-def parse(magic: Any, line: str) -> argparse.Namespace:
+def words(line: str) -> list[str]:
     """As a shell would, so that a word may be quoted. IPython would leave the quotes in it."""
     try:
-        words = shlex.split(re.findall(_BEFORE_A_COMMENT, line)[0])
+        return shlex.split(re.findall(_BEFORE_A_COMMENT, line)[0])
     except ValueError as error:
         raise UsageError(f"{error} in {line}") from None
+
+
+def parse(magic: Any, line: str) -> argparse.Namespace:
     prepare(magic.__self__)
-    options: argparse.Namespace = magic.parser.parse_args(words)
+    options: argparse.Namespace = magic.parser.parse_args(words(line))
     return options

@@ -1,7 +1,7 @@
 """What a client has told the debugger. The kernel keeps it, for whichever context comes next."""
 
 import json
-from dataclasses import dataclass, field
+from typing import Any
 
 from afresh import _native
 from afresh.jupyter import cell_files
@@ -9,12 +9,13 @@ from afresh.process import channel
 from afresh.process.channel import Json
 
 
-@dataclass
 class SetUp:
-    requests: dict[str, Json] = field(default_factory=dict)  # the last of each kind, to repeat
-    breakpoints: dict[str, list[Json]] = field(default_factory=dict)  # by file
-    stopped_threads: list[int] = field(default_factory=list)
-    is_stepping: bool = False  # a step has yet to stop
+    def __init__(self, **kept: Any) -> None:
+        self.requests: dict[str, Json] = {}  # the last of each kind, to repeat
+        self.breakpoints: dict[str, list[Json]] = {}  # by file
+        self.stopped_threads: list[int] = []
+        self.is_stepping = False  # a step has yet to stop
+        vars(self).update(kept)
 
 
 def describe(set_up: SetUp | None) -> Json:

@@ -1,18 +1,12 @@
 """%%c and %%cuda. What they need is imported at first use, to keep start-up short."""
 
 import re
-import shlex
 
 from IPython.core.error import UsageError
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.core.magic import Magics, cell_magic, magics_class
 
-
-def _words(line: str) -> list[str]:
-    try:
-        return shlex.split(re.sub(r"(^|\s)#\s.*", "", line))
-    except ValueError as error:
-        raise UsageError(f"could not read the flags: {error}") from None
+from afresh.worker.options import words
 
 
 def _take_gpu(flags: list[str]) -> int | None:
@@ -45,7 +39,7 @@ class NativeMagics(Magics):
         """
         from afresh.compiled import c_cell
 
-        flags = _words(line)
+        flags = words(line)
         gpu = _take_gpu(flags)
         c_cell.run(cell, flags, gpu, self.shell.user_ns, self._label())
 
@@ -57,4 +51,4 @@ class NativeMagics(Magics):
         """
         from afresh.compiled import kernels
 
-        self.shell.user_ns.update(kernels.define(cell, _words(line), self._label()))
+        self.shell.user_ns.update(kernels.define(cell, words(line), self._label()))
