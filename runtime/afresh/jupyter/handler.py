@@ -3,9 +3,7 @@
 import datetime
 import importlib
 import os
-import select
 import sys
-import time
 from collections.abc import Awaitable, Callable
 from typing import NoReturn
 
@@ -23,8 +21,6 @@ from afresh.session.current import current_session
 
 _OWN_SESSION = "afresh"  # in the header of a request that no client sent
 _TAKES_META = hasattr(ExecutionInfo, "cell_meta")
-_PAUSE_S = 0.02  # a request that comes later than this after a snapshot is not one of a series
-_DELIVERY_S = 0.002  # about what a reply takes to reach a client and be read
 
 
 def _leave(error: BaseException | None) -> NoReturn:
@@ -34,20 +30,11 @@ def _leave(error: BaseException | None) -> NoReturn:
     os._exit(code if isinstance(code, int) else int(code is not None))
 
 
-def _let_reply_go_first(*, was_idle: bool) -> None:
-    """The snapshot would take a core from the reply's readers. In a series it cannot wait."""
-    if was_idle:
-        select.select([_native.CHANNEL], [], [], _DELIVERY_S)
-    else:
-        os.sched_yield()
-
-
 class RequestHandler:
     def __init__(self, shell: ZMQInteractiveShell) -> None:
         self.shell = shell
         self.comm_manager = comms.manager
         self.started = ""
-        self._busy_until = 0.0
         self.notices: list[str] = []  # for the next cell, since none was running
         self.before_request: list[Callable[[Json], None]] = []  # they must not raise
         shell.kernel = self
@@ -220,7 +207,6 @@ class RequestHandler:
         """Runs or resumes the current request's cell, replies, and takes a snapshot."""
         shell, content = self.shell, self.request["content"] or {}
         shell.last_error = None
-        was_idle = time.monotonic() - self._busy_until > _PAUSE_S
         shell.visual_debugger.before_cell()
         suspended = loop.call_soon(channel.send, _native.FRAME_AWAITING)
         try:
@@ -249,9 +235,8 @@ class RequestHandler:
         if shell.exit_now:
             channel.send(_native.FRAME_EXIT)
         elif not content.get("silent"):
-            _let_reply_go_first(was_idle=was_idle)
+            os.sched_yield()  # on a core that they share with us, the reply's readers go first
             self.snapshot()
-            self._busy_until = time.monotonic()
             if snapshots.ENABLED:
                 _native.unshare_hot_pages()
 
