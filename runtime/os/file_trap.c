@@ -8,10 +8,14 @@
 #include <linux/seccomp.h>
 #include <stddef.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+/* Older headers lack these, which have the same numbers on every architecture. */
+enum { OPENAT2 = 437, FCHMODAT2 = 452 };
 
 /* The positions of arguments count from 1, so that 0 stands for none. */
 struct file_argument {
@@ -19,6 +23,7 @@ struct file_argument {
     int path;
 };
 
+/* Not fchown: as root, SQLite calls it on the side files of a database that it only reads. */
 static const struct system_call {
     long number;
     const char *verb;
@@ -26,6 +31,7 @@ static const struct system_call {
     int flags;
 } system_calls[] = {
     {SYS_openat, "open", {{1, 2}}, 3},
+    {OPENAT2, "open", {{1, 2}}, 3}, /* that argument points to the flags */
     {SYS_mkdirat, "make", {{1, 2}}, 0},
     {SYS_mknodat, "make", {{1, 2}}, 0},
     {SYS_linkat, "make", {{3, 4}}, 0},
@@ -34,6 +40,10 @@ static const struct system_call {
     {SYS_renameat2, "rename", {{1, 2}, {3, 4}}, 0},
     {SYS_truncate, "alter", {{0, 1}}, 0},
     {SYS_fchmodat, "alter", {{1, 2}}, 0},
+    {FCHMODAT2, "alter", {{1, 2}}, 0},
+    {SYS_fchownat, "alter", {{1, 2}}, 0},
+    {SYS_utimensat, "alter", {{1, 2}}, 0},
+    {SYS_fchmod, "alter", {{1, 0}}, 0},
     {SYS_ftruncate, "alter", {{1, 0}}, 0},
     {SYS_fallocate, "alter", {{1, 0}}, 0},
     {SYS_write, "alter", {{1, 0}}, 0},
@@ -43,6 +53,7 @@ static const struct system_call {
     {SYS_pwritev2, "alter", {{1, 0}}, 0},
     {SYS_sendfile, "alter", {{1, 0}}, 0},
     {SYS_copy_file_range, "alter", {{3, 0}}, 0},
+    {SYS_splice, "alter", {{3, 0}}, 0},
 #ifdef SYS_renameat
     {SYS_renameat, "rename", {{1, 2}, {3, 4}}, 0},
 #endif
@@ -50,12 +61,18 @@ static const struct system_call {
     {SYS_open, "open", {{0, 1}}, 2},
     {SYS_creat, "open", {{0, 1}}, 0},
     {SYS_mkdir, "make", {{0, 1}}, 0},
+    {SYS_mknod, "make", {{0, 1}}, 0},
     {SYS_link, "make", {{0, 2}}, 0},
     {SYS_symlink, "make", {{0, 2}}, 0},
     {SYS_unlink, "remove", {{0, 1}}, 0},
     {SYS_rmdir, "remove", {{0, 1}}, 0},
     {SYS_rename, "rename", {{0, 1}, {0, 2}}, 0},
     {SYS_chmod, "alter", {{0, 1}}, 0},
+    {SYS_chown, "alter", {{0, 1}}, 0},
+    {SYS_lchown, "alter", {{0, 1}}, 0},
+    {SYS_utime, "alter", {{0, 1}}, 0},
+    {SYS_utimes, "alter", {{0, 1}}, 0},
+    {SYS_futimesat, "alter", {{1, 2}}, 0},
 #endif
 };
 
@@ -77,16 +94,15 @@ int file_trap_set(void)
                         &(struct sock_fprog){COUNT_OF(code), code});
 }
 
-/* Leaves `text` as it is if the address is bad, in which case the call will fail by itself. */
-static bool read_string(uint32_t pid, uint64_t address, char text[PATH_MAX])
+/* Leaves `out` as it is if the address is bad, in which case the call will fail by itself. */
+static bool peek(uint32_t pid, uint64_t address, void *out, size_t size)
 {
     char path[32];
     snprintf(path, sizeof path, "/proc/%u/mem", pid);
     int memory = open(path, O_RDONLY | O_CLOEXEC);
     if (memory < 0)
         return false;
-    ssize_t size = pread(memory, text, PATH_MAX - 1, (off_t)address);
-    text[size > 0 ? size : 0] = '\0';
+    (void)!pread(memory, out, size, (off_t)address);
     close(memory);
     return true;
 }
@@ -94,11 +110,14 @@ static bool read_string(uint32_t pid, uint64_t address, char text[PATH_MAX])
 static bool locate(const struct seccomp_notif *notice, struct file_argument file, char *out,
                    size_t capacity)
 {
+    static const char own[] = "/proc/self/";
     char path[PATH_MAX] = "";
     int descriptor = file.descriptor ? (int)notice->data.args[file.descriptor - 1] : AT_FDCWD;
-    if (file.path && !read_string(notice->pid, notice->data.args[file.path - 1], path))
+    if (file.path && !peek(notice->pid, notice->data.args[file.path - 1], path, sizeof path - 1))
         return false;
-    if (path[0] == '/' || (!path[0] && descriptor == AT_FDCWD))
+    if (strncmp(path, own, strlen(own)) == 0)
+        snprintf(out, capacity, "/proc/%u/%s", notice->pid, path + strlen(own));
+    else if (path[0] == '/' || (!path[0] && descriptor == AT_FDCWD))
         snprintf(out, capacity, "%s", path);
     else if (descriptor == AT_FDCWD)
         snprintf(out, capacity, "/proc/%u/cwd/%s", notice->pid, path);
@@ -118,8 +137,10 @@ bool file_trap_receive(int listener, struct trapped_call *call)
         kind++;
     call->id = notice.id;
     call->verb = kind->verb;
-    call->flags =
-        kind->flags ? (int)notice.data.args[kind->flags - 1] : O_WRONLY | O_CREAT | O_TRUNC;
+    uint64_t flags = kind->flags ? notice.data.args[kind->flags - 1] : O_WRONLY | O_CREAT | O_TRUNC;
+    if (kind->number == OPENAT2 && !peek(notice.pid, flags, &flags, sizeof flags))
+        return false;
+    call->flags = (int)flags;
     return locate(&notice, kind->files[0], call->paths[0], sizeof call->paths[0]) &&
            locate(&notice, kind->files[1], call->paths[1], sizeof call->paths[1]);
 }

@@ -40,7 +40,10 @@ HOOKS = [
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in (folder / "data").iterdir()}
+    return {
+        path.name: (path.read_bytes(), path.stat().st_mode, path.stat().st_mtime_ns)
+        for path in (folder / "data").iterdir()
+    }
 
 
 def make_stores(kernel, hooks, base=NATIVE):
@@ -60,6 +63,23 @@ def test_native_values_whose_hooks_would_change_a_file_are_released(kernel):
     assert all("would change a file" in why for why in released.values())
     assert contents(kernel.folder) == before
     assert kernel.value(f"store{len(HOOKS)}.was_loaded")
+
+
+def test_the_rarer_system_calls_are_seen_too(kernel):
+    opened = "os.open(path, os.O_RDWR)"
+    how = "(ctypes.c_uint64 * 3)(os.O_WRONLY | os.O_TRUNC)"
+    calls = [
+        f"fchmod({opened}, 0o400)",
+        f"futimens({opened}, None)",
+        "utime(path.encode(), None)",
+        f"truncate(b'/proc/self/fd/%d' % {opened}, 0)",
+        f"splice((ends := os.pipe())[0], None, {opened}, None, os.write(ends[1], b'X'), 0)",
+        f"syscall(437, -100, path.encode(), {how}, ctypes.c_size_t(24))",  # openat2
+    ]
+    hooks = [{"saving": "pass", "loading": f"ctypes.CDLL(None).{call}"} for call in calls]
+    before = make_stores(kernel, hooks)
+    assert list(kernel.reset()["released"]) == [f"store{n}" for n in range(len(hooks))]
+    assert contents(kernel.folder) == before
 
 
 def test_other_such_values_go_by_their_attributes(kernel):
