@@ -312,8 +312,6 @@ def scatter(address: int, spans: bytes, /) -> None:
 def readable_spans() -> bytes: ...
 def spans_cover(sorted_spans: bytes, address: int, size: int, /) -> bool: ...
 def spans_size(spans: bytes, /) -> int: ...
-def spans_within(spans: bytes, regions: bytes, /) -> list[int]:
-    """For each region, the total size of the spans that start inside it. Any order will do."""
 
 # Values that wait in RAM.
 def find_holders(
@@ -379,7 +377,6 @@ ROW_FIXTURE: int
 ROW_NAMES: int
 ROW_BULK: int
 ROW_PLAIN_ARRAY: int
-ROW_OLD: int
 ROW_TWIN: int
 ROW_LATE: int
 ROW_AWAITED: int

@@ -1,7 +1,6 @@
 /* The census, and the difference between two. _native.pyi describes each method. */
 #include "runtime/bindings/census.h"
 
-#include "protocol/bytes.h"
 #include "runtime/heap/entries.h"
 #include "runtime/heap/liveness.h"
 #include "runtime/heap/modules.h"
@@ -32,9 +31,7 @@ static PyObject *done(const struct census *census)
 
 static PyObject *take_bytes(const struct census *census, struct column *column)
 {
-    PyObject *bytes = PyBytes_FromStringAndSize(column->data, (Py_ssize_t)column->size);
-    column_free(column);
-    return checked(census, bytes);
+    return checked(census, bytes_from_column(column));
 }
 
 static bool is_pinned(const struct census *census, size_t number)
@@ -272,13 +269,10 @@ static PyObject *py_borrowed(struct census_object *self, PyObject *Py_UNUSED(not
     census_hold(census, numbers, false);
     PyObject *list = PyList_New(0);
     for (size_t i = 0; list && i + 1 < numbers.count; i += 2) {
-        if (!is_pinned(census, numbers.items[i]) || !is_pinned(census, numbers.items[i + 1]))
-            continue;
-        PyObject *pair = PyTuple_Pack(2, census_row(census, numbers.items[i])->object,
-                                      census_row(census, numbers.items[i + 1])->object);
-        if (!pair || PyList_Append(list, pair) < 0)
-            Py_CLEAR(list);
-        Py_XDECREF(pair);
+        size_t holder = numbers.items[i], held = numbers.items[i + 1];
+        if (is_pinned(census, holder) && is_pinned(census, held))
+            append_new(&list, PyTuple_Pack(2, census_row(census, holder)->object,
+                                           census_row(census, held)->object));
     }
     column_free(&pairs);
     return checked(census, list);
@@ -436,34 +430,6 @@ static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *Py_UN
     return (PyObject *)self;
 }
 
-#define CONSTANT(name)                                                                             \
-    {                                                                                              \
-#name, name                                                                                \
-    }
-
-static int add_constants(PyObject *module)
-{
-    static const struct {
-        const char *name;
-        long value;
-    } constants[] = {
-        CONSTANT(AGE_HOST),        CONSTANT(AGE_RECORDED),    CONSTANT(AGE_IMPORT),
-        CONSTANT(ROW_AGE),         CONSTANT(ROW_USERS),       CONSTANT(ROW_HELD_BACK),
-        CONSTANT(ROW_FRAMEWORK),   CONSTANT(ROW_STOP),        CONSTANT(ROW_FIXTURE),
-        CONSTANT(ROW_NAMES),       CONSTANT(ROW_BULK),        CONSTANT(ROW_OLD),
-        CONSTANT(ROW_TWIN),        CONSTANT(ROW_LATE),        CONSTANT(ROW_AWAITED),
-        CONSTANT(ROW_CHANGED),     CONSTANT(ROW_SEALED),      CONSTANT(ROW_LEADS),
-        CONSTANT(ROW_NEEDY),       CONSTANT(ROW_SOUND),       CONSTANT(ROW_SETTLED),
-        CONSTANT(TRAIT_PATCHABLE), CONSTANT(TRAIT_IMMUTABLE), CONSTANT(TRAIT_ATOM),
-        CONSTANT(TRAIT_ADAPTED),   CONSTANT(TRAIT_PLAIN),     CONSTANT(TRAIT_ORDINARY),
-        CONSTANT(ROW_PLAIN_ARRAY),
-    };
-    for (size_t i = 0; i < COUNT_OF(constants); i++)
-        if (PyModule_AddIntConstant(module, constants[i].name, constants[i].value) < 0)
-            return -1;
-    return 0;
-}
-
 int bind_census(PyObject *module)
 {
     static PyMethodDef methods[] = {
@@ -505,8 +471,24 @@ int bind_census(PyObject *module)
     };
     static PyType_Spec specification = {"afresh._native.Census", sizeof(struct census_object), 0,
                                         Py_TPFLAGS_DEFAULT, slots};
+    static const struct constant constants[] = {
+        CONSTANT(AGE_HOST),        CONSTANT(AGE_RECORDED),
+        CONSTANT(AGE_IMPORT),      CONSTANT(ROW_AGE),
+        CONSTANT(ROW_USERS),       CONSTANT(ROW_HELD_BACK),
+        CONSTANT(ROW_FRAMEWORK),   CONSTANT(ROW_STOP),
+        CONSTANT(ROW_FIXTURE),     CONSTANT(ROW_NAMES),
+        CONSTANT(ROW_BULK),        CONSTANT(ROW_PLAIN_ARRAY),
+        CONSTANT(ROW_TWIN),        CONSTANT(ROW_LATE),
+        CONSTANT(ROW_AWAITED),     CONSTANT(ROW_CHANGED),
+        CONSTANT(ROW_SEALED),      CONSTANT(ROW_LEADS),
+        CONSTANT(ROW_NEEDY),       CONSTANT(ROW_SOUND),
+        CONSTANT(ROW_SETTLED),     CONSTANT(TRAIT_PATCHABLE),
+        CONSTANT(TRAIT_IMMUTABLE), CONSTANT(TRAIT_ATOM),
+        CONSTANT(TRAIT_ADAPTED),   CONSTANT(TRAIT_PLAIN),
+        CONSTANT(TRAIT_ORDINARY),  {0},
+    };
     census_type = (PyTypeObject *)PyType_FromSpec(&specification);
     if (!census_type || PyModule_AddObjectRef(module, "Census", (PyObject *)census_type) < 0)
         return -1;
-    return add_constants(module);
+    return add_constants(module, constants);
 }

@@ -98,14 +98,6 @@ static int stop_unless_expected(PyObject *part, void *data)
     return match->next == match->count || PyList_GetItem(match->expected, match->next++) != part;
 }
 
-static int append_index(PyObject *list, Py_ssize_t index)
-{
-    PyObject *number = PyLong_FromSsize_t(index);
-    int result = number ? PyList_Append(list, number) : -1;
-    Py_XDECREF(number);
-    return result;
-}
-
 static PyObject *py_altered_objects(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     PyObject *objects, *parts;
@@ -118,8 +110,10 @@ static PyObject *py_altered_objects(PyObject *Py_UNUSED(module), PyObject *argum
         bool is_same = match.count >= 0 &&
                        each_part(PyList_GetItem(objects, i), stop_unless_expected, &match) == 0 &&
                        match.next == match.count;
-        if (match.count < 0 || (!is_same && append_index(altered, i) < 0))
+        if (match.count < 0)
             Py_CLEAR(altered);
+        else if (!is_same)
+            append_new(&altered, PyLong_FromSsize_t(i));
     }
     return altered;
 }
@@ -135,8 +129,8 @@ static PyObject *py_altered_spans(PyObject *Py_UNUSED(module), PyObject *argumen
     struct forked *forked = forked_new(parent, has_forks);
     PyObject *altered = forked ? PyList_New(0) : PyErr_NoMemory();
     for (size_t i = 0; altered && i < spans.count; i++)
-        if (forked_differs(forked, spans.items[i]) && append_index(altered, (Py_ssize_t)i) < 0)
-            Py_CLEAR(altered);
+        if (forked_differs(forked, spans.items[i]))
+            append_new(&altered, PyLong_FromSize_t(i));
     forked_free(forked);
     return altered;
 }

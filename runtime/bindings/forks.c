@@ -54,18 +54,13 @@ static PyObject *py_adopt_orphans(PyObject *Py_UNUSED(module), PyObject *on)
 
 static void add_child(pid_t child, void *list)
 {
-    PyObject *number = PyErr_Occurred() ? NULL : PyLong_FromLong(child);
-    if (number)
-        PyList_Append(list, number);
-    Py_XDECREF(number);
+    append_new(list, PyLong_FromLong(child));
 }
 
 static PyObject *py_children(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
 {
     PyObject *list = PyList_New(0);
-    family_each_child(add_child, list);
-    if (PyErr_Occurred())
-        Py_CLEAR(list);
+    family_each_child(add_child, (void *)&list);
     return list;
 }
 

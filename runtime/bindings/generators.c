@@ -1,8 +1,9 @@
 /* A generator's frame as Python values, and back. */
 #include "runtime/bindings/module.h"
 
-#include "protocol/bytes.h"
 #include "runtime/heap/frames.h"
+
+#include <stddef.h>
 
 static PyObject *py_generator_stage(PyObject *Py_UNUSED(module), PyObject *generator)
 {
@@ -116,16 +117,14 @@ int bind_generators(PyObject *module)
         {"arm_generator", py_arm_generator, METH_VARARGS, NULL},
         {0},
     };
-    static const struct {
-        const char *name;
-        long value;
-    } constants[] = {
-        {"STAGE_UNSTARTED", STAGE_UNSTARTED}, {"STAGE_SUSPENDED", STAGE_SUSPENDED},
-        {"STAGE_RUNNING", STAGE_RUNNING},     {"STAGE_FINISHED", STAGE_FINISHED},
-        {"STAGE_UNKNOWN", STAGE_UNKNOWN},     {"FIRST_VARIABLE", FIRST_VARIABLE},
+    static const struct constant constants[] = {
+        CONSTANT(STAGE_UNSTARTED),
+        CONSTANT(STAGE_SUSPENDED),
+        CONSTANT(STAGE_RUNNING),
+        CONSTANT(STAGE_FINISHED),
+        CONSTANT(STAGE_UNKNOWN),
+        CONSTANT(FIRST_VARIABLE),
+        {0},
     };
-    for (size_t i = 0; i < COUNT_OF(constants); i++)
-        if (PyModule_AddIntConstant(module, constants[i].name, constants[i].value) < 0)
-            return -1;
-    return PyModule_AddFunctions(module, functions);
+    return add_constants(module, constants) < 0 ? -1 : PyModule_AddFunctions(module, functions);
 }

@@ -70,11 +70,9 @@ static PyObject *py_references(struct guide_object *self, PyObject *Py_UNUSED(no
     struct column references = {0};
     EACH (number, numbers_in(&self->guide.met))
         add_word(census, &references, (uint64_t)reference_to(census, number));
-    PyObject *bytes = census->failed
-                          ? PyErr_NoMemory()
-                          : PyBytes_FromStringAndSize(references.data, (Py_ssize_t)references.size);
-    column_free(&references);
-    return bytes;
+    if (census->failed)
+        PyErr_NoMemory();
+    return bytes_from_column(&references);
 }
 
 static PyObject *py_clear(struct guide_object *self, PyObject *Py_UNUSED(nothing))
@@ -139,13 +137,12 @@ int bind_guide(PyObject *module)
         {Py_tp_new, create}, {Py_tp_dealloc, destroy}, {Py_tp_methods, methods}, {0}};
     static PyType_Spec specification = {"afresh._native.Guide", sizeof(struct guide_object), 0,
                                         Py_TPFLAGS_DEFAULT, slots};
+    static const struct constant constants[] = {
+        CONSTANT(PURPOSE_PACK),    CONSTANT(PURPOSE_PROBE),  CONSTANT(PURPOSE_INSPECT),
+        CONSTANT(PURPOSE_RECHECK), CONSTANT(PURPOSE_DIGEST), {0},
+    };
     PyObject *type = PyType_FromSpec(&specification);
     int result = type ? PyModule_AddObjectRef(module, "Guide", type) : -1;
     Py_XDECREF(type);
-    if (result < 0 || PyModule_AddIntMacro(module, PURPOSE_PACK) < 0 ||
-        PyModule_AddIntMacro(module, PURPOSE_PROBE) < 0 ||
-        PyModule_AddIntMacro(module, PURPOSE_INSPECT) < 0 ||
-        PyModule_AddIntMacro(module, PURPOSE_RECHECK) < 0)
-        return -1;
-    return PyModule_AddIntMacro(module, PURPOSE_DIGEST);
+    return result < 0 ? -1 : add_constants(module, constants);
 }

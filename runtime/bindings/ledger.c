@@ -77,14 +77,6 @@ static Py_ssize_t count_entries(struct words ledger)
     return (Py_ssize_t)(ledger.count * sizeof *ledger.items / sizeof(struct entry));
 }
 
-static void append_index(PyObject **list, Py_ssize_t index)
-{
-    PyObject *number = PyLong_FromSsize_t(index);
-    if (!number || PyList_Append(*list, number) < 0)
-        Py_CLEAR(*list);
-    Py_XDECREF(number);
-}
-
 static PyObject *py_altered_since(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     PyObject *objects;
@@ -99,7 +91,7 @@ static PyObject *py_altered_since(PyObject *Py_UNUSED(module), PyObject *argumen
     PyObject *altered = PyList_New(0);
     for (Py_ssize_t i = 0; altered && i < count_entries(ledger); i++)
         if (hash_of(&reader, PyList_GetItem(objects, i)) != entries[i].hash)
-            append_index(&altered, i);
+            append_new(&altered, PyLong_FromSsize_t(i));
     return finished(&kinds, altered);
 }
 
@@ -130,7 +122,7 @@ static PyObject *py_holders_then(PyObject *Py_UNUSED(module), PyObject *argument
     PyObject *holders = PyList_New(0);
     for (Py_ssize_t i = 0; holders && i < count_entries(ledger); i++)
         if (holds_any(parts, i ? entries[i - 1].end : 0, entries[i].end, sorted))
-            append_index(&holders, i);
+            append_new(&holders, PyLong_FromSsize_t(i));
     return holders;
 }
 

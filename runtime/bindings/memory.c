@@ -20,15 +20,6 @@ static int to_spans(PyObject *object, void *spans)
     return 1;
 }
 
-PyObject *bytes_from_buffer(struct buffer *buffer)
-{
-    PyObject *bytes = buffer->failed
-                          ? PyErr_NoMemory()
-                          : PyBytes_FromStringAndSize(buffer->data, (Py_ssize_t)buffer->size);
-    buffer_free(buffer);
-    return bytes;
-}
-
 static PyObject *py_suspect_spans(PyObject *Py_UNUSED(module), PyObject *packed)
 {
     struct spans regions;
@@ -116,12 +107,8 @@ static PyObject *py_make_lanes(PyObject *Py_UNUSED(module), PyObject *packed)
         return NULL;
     size_t wanted = transfer_pipes_for(spans_size(spans));
     PyObject *pipes = PyList_New(0);
-    for (int ends[2]; pipes && (size_t)PyList_Size(pipes) < wanted && transfer_pipe(ends);) {
-        PyObject *pair = Py_BuildValue("ii", ends[0], ends[1]);
-        if (!pair || PyList_Append(pipes, pair) < 0)
-            Py_CLEAR(pipes);
-        Py_XDECREF(pair);
-    }
+    for (int ends[2]; pipes && (size_t)PyList_Size(pipes) < wanted && transfer_pipe(ends);)
+        append_new(&pipes, Py_BuildValue("ii", ends[0], ends[1]));
     return pipes;
 }
 
@@ -188,29 +175,6 @@ static PyObject *py_spans_size(PyObject *Py_UNUSED(module), PyObject *packed)
     return PyLong_FromUnsignedLongLong(spans_size(spans));
 }
 
-static PyObject *to_list(const uint64_t *numbers, size_t count)
-{
-    PyObject *list = PyList_New((Py_ssize_t)count);
-    for (size_t i = 0; list && i < count; i++) {
-        PyObject *number = PyLong_FromUnsignedLongLong(numbers[i]);
-        if (!number || PyList_SetItem(list, (Py_ssize_t)i, number) < 0)
-            Py_CLEAR(list);
-    }
-    return list;
-}
-
-static PyObject *py_spans_within(PyObject *Py_UNUSED(module), PyObject *arguments)
-{
-    struct spans spans, regions;
-    if (!PyArg_ParseTuple(arguments, "O&O&", to_spans, &spans, to_spans, &regions))
-        return NULL;
-    uint64_t *totals = calloc(regions.count + 1, sizeof *totals);
-    bool is_done = totals && spans_within(spans, regions, totals);
-    PyObject *list = is_done ? to_list(totals, regions.count) : PyErr_NoMemory();
-    free(totals);
-    return list;
-}
-
 int bind_memory(PyObject *module)
 {
     static PyMethodDef functions[] = {
@@ -225,7 +189,6 @@ int bind_memory(PyObject *module)
         {"readable_spans", py_readable_spans, METH_NOARGS, NULL},
         {"spans_cover", py_spans_cover, METH_VARARGS, NULL},
         {"spans_size", py_spans_size, METH_O, NULL},
-        {"spans_within", py_spans_within, METH_VARARGS, NULL},
         {0},
     };
     return PyModule_AddFunctions(module, functions);

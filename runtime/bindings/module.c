@@ -1,6 +1,7 @@
 #include "runtime/bindings/module.h"
 
 #include "protocol/bytes.h"
+#include "runtime/memory/column.h"
 
 int to_words(PyObject *object, void *words)
 {
@@ -11,6 +12,38 @@ int to_words(PyObject *object, void *words)
     size_t size = (size_t)(is_array ? PyByteArray_Size(object) : PyBytes_Size(object));
     *(struct words *)words = (struct words){(const uint64_t *)data, size / sizeof(uint64_t)};
     return 1;
+}
+
+PyObject *bytes_from_buffer(struct buffer *buffer)
+{
+    PyObject *bytes = buffer->failed
+                          ? PyErr_NoMemory()
+                          : PyBytes_FromStringAndSize(buffer->data, (Py_ssize_t)buffer->size);
+    buffer_free(buffer);
+    return bytes;
+}
+
+PyObject *bytes_from_column(struct column *column)
+{
+    PyObject *bytes =
+        PyErr_Occurred() ? NULL : PyBytes_FromStringAndSize(column->data, (Py_ssize_t)column->size);
+    column_free(column);
+    return bytes;
+}
+
+void append_new(PyObject **list, PyObject *item)
+{
+    if (*list && (!item || PyList_Append(*list, item) < 0))
+        Py_CLEAR(*list);
+    Py_XDECREF(item);
+}
+
+int add_constants(PyObject *module, const struct constant *constants)
+{
+    for (; constants->name; constants++)
+        if (PyModule_AddIntConstant(module, constants->name, constants->value) < 0)
+            return -1;
+    return 0;
 }
 
 PyMODINIT_FUNC PyInit__native(void)

@@ -27,6 +27,26 @@ int to_words(PyObject *object, void *words);
 struct buffer;
 PyObject *bytes_from_buffer(struct buffer *buffer);
 
+/* Frees the column. NULL if an exception is set already. */
+struct column;
+PyObject *bytes_from_column(struct column *column);
+
+/* Takes `item`. If that is NULL or cannot be added, the list is dropped and becomes NULL. */
+void append_new(PyObject **list, PyObject *item);
+
+struct constant {
+    const char *name;
+    long value;
+};
+
+#define CONSTANT(enumerator)                                                                       \
+    {                                                                                              \
+        .name = #enumerator, .value = (enumerator)                                                 \
+    }
+
+/* The table ends with one that has no name. Returns -1 with an exception set on failure. */
+int add_constants(PyObject *module, const struct constant *constants);
+
 /* An object that unmaps this memory when it is freed. On failure that is done at once. */
 PyObject *own_mapping(void *start, size_t size);
 

@@ -129,24 +129,17 @@ static PyObject *py_watch_numbers(PyObject *Py_UNUSED(module), PyObject *posix)
 static void list_if_noted(int descriptor, void *list)
 {
     enum number_origin origin = numbers_origin(descriptor);
-    if (origin == NUMBER_UNKNOWN || PyErr_Occurred())
-        return;
-    PyObject *entry = Py_BuildValue("iNN", descriptor, PyBool_FromLong(origin == NUMBER_OF_USER),
-                                    PyBool_FromLong(numbers_is_placeholder(descriptor)));
-    if (entry)
-        PyList_Append(list, entry);
-    Py_XDECREF(entry);
+    if (origin != NUMBER_UNKNOWN)
+        append_new(list, Py_BuildValue("iNN", descriptor, PyBool_FromLong(origin == NUMBER_OF_USER),
+                                       PyBool_FromLong(numbers_is_placeholder(descriptor))));
 }
 
 static PyObject *py_noted_numbers(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
 {
     PyObject *list = PyList_New(0);
     spare_release(); /* one may have the number of a file that has been closed */
-    if (list)
-        procfs_each_descriptor(list_if_noted, list);
+    procfs_each_descriptor(list_if_noted, (void *)&list);
     spare_restock();
-    if (PyErr_Occurred())
-        Py_CLEAR(list);
     return list;
 }
 

@@ -11,10 +11,7 @@ static PyObject *py_set_orders(PyObject *Py_UNUSED(module), PyObject *sets)
         else if (!set_order_read(set, &orders))
             PyErr_NoMemory();
     }
-    PyObject *bytes =
-        PyErr_Occurred() ? NULL : PyBytes_FromStringAndSize(orders.data, (Py_ssize_t)orders.size);
-    column_free(&orders);
-    return bytes;
+    return bytes_from_column(&orders);
 }
 
 static PyObject *py_order_sets(PyObject *Py_UNUSED(module), PyObject *arguments)

@@ -1,6 +1,5 @@
 #include "runtime/memory/spans.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #define XXH_INLINE_ALL
@@ -42,38 +41,6 @@ uint64_t spans_size(struct spans spans)
     for (size_t i = 0; i < spans.count; i++)
         total += spans.items[i].size;
     return total;
-}
-
-static int by_address(const void *first, const void *second)
-{
-    const struct span *a = first, *b = second;
-    if (a->address == b->address)
-        return 0;
-    return a->address < b->address ? -1 : 1;
-}
-
-bool spans_within(struct spans spans, struct spans regions, uint64_t *totals)
-{
-    struct span *ordered = calloc(spans.count + 1, sizeof *ordered);
-    uint64_t *size_of_first = calloc(spans.count + 1, sizeof *size_of_first); /* 0, 1, ... spans */
-    bool has_memory = ordered && size_of_first;
-    if (has_memory) {
-        for (size_t i = 0; i < spans.count; i++)
-            ordered[i] = spans.items[i];
-        qsort(ordered, spans.count, sizeof *ordered, by_address);
-        for (size_t i = 0; i < spans.count; i++)
-            size_of_first[i + 1] = size_of_first[i] + ordered[i].size;
-
-        struct spans sorted = {ordered, spans.count};
-        for (size_t i = 0; i < regions.count; i++) {
-            size_t before = count_below(sorted, regions.items[i].address);
-            size_t through = count_below(sorted, end_of(regions.items[i]));
-            totals[i] = size_of_first[through] - size_of_first[before];
-        }
-    }
-    free(ordered);
-    free(size_of_first);
-    return has_memory;
 }
 
 void spans_cut(struct spans regions, struct spans unchanged, struct buffer *chunks)

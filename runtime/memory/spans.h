@@ -40,10 +40,4 @@ bool spans_cover(struct spans sorted, struct span span);
 /* The sum of their sizes. */
 uint64_t spans_size(struct spans spans);
 
-/*
- * Writes one total for each region: the size of the spans that start inside it. Neither list need
- * be in order, and regions may overlap. False if memory is short.
- */
-bool spans_within(struct spans spans, struct spans regions, uint64_t *totals);
-
 #endif

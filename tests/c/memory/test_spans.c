@@ -25,43 +25,12 @@ TEST(covering_agrees_with_a_plain_search)
     }
 }
 
-static size_t fill_at_random(struct span *spans, size_t room)
-{
-    size_t count = random_below(room + 1);
-    for (size_t i = 0; i < count; i++)
-        spans[i] = (struct span){random_below(40), random_below(12)};
-    return count;
-}
-
-TEST(totals_within_regions_agree_with_a_plain_search)
-{
-    for (int round = 0; round < 2000; round++) {
-        struct span spans[16], regions[6];
-        size_t span_count = fill_at_random(spans, COUNT_OF(spans));
-        size_t region_count = fill_at_random(regions, COUNT_OF(regions));
-        uint64_t totals[COUNT_OF(regions)];
-        CHECK(spans_within((struct spans){spans, span_count}, (struct spans){regions, region_count},
-                           totals));
-        for (size_t i = 0; i < region_count; i++) {
-            uint64_t start = regions[i].address, end = start + regions[i].size, expected = 0;
-            for (size_t j = 0; j < span_count; j++)
-                if (start <= spans[j].address && spans[j].address < end)
-                    expected += spans[j].size;
-            CHECK(totals[i] == expected);
-        }
-    }
-}
-
 TEST(sizes_add_up_beyond_32_bits_and_nothing_adds_up_to_zero)
 {
     const uint64_t large = UINT64_C(3) << 40;
-    struct span spans[] = {{2 * large, large}, {0, large}, {large, 1}}, all = {0, 3 * large};
-    uint64_t total = 0;
+    struct span spans[] = {{2 * large, large}, {0, large}, {large, 1}};
     CHECK(spans_size((struct spans){spans, 3}) == 2 * large + 1);
-    CHECK(spans_within((struct spans){spans, 3}, one(&all), &total) && total == 2 * large + 1);
     CHECK(spans_size((struct spans){0}) == 0);
-    CHECK(spans_within((struct spans){0}, one(&all), &total) && total == 0);
-    CHECK(spans_within(one(&all), (struct spans){0}, NULL));
 }
 
 TEST(cutting_leaves_out_only_chunks_that_are_wholly_unchanged)
