@@ -104,6 +104,12 @@ static struct effort effort_so_far(void)
                            usage.ru_stime.tv_sec * MILLION + usage.ru_stime.tv_usec};
 }
 
+/* Linux looks at the advice before it sees that the range is empty. */
+static bool can_mend(void)
+{
+    return sysconf(_SC_PAGESIZE) == SMALL_PAGE && madvise(NULL, 0, COLLAPSE) == 0;
+}
+
 static void mend_for(int64_t microseconds)
 {
     int pagemap = pagemap_open();
@@ -120,7 +126,7 @@ void huge_pages_mend(void)
     static pid_t process; /* a fork's counts start from zero */
     static struct effort last;
     struct effort now = effort_so_far(), before = process == getpid() ? last : (struct effort){0};
-    if (now.faults - before.faults >= LEAST_FAULTS && sysconf(_SC_PAGESIZE) == SMALL_PAGE) {
+    if (now.faults - before.faults >= LEAST_FAULTS && can_mend()) {
         mend_for((now.system_us - before.system_us) / 2);
         now = effort_so_far();
     }
