@@ -111,6 +111,7 @@ size_t census_number(struct census *census, PyObject *object)
         return 0;
     if (!kind->is_recycled || !(*census_flags(census, number) & ROW_TWIN))
         return number;
+    /* The hash comes first: to ask its holder would pin all else in that, and copy their pages. */
     struct reader reader = {&census->kinds, .is_receiver = census->is_receiver};
     if (read_object(&reader, object, kind) == census_row(census, number)->hash)
         census_pin(census, number);

@@ -298,8 +298,9 @@ void census_walk(struct census *census)
     read_roots(&walk, roots_end, 0);
     size_t globals_end = census_size(census);
     read_roots(&walk, roots_end, ROW_USERS);
+    /* Variables are few, and each will be asked about. census_number rehashes an unpinned list. */
     for (size_t number = globals_end; number < census_size(census); number++)
-        census_pin(census, number); /* or a variable's long list would be read again to tell it */
+        census_pin(census, number);
     size_t users_end = read_on_from(&walk, globals_end);
     for (size_t number = roots_end; number < globals_end; number++)
         read_row(&walk, number);
