@@ -24,7 +24,8 @@ def _require_room(size: int) -> None:
     """The OOM killer would choose the receiver, but may strike again before that has gone."""
     if size > _IN_FLIGHT and channel.has_kernel and not snapshots.host.is_parent:
         found = supervisor.processes()
-        if found["host_memory"]["available"] + found["free_swap"] < min(size, _STEP) + _IN_FLIGHT:
+        room = found["host_memory"]["available"] + (found["free_swap"] or 0)
+        if room < min(size, _STEP) + _IN_FLIGHT:
             why = "there is not enough memory for a second copy of what has changed"
             raise UnexpectedMessage(Setback(why, was_killed=True))
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from afresh.gpu.claims import claim_on
 from afresh.gpu.readings import Device, Reading, total_used
 from afresh.process import supervisor
-from afresh.util.sizes import format_age, format_size
+from afresh.util.sizes import format_age, format_known, format_size
 
 COMMAND_LIMIT = 200
 
@@ -127,11 +127,11 @@ def measure(reading: Reading) -> list[tuple[Device, Shares]]:
 class HostMemory:
     total: int
     available: int
-    context: int  # resident, with what it shares with its snapshots
+    context: int | None  # resident, with what it shares with its snapshots
 
     def describe(self) -> str:
         return (
-            f"this context has {format_size(self.context)} resident; "
+            f"this context has {format_known(self.context)} resident; "
             f"{format_size(self.available)} of {format_size(self.total)} is available"
         )
 
