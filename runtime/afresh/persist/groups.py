@@ -64,7 +64,7 @@ def member(values: dict[str, Any], name: str) -> Any:
     entries = session.namespace.entries if (session := session_if_any()) else {}
     for other, value in values.items():
         stand_in: Any = entries.get(other)
-        recipe = waiting.recipe_of(stand_in) if type(stand_in) is Waiting else None
+        recipe = waiting.recipe_of(stand_in)
         if recipe and recipe.make is member and waiting.value_of(recipe.arguments[0]) is values:
             waiting.fulfil(stand_in, value)
             entries[other] = value

@@ -31,7 +31,7 @@ def gpu_scope(
     and only once. If the block crashes, ContextDied is raised, and all variables are as they were
     on entry. Where it cannot work, ResetError is raised before the block runs.
     """
-    names = frozenset(" ".join(names_in_option("keep", keep)).replace(",", " ").split())
+    names = frozenset(names_in_option("keep", keep))
     return GpuScope(Options(names, cards_in_option(device), quiet))
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from afresh import _native
 from afresh.carry.plan import Plan
-from afresh.plugins.waiting import Waiting, recipe_of
+from afresh.plugins.waiting import class_of
 from afresh.session.weighing import Scales, package_of
 
 LARGEST = 8
@@ -42,11 +42,6 @@ class Overview:
                 names.remove(name)
 
 
-def _kind_of(value: object) -> str:
-    recipe = recipe_of(value) if type(value) is Waiting else None
-    return (recipe.cls if recipe else type(value)).__name__
-
-
 def _is_a_setting(value: object) -> bool:
     if type(value) is str:
         return len(value) < _SHORT_TEXT
@@ -63,7 +58,7 @@ def _weigh(variables: dict[str, object], scales: Scales, objects: int) -> Iterat
     for name, value in variables.items():
         if scales.objects_read >= limit:
             return
-        yield Datum(name, _kind_of(value), scales.weigh(value, min(each, _MOST_EACH)))
+        yield Datum(name, class_of(value).__name__, scales.weigh(value, min(each, _MOST_EACH)))
 
 
 def survey(variables: dict[str, Any], plan: Plan) -> Overview:

@@ -96,7 +96,7 @@ class Report:
                 elif scope == NOTEBOOK and not label.endswith("__"):  # tools add such names
                     report.kept.append(label)
                     values[label] = root.value
-                    if type(root.value) is Waiting and recipe_of(root.value):  # still
+                    if recipe_of(root.value):
                         report.waiting.append(label)
         report.kept.sort()
         if with_overview:

@@ -43,7 +43,7 @@ def _take(values: dict[str, Any], name: str) -> Any:
     entries = current_session().namespace.entries
     for other, value in values.items():
         stand_in = entries.get(other)
-        recipe = waiting.recipe_of(stand_in) if type(stand_in) is Waiting else None
+        recipe = waiting.recipe_of(stand_in)
         if recipe and recipe.make is _take and waiting.value_of(recipe.arguments[0]) is values:
             waiting.fulfil(entries[other], value)
             entries[other] = value
