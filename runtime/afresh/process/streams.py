@@ -17,6 +17,8 @@ from afresh.process.loop import loop
 
 GATHER_S = 0.02
 
+is_silenced = False
+
 
 class _Elsewhere:
     """Text for a request other than the latest. It cannot use the pipes, so it is gathered here."""
@@ -136,13 +138,16 @@ def install() -> None:
 @contextlib.contextmanager
 def silenced() -> Iterator[None]:
     """Discards all output, from C too: for repeating imports that have had their say."""
+    global is_silenced
     saved = {descriptor: out_of_the_way(os.dup(descriptor)) for descriptor in (1, 2, *_pipes)}
     with open(os.devnull, "wb") as nothing:
         for descriptor in saved:
             os.dup2(nothing.fileno(), descriptor, inheritable=descriptor <= 2)
+    was_silenced, is_silenced = is_silenced, True
     try:
         yield
     finally:
+        is_silenced = was_silenced
         for descriptor, original in saved.items():
             os.dup2(original, descriptor, inheritable=descriptor <= 2)
             os.close(original)

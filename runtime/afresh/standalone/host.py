@@ -4,7 +4,6 @@ new_interpreter.py calls `main` once and `adjust` before each fork, with for_int
 """
 
 import io
-import os
 import sys
 from typing import Any, NoReturn
 
@@ -23,11 +22,9 @@ class _Stream(io.TextIOBase):
         self.own = getattr(sys, name)
         self.buffer = self.own.buffer
         self._writer = Writer(relay, script.write, name, by_lines=True)
-        self._outlet = os.fstat(streams.descriptors()[0])
 
     def write(self, text: str) -> int:
-        is_silenced = not os.path.samestat(os.fstat(streams.descriptors()[0]), self._outlet)
-        return len(text) if is_silenced else self._writer.write(text)
+        return len(text) if streams.is_silenced else self._writer.write(text)
 
     def flush(self) -> None:
         self._writer.flush()
