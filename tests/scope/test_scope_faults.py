@@ -1,5 +1,6 @@
 """Crashes, signals and refusals."""
 
+import contextlib
 import os
 import signal
 
@@ -104,6 +105,47 @@ def test_no_process_outlives_the_program(place, number):
         process.send_signal(number)
         assert process.wait() == -number
     wait_until(lambda: not any(is_running(int(pid)) for pid in pids))
+
+
+@in_script
+def test_no_rehearsal_outlives_the_program(place):
+    source = """
+import time, zlib
+def load():
+    os.write(telling, b"%d\\n" % os.getpid())
+    time.sleep(999)
+class Slow:
+    def __init__(self): self.handle = zlib.compressobj()
+    def __reduce__(self): return load, ()
+telling = os.dup(1)
+with scope(): slow = Slow()
+"""
+    with place.start(IMPORTS + source) as process:
+        rehearsal = psutil.Process(int(process.stdout.readline()))
+        assert rehearsal.ppid() == process.pid
+        process.kill()
+    try:
+        wait_until(lambda: not is_running(rehearsal.pid))
+    finally:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            rehearsal.kill()
+
+
+@in_script
+def test_a_default_timeout_for_sockets_skips_no_rehearsal(place):
+    place.run(
+        IMPORTS,
+        """
+        import socket, zlib
+        class Fatal:
+            def __init__(self): self.handle = zlib.compressobj()
+            def __reduce__(self): return os._exit, (7,)
+        socket.setdefaulttimeout(0)
+        with contextlib.suppress(afresh.ResetError), scope():
+            fatal = Fatal()
+        assert "fatal" not in globals()
+        """,
+    )
 
 
 @in_kernels

@@ -58,8 +58,11 @@ class Stage:
         _POSITION.pack_into(self._board, 0, position)
 
 
-def _perform(step: Callable[[Stage], Any], link: socket.socket, board: mmap.mmap) -> NoReturn:
+def _perform(
+    step: Callable[[Stage], Any], parent: int, link: socket.socket, board: mmap.mmap
+) -> NoReturn:
     try:
+        _native.join_family(parent)
         os.setpgid(0, 0)
         hide_gpus()  # the card is still the old context's
         with streams.silenced():
@@ -97,12 +100,15 @@ class Rehearsal:
     """Calls `step` in a fork that sees no GPU. It must be ended, which `outcome` does."""
 
     def __init__(self, step: Callable[[Stage], Any], fork: Callable[[], int]) -> None:
+        parent = os.getpid()
         self._link, theirs = socket.socketpair()
+        for end in self._link, theirs:
+            end.setblocking(True)  # whatever the default timeout
         with theirs, contextlib.ExitStack() as stack:
             stack.enter_context(self._link)
             self._board = stack.enter_context(mmap.mmap(-1, _POSITION.size))
             if (pid := fork()) == 0:
-                _perform(step, theirs, self._board)
+                _perform(step, parent, theirs, self._board)
             self._pid, self._cleanup = pid, stack.pop_all()
 
     def _kill(self, *, reaps: bool) -> int:
