@@ -40,6 +40,23 @@ def test_text_is_shown_once_and_in_order(place):
     assert stderr.count("The gpu_scope at line") == 2 and "Left behind" not in stderr
 
 
+@pytest.mark.parametrize("place", ["script", "afresh"], indirect=True)
+def test_what_is_repeated_on_the_way_back_prints_once(place):
+    source = """
+    class Loud:
+        def __init__(self): self.handle = zlib.compressobj()
+        def __reduce__(self): return print, ("loading",)
+    print("before")
+    with scope():
+        import this
+        loud = Loud()
+    print("after")
+    """
+    stdout, _ = place.run(IMPORTS, "import zlib", source, env={"PYTHONUNBUFFERED": ""})
+    assert stdout.startswith("before\n") and stdout.endswith("those!\nafter\n")
+    assert stdout.count("The Zen of Python") == 1
+
+
 @in_script
 def test_output_that_a_block_redirects_stays_so(place):
     source = "with scope(), open('out', 'w') as out: os.dup2(out.fileno(), 1)\nprint('later')"

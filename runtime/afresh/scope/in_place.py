@@ -3,9 +3,10 @@
 So whatever may fail is first tried in a fork, and no object changes until the sender has committed.
 """
 
+import contextlib
 import mmap
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NoReturn
 
@@ -39,6 +40,19 @@ def _is_welcome(module: str) -> bool:
     return adapters.package_of(module) not in unwelcome_packages
 
 
+@contextlib.contextmanager
+def _unheard() -> Iterator[None]:
+    """A script's streams have buffers. They were flushed on entry, so all in them is repeated."""
+    with streams.silenced():
+        try:
+            yield
+        finally:
+            _native.flush_c_files()
+            for stream in filter(None, (sys.__stdout__, sys.__stderr__)):
+                with contextlib.suppress(ValueError):  # closed
+                    stream.flush()
+
+
 class InPlace(Receiver):
     def __init__(self, namespace: Namespace, link: Link) -> None:
         super().__init__(namespace, link)
@@ -56,7 +70,7 @@ class InPlace(Receiver):
     def prepare(self) -> bool:
         """Returns whether all is ready for `commit`. Otherwise the sender has been told why not."""
         try:
-            with streams.silenced(), no_collections():
+            with _unheard(), no_collections():
                 self._exchange({})
                 self._take_delivery_and_rehearse()
             self.link.send(messages.Loaded())
@@ -151,7 +165,7 @@ class InPlace(Receiver):
 
     def commit(self) -> dict[Key, str]:
         """Call once the sender has gone. Returns the names that could not be loaded after all."""
-        with streams.silenced(), no_collections():
+        with _unheard(), no_collections():
             if setback := self._load_first_roots(id):
                 raise RuntimeError(
                     "some of the block's changes have been made, but the rest could not be, though "
