@@ -40,7 +40,6 @@ def test_text_is_shown_once_and_in_order(place):
     assert stderr.count("The gpu_scope at line") == 2 and "Left behind" not in stderr
 
 
-@pytest.mark.parametrize("place", ["script", "afresh"], indirect=True)
 def test_what_is_repeated_on_the_way_back_prints_once(place):
     source = """
     class Loud:

@@ -27,7 +27,7 @@ def _require_room(size: int) -> None:
         room = found["host_memory"]["available"] + (found["free_swap"] or 0)
         if room < min(size, _STEP) + _IN_FLIGHT:
             why = "there is not enough memory for a second copy of what has changed"
-            raise UnexpectedMessage(Setback(why, was_killed=True))
+            raise UnexpectedMessage(Setback(why, may_be_chance=True))
 
 
 def _send_memory(link: Link, spans: bytes, on_sent: Callable[[int], None]) -> int:

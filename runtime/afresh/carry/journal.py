@@ -13,7 +13,7 @@ from typing import Any
 from afresh import _native
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Call:
     parts: tuple[Any, ...]  # the function; at exit, also its arguments and its keywords
     caller: str  # the module that registered it

@@ -148,4 +148,4 @@ class Setback:
     refusal: FileChangeError | None = None
     strangers: tuple[int, ...] = ()  # references to twins that have turned out to be none
     last_places: bytes = b""  # as in the Layout, but after its last imports
-    was_killed: bool = False  # it may have been from outside, and so prove nothing
+    may_be_chance: bool = False  # as a kill from outside is, or a moment's lack of memory

@@ -312,7 +312,7 @@ class Receiver:
             self._give_up(setback_for(number, outcome.refusal))
         if outcome.ending and number and number not in self.manifest.unprovable:
             error, was_killed = f"its process {outcome.ending}", outcome.ending.was_killed
-            self._give_up(Setback(error, root=number, was_killed=was_killed))
+            self._give_up(Setback(error, root=number, may_be_chance=was_killed))
         if outcome.result:
             self._give_up(outcome.result[0])
 

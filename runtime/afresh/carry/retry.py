@@ -22,7 +22,7 @@ from afresh.process.loop import loop
 
 UNCLEAN_ATTEMPTS = 6  # after which the helper may be unclean, and the old host stays
 DEATHS = 3
-KILLS_FORGIVEN = 2  # they may have come from outside, so they cost no variable
+MISHAPS_FORGIVEN = 2  # they may be chance, so they cost no variable
 
 # Looks at a plan before it is delivered. It returns None to accept it, or new orders to start over.
 Reviewer = Callable[[Plan, Orders], Orders | None]
@@ -51,12 +51,12 @@ class Setbacks:
 
     def __init__(self, *, force: bool) -> None:
         self.force = force
-        self.unclean = self.deaths = self.kills = 0
+        self.unclean = self.deaths = self.mishaps = 0
 
     def revise(self, orders: Orders, plan: Plan | None, setback: Setback) -> Orders:
         """Raises CarryError if no revision would help. There is no plan if it came before one."""
-        if setback.was_killed and self.force and self.kills < KILLS_FORGIVEN:
-            self.kills += 1
+        if setback.may_be_chance and self.force and self.mishaps < MISHAPS_FORGIVEN:
+            self.mishaps += 1
             return orders
         if setback.last_places and not orders.last_places:
             return replace(orders, last_places=setback.last_places)
@@ -123,7 +123,7 @@ def _spare_files(orders: Orders, plan: Plan, root: int, refusal: FileChangeError
 def _death(link: Helper, error: Exception) -> Setback:
     ending = link.end()
     root = error.root if isinstance(error, DiedLoading) else None
-    return Setback(f"its process {ending}", root=root, was_killed=ending.was_killed)
+    return Setback(f"its process {ending}", root=root, may_be_chance=ending.was_killed)
 
 
 def _may_be_the_parents_fault(setback: Setback) -> bool:

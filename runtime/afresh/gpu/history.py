@@ -31,7 +31,7 @@ class Mark(NamedTuple):
     pid: int
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class History:
     samples: dict[int, list[Sample]] = field(default_factory=dict)  # by device index
     marks: list[Mark] = field(default_factory=list)

@@ -43,7 +43,7 @@ def _is_welcome(module: str) -> bool:
 @contextlib.contextmanager
 def _unheard() -> Iterator[None]:
     """A script's streams have buffers. They were flushed on entry, so all in them is repeated."""
-    with streams.silenced():
+    with streams.silenced(), current_session().surroundings.muted():
         try:
             yield
         finally:
@@ -154,12 +154,8 @@ class InPlace(Receiver):
         if outcome.refusal:
             self._give_up(setback_for(outcome.position, outcome.refusal))
         if outcome.ending:
-            ending = outcome.ending
-            self._give_up(
-                Setback(
-                    f"its process {ending}", root=outcome.position, was_killed=ending.was_killed
-                )
-            )
+            error, was_killed = f"its process {outcome.ending}", outcome.ending.was_killed
+            self._give_up(Setback(error, root=outcome.position, may_be_chance=was_killed))
         if outcome.result:
             self._give_up(outcome.result[0])
 

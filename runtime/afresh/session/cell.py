@@ -10,7 +10,7 @@ from types import CodeType
 from typing import Any
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Step:
     """A position in one block of statements."""
 
@@ -41,7 +41,7 @@ class Stopwatch:
         return Stopwatch(self.started, self.read()[:2])
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Cell:
     """With `steps`, outermost first, it is all that another context needs to go on."""
 
@@ -72,7 +72,7 @@ class Cell:
         return node
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Sequel:
     """What is to follow a `with afresh.gpu_scope():` that a reset could go on from."""
 

@@ -31,6 +31,10 @@ class Surroundings:
     def leave_fork(self) -> None:
         """Before a fork's changes are carried back, to undo those that `enter_fork` has made."""
 
+    def muted(self) -> contextlib.AbstractContextManager[object]:
+        """Discards what this thread writes to those streams that have no descriptor under them."""
+        return contextlib.nullcontext()
+
     def silence_fork(self) -> None:
         """First in a rehearsal, which has a copy of the output that is waiting to be sent."""
 

@@ -8,7 +8,7 @@ from typing import Any
 from afresh import _native
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Variables:
     origins: dict[str, int] = field(default_factory=dict)
     released: dict[str, str] = field(default_factory=dict)  # each with its explanation

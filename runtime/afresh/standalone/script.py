@@ -5,7 +5,8 @@ import functools
 import io
 import os
 import sys
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from types import FrameType, TracebackType
 from typing import Any, NoReturn
 
@@ -35,6 +36,21 @@ def _redirected() -> list[str]:
 def flush_relayed() -> None:
     for stream in relayed.values():
         stream.flush()
+
+
+@contextlib.contextmanager
+def _muted(stream: Any) -> Iterator[None]:
+    """The relay's thread is still heard. An import may keep the `write` that it finds."""
+    own, usual, threads = vars(stream).get("write"), stream.write, {threading.get_ident()}
+    stream.write = lambda text: len(text) if threading.get_ident() in threads else usual(text)
+    try:
+        yield
+    finally:
+        threads.clear()
+        if own:
+            stream.write = own
+        else:
+            del stream.write
 
 
 class ScriptNamespace:
@@ -141,6 +157,13 @@ class ScriptSurroundings(Surroundings):
 
     def leave_fork(self) -> None:
         self._in_fork.close()
+
+    @contextlib.contextmanager
+    def muted(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            for stream in relayed.values():
+                stack.enter_context(_muted(stream))
+            yield
 
     def explain_errors(self) -> None:
         if not self._is_explaining:

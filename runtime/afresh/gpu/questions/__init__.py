@@ -33,7 +33,7 @@ class _Answer(NamedTuple):
     warned: tuple[tuple[str, type[Warning]], ...] = ()
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class _Memory:
     """What forks have answered while the same cards were visible."""
 
@@ -42,7 +42,7 @@ class _Memory:
     has_no_card: bool = False  # that can be mended, so each context asks again
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class _Process:
     """A fork owes nothing: a new context, like a new kernel, is yet to read the environment."""
 
@@ -126,7 +126,7 @@ class AnswerState(StateProvider):
         return []
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Framework:
     usual: Callable[[], bool]  # asks what is apt to come next, and says whether there is a card
     circumstances: Callable[[], object] = tuple  # whatever else its answers depend on
