@@ -12,7 +12,7 @@ from afresh.carry.exchange import Comparison
 from afresh.carry.messages import Setback
 from afresh.carry.namespace import NOTEBOOK, Scope, process_fixtures
 from afresh.carry.orders import Orders
-from afresh.carry.retry import KILLS_FORGIVEN, UNCLEAN_ATTEMPTS, CarryError, Setbacks
+from afresh.carry.retry import MISHAPS_FORGIVEN, UNCLEAN_ATTEMPTS, CarryError, Setbacks
 from afresh.carry.scopes import Root, find_roots
 from afresh.pickling.census import Heap
 from afresh.pickling.file_guard import FileChangeError
@@ -106,7 +106,7 @@ def test_a_rescue_that_is_short_of_memory_leaves_out_the_largest(available, drop
     [
         (Setback(None, root=1), False, "last", keys("a")),
         (Setback("boom", root=1), True, "dropped", keys("a")),
-        (Setback("boom", root=1, was_killed=True), True, "dropped", keys()),
+        (Setback("boom", root=1, may_be_chance=True), True, "dropped", keys()),
         (
             Setback("no", root=2, refusal=FileChangeError("empty x", set())),
             False,
@@ -137,9 +137,9 @@ def test_patience_runs_out():
         clean.append(orders.stay_clean)
     assert clean == [True] * (UNCLEAN_ATTEMPTS - 1) + [False]
 
-    trusted, killed = [], Setback("its process was killed", was_killed=True)
+    trusted, killed = [], Setback("its process was killed", may_be_chance=True)
     with pytest.raises(CarryError, match="the new context failed"):
         for _ in range(100):
             orders = setbacks.revise(orders, None, killed)
             trusted.append(orders.trust_host)
-    assert trusted == [True] * (KILLS_FORGIVEN + 1) + [False]
+    assert trusted == [True] * (MISHAPS_FORGIVEN + 1) + [False]
