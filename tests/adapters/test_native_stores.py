@@ -171,3 +171,19 @@ shapes = [early, undone, late, ring]""")
     event(kernel)
     assert kernel.value(seen) == before
     assert kernel.value("shapes[0] is early")
+
+
+def test_arrow_keeps_its_numbers_of_threads(kernel):
+    kernel.run("import pyarrow as pa")
+    kernel.make_unclean()
+    kernel.run("pa.set_cpu_count(37); pa.set_io_thread_count(3)")
+    reset(kernel)
+    assert kernel.value("pa.cpu_count(), pa.io_thread_count()") == (37, 3)
+
+
+def test_a_bilevel_image_keeps_the_values_of_its_pixels(kernel):
+    kernel.run("from PIL import Image")
+    kernel.make_unclean()
+    kernel.run("image = Image.new('1', (4, 1)); image.putdata([0, 1, 7, 255])")
+    reset(kernel)
+    assert kernel.value("image.mode, list(image.im)") == ("1", [0, 1, 7, 255])

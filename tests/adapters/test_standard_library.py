@@ -74,3 +74,25 @@ db = sqlite3.connect("runs.db", autocommit=True); db.execute("create table runs 
     assert kernel.value("sqlite3.connect('runs.db').execute('select * from runs').fetchall()") == [
         (1,)
     ]
+
+
+def test_a_thread_local_keeps_its_slots(notebook):
+    notebook.run("""
+import threading
+class Local(threading.local): __slots__ = "kept", "deleted"
+local = Local(); local.deleted = 1""")
+    notebook.make_unclean()
+    notebook.run("local.kept = [2]; del local.deleted")
+    reset(notebook)
+    assert notebook.value("local.kept, hasattr(local, 'deleted')") == ([2], False)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_text_file_knows_the_newlines_that_it_has_met(notebook, encoding):
+    (notebook.folder / "mixed").write_bytes("a\r\nb\rc\n".encode(encoding))
+    notebook.run(f"files = [open('mixed', m, encoding={encoding!r}) for m in ('r', 'r+', 'r')]")
+    notebook.make_unclean()
+    notebook.run("for file in files: file.read()\nfiles[2].close()")
+    reset(notebook)
+    assert notebook.value("[file.newlines for file in files]") == [("\r", "\n", "\r\n")] * 3
+    assert notebook.value("files[0].read(), files[0].seek(0), files[0].read(2)") == ("", 0, "a\n")

@@ -275,3 +275,28 @@ next(weights), next(inside);
         "inside": "it holds a generator that is in a `with` block of torch"
     }
     assert kernel.value("[tuple(weight.shape) for weight in weights]") == [(3,)]
+
+
+def test_modes_are_carried(unclean):
+    for on in (True, False):
+        unclean.make_unclean()
+        unclean.run(f"""
+torch.set_anomaly_enabled({on}, {not on}); torch.set_flush_denormal({on})
+torch.set_autocast_dtype("cpu", torch.float16 if {on} else torch.bfloat16)
+mode = torch.inference_mode({on}); mode.__enter__()""")
+        reset(unclean)
+        modes = """{
+torch.is_anomaly_enabled(), not torch.is_anomaly_check_nan_enabled(),
+torch.get_autocast_dtype("cpu") == torch.float16, (torch.tensor(1e-30) * 1e-10).item() == 0,
+torch.is_inference_mode_enabled(), not torch.is_grad_enabled()}"""
+        assert unclean.value(modes) == {on}
+
+
+def test_inference_tensors_stay_so(unclean):
+    unclean.run("""
+with torch.inference_mode():
+    made = [torch.ones(2), torch.eye(2).to_sparse(), nn.Linear(1, 1).weight]
+made.append(torch.ones(2))""")
+    reset(unclean)
+    assert unclean.value("[tensor.is_inference() for tensor in made]") == [True, True, True, False]
+    assert unclean.value("made[1].to_dense().tolist()") == [[1, 0], [0, 1]]

@@ -105,5 +105,12 @@ class Arrow(Adapter):
         # pandas would join its chunks into a copy.
         return by_attributes(obj, {k: {} if k == "_cache" else v for k, v in vars(obj).items()})
 
+    def save_settings(self) -> Any:
+        return pa.cpu_count(), pa.io_thread_count()
+
+    def restore_settings(self, settings: Any) -> None:
+        pa.set_cpu_count(settings[0])  # the threads start only when they have work
+        pa.set_io_thread_count(settings[1])
+
 
 ADAPTER = Arrow()

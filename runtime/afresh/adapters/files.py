@@ -40,9 +40,26 @@ def _text_file(cls: type[io.TextIOWrapper], buffer: Any, *options: Any) -> Any:
     return file
 
 
+def _decoder_of(file: Any) -> Any:
+    coders = (part for part in gc.get_referents(file) if hasattr(part, "getstate"))
+    return next(coder for coder in coders if hasattr(coder, "decode"))
+
+
+def _set_newlines(file: Any, newlines: str | tuple[str, ...] | None = None) -> None:
+    """The attribute tells which kinds the decoder has met, so it is shown those."""
+    if file.newlines != newlines:
+        kinds = [newlines] if isinstance(newlines, str) else newlines or ()
+        decoder = _decoder_of(file)
+        state = decoder.getstate()
+        decoder.reset()
+        decoder.decode(" ".join(kinds).encode(file.encoding), True)
+        decoder.setstate(state)
+
+
 def _closed_text_file(cls: type[io.TextIOWrapper], buffer: Any, *options: Any) -> Any:
-    """None can be made around a buffer that is closed already."""
-    file = _text_file(cls, io.BytesIO(), *options)
+    """None can be made around a buffer that is closed already. `newlines` may follow `options`."""
+    file = _text_file(cls, io.BytesIO(), *options[:5])
+    _set_newlines(file, *options[5:])
     _native.set_member(io.TextIOWrapper, file, "buffer", buffer)
     return file
 
@@ -114,8 +131,7 @@ def _text_position(file: Any) -> Any:
         return file.tell()
     except OSError:
         _, decoded, given = (field.read(file) for field in _text_fields())
-        decoder = next(part for part in gc.get_referents(file) if hasattr(part, "getstate"))
-        return file.buffer.tell(), (decoded or "")[given:], decoder.getstate()
+        return file.buffer.tell(), (decoded or "")[given:], _decoder_of(file).getstate()
 
 
 def _find_position(file: Any, end: int, waiting: str, state: tuple[bytes, int]) -> int:
@@ -138,17 +154,20 @@ def _find_position(file: Any, end: int, waiting: str, state: tuple[bytes, int]) 
     raise OSError(f"the place where reading had stopped in {file!r} is not to be found")
 
 
-def _fill_text(file: Any, state: tuple[dict[str, Any], Any]) -> None:
-    attributes, position = state
+def _fill_text(file: Any, state: tuple[dict[str, Any], Any, Any]) -> None:
+    attributes, position, newlines = state
     if type(position) is tuple:
         position = _find_position(file, *position)
     _fill(file, (attributes, position))
+    _set_newlines(file, newlines)
 
 
-def _fill_text_writer(file: Any, attributes: dict[str, Any]) -> None:
+def _fill_text_writer(file: Any, state: tuple[dict[str, Any], Any]) -> None:
+    attributes, newlines = state
     vars(file).update(attributes)
     if _begins_with_a_mark(file) and file.buffer.tell():
         file.seek(0, os.SEEK_CUR)  # or a twin that has written nothing would write the mark again
+    _set_newlines(file, newlines)
 
 
 def _begins_with_a_mark(file: Any) -> bool:
@@ -170,8 +189,8 @@ def _reduce_layer(file: Any, carry: Carry, *, is_reader: bool) -> Reduced:
         layers = file.buffer, *_text_options(file)
         make = (_text_file, (cls, *layers)) if twin is None else (_text_twin, (twin, *layers))
         if not is_reader:
-            return *make, attributes, None, None, _fill_text_writer
-        return *make, (attributes, _text_position(file)), None, None, _fill_text
+            return *make, (attributes, file.newlines), None, None, _fill_text_writer
+        return *make, (attributes, _text_position(file), file.newlines), None, None, _fill_text
     if cls is not io.FileIO:
         make = (cls, (file.raw,)) if twin is None else (_twin, (twin, file.raw))
     elif twin is None:
@@ -280,7 +299,7 @@ def _reduce_reader(file: Any, carry: Carry) -> Reduced | None:
 def _reduce_closed(file: Any, carry: Carry) -> Reduced | None:
     cls, mode = type(file), getattr(file, "mode", None)
     if isinstance(file, io.TextIOWrapper):
-        recipe = cls, file.buffer, *_text_options(file)
+        recipe = cls, file.buffer, *_text_options(file), file.newlines
         return _closed_text_file, recipe, vars(file), None, None, set_attributes
     if cls in FILES and isinstance(mode, str):
         recipe = file.name, mode, cls is not io.FileIO

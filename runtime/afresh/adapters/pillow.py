@@ -22,7 +22,16 @@ def _pixels(
     return pixels
 
 
+def _as_mode(mode: str, pixels: Any) -> Any:
+    """The same bytes. Mode "1" has one for each pixel, which converting would make 0 or 255."""
+    copy: Any = Image.new(mode, pixels.size).im
+    copy.paste(pixels, (0, 0, *pixels.size))
+    return copy
+
+
 def _reduce_pixels(pixels: Any) -> Reduced:
+    if pixels.mode == "1" and any(pixels.histogram()[1:255]):
+        return _as_mode, ("1", _as_mode("L", pixels))
     palette = None
     if pixels.mode in ("P", "PA"):
         mode = pixels.getpalettemode()

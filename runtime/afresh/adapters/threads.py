@@ -8,6 +8,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from afresh import _native
 from afresh.pickling.opaque import LOCKS
 from afresh.plugins.api import Adapter, Carry, Contents, Reduced
 from afresh.plugins.transfer import by_attributes
@@ -71,7 +72,10 @@ def _local(cls: type, twin: Any, arguments: tuple[Any, ...], keywords: dict[str,
     return threading.local.__new__(cls, *arguments, **keywords) if twin is None else twin
 
 
-def _fill_local(local: Any, attributes: dict[str, Any]) -> None:
+def _fill_local(local: Any, attributes: Any) -> None:
+    if type(attributes) is tuple:
+        attributes, slots = attributes
+        _native.set_slots(local, slots)
     entries = threading.local.__getattribute__(local, "__dict__")
     entries.clear()
     entries.update(attributes)
@@ -84,7 +88,9 @@ def _reduce_local(local: Any, carry: Carry) -> Reduced:
     named = (part for part in held if type(part) is dict and part and type(next(iter(part))) is str)
     attributes = dict(threading.local.__getattribute__(local, "__dict__"))
     recipe = type(local), carry.twin(local), arguments, next(named, {})
-    return _local, recipe, attributes, None, None, _fill_local
+    has_slots = any(vars(base).get("__slots__") for base in type(local).__mro__)
+    state = (attributes, _native.slots_of(local)) if has_slots else attributes
+    return _local, recipe, state, None, None, _fill_local
 
 
 def _is_set(variable: contextvars.ContextVar[Any]) -> bool:

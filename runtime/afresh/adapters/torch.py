@@ -6,6 +6,7 @@ Kept tensors are rebuilt on the CPU, and go back to their devices together or no
 import contextlib
 import functools
 import operator
+import sys
 from collections.abc import Hashable
 from typing import Any, NoReturn
 
@@ -43,7 +44,7 @@ _SWITCHES = {
     "get_float32_matmul_precision": "set_float32_matmul_precision",
     "get_deterministic_debug_mode": "set_deterministic_debug_mode",
     "is_grad_enabled": "set_grad_enabled",
-    "is_anomaly_enabled": "set_anomaly_enabled",
+    "is_autocast_cache_enabled": "set_autocast_cache_enabled",
     "is_warn_always_enabled": "set_warn_always",
     "_C._get_deterministic_fill_uninitialized_memory": (
         "_C._set_deterministic_fill_uninitialized_memory"
@@ -117,10 +118,26 @@ def _view(storage: Any, layout: tuple[Any, ...]) -> torch.Tensor:
     return tensor
 
 
-def _tensor(cls: type, data: Any, layout: Any, requires_grad: bool, device: str | None) -> Any:
+def _mode(is_inference: bool) -> Any:
+    """In which new tensors are of that kind."""
+    is_so = torch.is_inference_mode_enabled() == is_inference
+    return contextlib.nullcontext() if is_so else torch.inference_mode(is_inference)
+
+
+def _tensor(
+    cls: type,
+    data: Any,
+    layout: Any,
+    requires_grad: bool,
+    device: str | None,
+    is_inference: bool = False,
+) -> Any:
     """`data` is a storage if there is a `layout`, and otherwise a tensor."""
-    plain = _view(data, layout) if layout else data
-    tensor = torch.Tensor._make_subclass(cls, plain, requires_grad)
+    with _mode(is_inference):
+        plain = _view(data, layout) if layout else data
+        if plain.is_inference() != is_inference:
+            plain = plain.clone()
+        tensor = torch.Tensor._make_subclass(cls, plain, requires_grad)
     if device:
         _away.append((tensor, device))
     return tensor
@@ -142,7 +159,7 @@ class LostGraph(torch.autograd.Function):  # type: ignore[misc]
 
 
 def _computed_tensor(*arguments: Any) -> Any:
-    with torch.enable_grad():
+    with _mode(False), torch.enable_grad():
         anchor = torch.empty(0, device="cpu", requires_grad=True)
         return LostGraph.apply(anchor, [_tensor(*arguments)])
 
@@ -170,9 +187,10 @@ def _reduce_tensor(tensor: torch.Tensor, carry: Carry) -> Reduced | None:
             with contextlib.suppress(Released):  # after a crash too, its values can be read
                 carry.move(0, on_device=False, to="tensors without their autograd graph")
         if not _is_dense(tensor):
-            if cls is torch.Tensor and not tensor.requires_grad:
+            if cls is torch.Tensor and not (tensor.requires_grad or tensor.is_inference()):
                 return None
-            data = tensor.detach()
+            with _mode(False):
+                data = tensor.detach().clone() if tensor.is_inference() else tensor.detach()
     elif carry.keeps(tensor):
         device = str(tensor.device)
         data = None if _is_dense(tensor) else tensor.detach().cpu()
@@ -185,7 +203,7 @@ def _reduce_tensor(tensor: torch.Tensor, carry: Carry) -> Reduced | None:
     names = ("grad", *_HOOKS) if tensor.is_leaf else ()
     fields = {name: value for name in names if (value := getattr(tensor, name, None)) is not None}
     state = (dict(vars(tensor)), fields) if fields or vars(tensor) else None
-    arguments = cls, *source, tensor.is_leaf and tensor.requires_grad, device
+    arguments = cls, *source, tensor.is_leaf and tensor.requires_grad, device, tensor.is_inference()
     make = _tensor if tensor.is_leaf else _computed_tensor
     return make, arguments, state, None, None, _fill_tensor
 
@@ -195,13 +213,15 @@ def _upload(away: list[tuple[torch.Tensor, str]]) -> None:
     uploaded = []
     for tensor, device in away:
         if not _is_dense(tensor):
-            uploaded.append(tensor.detach().to(device))
+            with _mode(tensor.is_inference()):
+                uploaded.append(tensor.detach().to(device))
             continue
         storage = tensor.untyped_storage()
         if storage._cdata not in storages:
             whole = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)
             storages[storage._cdata] = whole.to(device).untyped_storage()
-        uploaded.append(_view(storages[storage._cdata], _layout(tensor)))
+        with _mode(tensor.is_inference()):
+            uploaded.append(_view(storages[storage._cdata], _layout(tensor)))
     for (tensor, _), data in zip(away, uploaded, strict=True):
         tensor.data = data  # as Module.to() does, so that every reference to it still holds
 
@@ -225,6 +245,10 @@ def _storage_contents(storage: Any) -> Contents:
     return Contents(memory=span)
 
 
+def _version(tensor: torch.Tensor) -> int | None:
+    return None if tensor.is_inference() else tensor._version
+
+
 def _module_contents(module: torch.nn.Module) -> Contents:
     """Neither eval() nor a move to a device counts. Versions show the training that follows one."""
     weights = [p for p in module._parameters.values() if p is not None]
@@ -232,7 +256,7 @@ def _module_contents(module: torch.nn.Module) -> Contents:
     public = [value for name, value in vars(module).items() if not name.startswith("_")]
     return Contents(
         parts=[*weights, *module._buffers.values(), *children, *public],
-        state=[*(weight._version for weight in weights), *children],
+        state=[*(_version(weight) for weight in weights), *children],
     )
 
 
@@ -300,6 +324,16 @@ def _default_device() -> Any:
     return getattr(getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None), "device", None)
 
 
+def _flushes_denormals() -> bool:
+    """PyTorch cannot say, but it is the processor's setting, so Python's numbers show it too."""
+    return sys.float_info.min / 2 == 0
+
+
+def _autocast() -> dict[str, tuple[bool, torch.dtype]]:
+    devices = ("cpu", "cuda") if hasattr(torch, "get_autocast_dtype") else ()  # from 2.4
+    return {on: (torch.is_autocast_enabled(on), torch.get_autocast_dtype(on)) for on in devices}
+
+
 _EARLY: dict[str, Any] = _SWITCHES | dict.fromkeys(f"backends.{flag}" for flag in _FLAGS)
 
 
@@ -308,6 +342,7 @@ class PyTorch(Adapter):
 
     def __init__(self) -> None:
         self._late: dict[str, Any] | None = None
+        self._modes: list[Any] = []  # each lasts only while it is held
 
     def handles(self, cls: type) -> bool:
         return issubclass(cls, _HANDLED) and not hasattr(cls, "_obj_type")  # that is Keras's
@@ -343,6 +378,8 @@ class PyTorch(Adapter):
     def stamp(self, obj: Any) -> tuple[int, Hashable] | None:
         if not isinstance(obj, torch.Tensor) or not _on_device(obj) or obj.requires_grad:
             return None
+        if obj.is_inference():  # it does not count writes
+            return None
         return obj.untyped_storage().nbytes(), (obj._version, obj.data_ptr())
 
     def contents(self, obj: Any) -> Contents | None:
@@ -358,6 +395,10 @@ class PyTorch(Adapter):
             "random": state_bytes(torch.default_generator),
             "cuda": torch_cuda.save(),
             "device": _default_device(),
+            "anomalies": (torch.is_anomaly_enabled(), torch.is_anomaly_check_nan_enabled()),
+            "autocast": _autocast(),
+            "flushes denormals": _flushes_denormals(),
+            "inference": torch.is_inference_mode_enabled(),
             "next hook": torch.utils.hooks.RemovableHandle.next_id,
             "printing": dict(vars(torch._tensor_str.PRINT_OPTS)),
         }
@@ -372,6 +413,10 @@ class PyTorch(Adapter):
         # A number that was given out twice would let a new hook replace a carried one.
         handles = torch.utils.hooks.RemovableHandle
         handles.next_id = max(handles.next_id, settings["next hook"])
+        torch.set_anomaly_enabled(*settings["anomalies"])
+        for device, (is_enabled, dtype) in settings["autocast"].items():
+            torch.set_autocast_enabled(device, is_enabled)
+            torch.set_autocast_dtype(device, dtype)
         _apply(settings, _EARLY)
         self._late = settings
 
@@ -385,6 +430,12 @@ class PyTorch(Adapter):
             torch.cuda.empty_cache()
         late, self._late = self._late, None
         if late:
+            if late["flushes denormals"] != _flushes_denormals():
+                torch.set_flush_denormal(late["flushes denormals"])
+            if late["inference"] != torch.is_inference_mode_enabled():
+                self._modes.append(torch.inference_mode(late["inference"]))
+                self._modes[-1].__enter__()
+                torch.set_grad_enabled(late["is_grad_enabled"])
             if late["device"] != _default_device():
                 torch.set_default_device(late["device"])
             try:
