@@ -81,6 +81,7 @@ _BUILT_IN = {
     "optuna": "optuna",
     "faiss": "faiss",
     "shapely": "shapely",
+    "filelock._core": "filelock",
     "fsspec.spec": "fsspec",
     "huggingface_hub.utils._http": "huggingface_hub",
     "afresh.feeder.epochs": "feeder",
@@ -108,7 +109,7 @@ _BY_MAJOR_VERSION = {("keras", "2"): "keras2"}
 _LIBRARY_OF = {file: module for module, file in _BUILT_IN.items()}
 _LIBRARY_OF |= {file: module for (module, _), file in _BY_MAJOR_VERSION.items()}
 # Their adapters do not vouch for their pickling hooks.
-_UNVOUCHED = {"fsspec", "google", "huggingface_hub", "mlflow", "spacy"}
+_UNVOUCHED = {"filelock", "fsspec", "google", "huggingface_hub", "mlflow", "spacy"}
 KNOWN_PACKAGES = ({module.partition(".")[0] for module in _BUILT_IN} | {"scipy"}) - _UNVOUCHED
 _loaded: dict[str, Adapter] = {}
 _off: dict[str, str] = {}

@@ -30,6 +30,7 @@ _PROCESS = (
     *("joblib.externals", "joblib._memmapping_reducer", "loky"),
     *("ray", "mpi4py", "tqdm", "cloudpickle"),
     "huggingface_hub.utils._http",  # its client, which it makes anew in any fork
+    *("filelock._core._fork", "filelock._core._shutdown"),  # the adapter registers locks anew
     *("afresh", "IPython", "ipykernel", "comm", "ipywidgets", "jedi", "parso"),
     *DEBUGGER,
 )

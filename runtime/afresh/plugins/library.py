@@ -18,7 +18,7 @@ FRAMEWORKS = {
     "keras": "Keras",
 }
 _KNOWN: tuple[str, ...] = ("torch", "tensorflow", "cupy", "jax", "xgboost", "h5py", "lmdb", "numpy")
-_KNOWN += "accelerate", "lightning_utilities"
+_KNOWN += "accelerate", "lightning_utilities", "filelock"
 # For those that are yet to be imported. JAX takes a hidden card for a broken one.
 WITHOUT_A_GPU = {"JAX_PLATFORMS": "cpu"}
 
@@ -43,6 +43,10 @@ class Library:
     def open_writers(self) -> list[Any]:
         """Files that are corrupt until they are closed, and that only the library can list."""
         return []
+
+    def obstacle(self) -> str | None:
+        """What it has that a fork would lose."""
+        return None
 
     def abort(self, obj: Any) -> str | None:
         """If it is a transaction that writes, ends it and returns a sentence for the report."""

@@ -11,6 +11,7 @@ from array import array
 from types import FrameType
 
 from afresh import _native
+from afresh.plugins import library
 from afresh.plugins.held_back import KERNELS_MACHINERY
 from afresh.process import litter, snapshots, tracing, writers
 from afresh.process.ending import Ending
@@ -87,6 +88,8 @@ def obstacle() -> str | None:
         return "CUDA is initialised"
     if tracing.switch:  # a fork would pass its breakpoints
         return "the debugger is on"
+    if held := library.named("filelock").obstacle():
+        return held
     _stop_joblibs_workers()
     snapshots.stop_idle_threads()
     if threads := other_threads():
