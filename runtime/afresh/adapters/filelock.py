@@ -15,6 +15,7 @@ from afresh.process import forking
 
 _arrived: list[Any] = []
 _detach = _fork._detach_child_state
+_, _NAMESPACE = _fork._FORK_STATE.process_identity
 
 
 def _detach_unless_ours(*arguments: Any) -> None:
@@ -22,9 +23,6 @@ def _detach_unless_ours(*arguments: Any) -> None:
     forker = sys._getframe(1).f_back
     if forker is None or forker.f_code is not forking.fork_with_handlers.__code__:
         _detach(*arguments)
-
-
-vars(_fork)["_detach_child_state"] = _detach_unless_ours
 
 
 def _is_held(lock: Any) -> bool:
@@ -80,8 +78,7 @@ class Filelock(Adapter):
 
     def revived(self) -> None:
         """One that is held here may since have been released, or be another process's."""
-        state = _fork._FORK_STATE
-        state.process_identity = os.getpid(), state.process_identity[1]
+        _fork._FORK_STATE.process_identity = os.getpid(), _NAMESPACE
         for lock in list(LIVE_LOCKS.values()):
             if not _is_held(lock):
                 _adopt(lock)
@@ -101,4 +98,9 @@ class Filelock(Adapter):
         return []
 
 
+# A version that lacks one of these private names must fail here, and not in every new context.
+if not _is_held(_specimen := UnixFileLock(os.devnull)):
+    _adopt(_specimen)
+del _specimen
+vars(_fork)["_detach_child_state"] = _detach_unless_ours
 ADAPTER = Filelock()
