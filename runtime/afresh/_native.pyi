@@ -273,9 +273,10 @@ def children() -> list[int]: ...
 def end_children(spared: bytes, /) -> None:
     """The pids are packed as C ints."""
 
-def begin_period(is_fork: bool, /) -> None:
-    """All that exists counts as the host's: for good in a fork, and otherwise until end_period."""
+def begin_period() -> None:
+    """All that exists counts as the host's: until end_period, or for good after keep_period."""
 
+def keep_period() -> None: ...
 def end_period() -> None: ...
 def exit_undisturbed(
     function: Callable[[Any, Any], bool], kind: object, error: object, traceback: object, /

@@ -76,14 +76,16 @@ static PyObject *py_end_children(PyObject *Py_UNUSED(module), PyObject *argument
     Py_RETURN_NONE;
 }
 
-static PyObject *py_begin_period(PyObject *Py_UNUSED(module), PyObject *is_fork)
+static PyObject *py_begin_period(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
 {
-    if (is_fork == Py_True) {
-        births_forget();
-        record_forget();
-    } else {
-        births_begin_inner();
-    }
+    births_begin_inner();
+    Py_RETURN_NONE;
+}
+
+static PyObject *py_keep_period(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
+{
+    births_forget_outer();
+    record_forget();
     Py_RETURN_NONE;
 }
 
@@ -129,7 +131,8 @@ int bind_forks(PyObject *module)
         {"adopt_orphans", py_adopt_orphans, METH_O, NULL},
         {"children", py_children, METH_NOARGS, NULL},
         {"end_children", py_end_children, METH_VARARGS, NULL},
-        {"begin_period", py_begin_period, METH_O, NULL},
+        {"begin_period", py_begin_period, METH_NOARGS, NULL},
+        {"keep_period", py_keep_period, METH_NOARGS, NULL},
         {"end_period", py_end_period, METH_NOARGS, NULL},
         {"exit_undisturbed", py_exit_undisturbed, METH_VARARGS, NULL},
         {0},

@@ -57,12 +57,18 @@ static void free_leaves(struct birth_leaf *leaf)
     }
 }
 
+void births_forget_outer(void)
+{
+    free_leaves(outer.leaves);
+    outer.leaves = NULL;
+    outer.incomplete = false;
+}
+
 void births_forget(void)
 {
     free_leaves(set_aside());
-    free_leaves(outer.leaves);
-    outer.leaves = NULL;
-    births.incomplete = outer.incomplete = false;
+    births.incomplete = false;
+    births_forget_outer();
 }
 
 void births_begin_inner(void)

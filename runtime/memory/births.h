@@ -81,4 +81,7 @@ void births_forget(void);
 void births_begin_inner(void);
 void births_end_inner(void);
 
+/* In place of its end: the inner period goes on as the only one. */
+void births_forget_outer(void);
+
 #endif

@@ -328,6 +328,24 @@ def test_native_threads_do_not_make_python_notice_the_fork(place):
 
 
 @pytest.mark.parametrize("place", ["ipykernel"], indirect=True)
+def test_what_an_at_fork_handler_makes_is_not_taken_for_what_had_its_address(place):
+    place.run(
+        IMPORTS,
+        """
+        texts = [b"old" * n for n in range(50, 150)]
+        def renew_in_place():
+            for index in range(len(texts)):
+                texts[index] = None
+                texts[index] = b"new" * (50 + index)
+        os.register_at_fork(after_in_child=renew_in_place)
+        with scope():
+            seen = hash(tuple(texts))
+        assert hash(tuple(texts)) == seen
+        """,
+    )
+
+
+@pytest.mark.parametrize("place", ["ipykernel"], indirect=True)
 def test_an_at_fork_handler_may_free_what_the_block_has_kept(place):
     place.run(
         IMPORTS,

@@ -55,6 +55,8 @@ class Outside:
             ends += map(out_of_the_way, channel.pair())
             snapshots.host = snapshots.Snapshot(os.urandom(16).hex(), "the block's start", True)
             self._cleanup.callback(setattr, snapshots, "host", host)
+            _native.begin_period()  # first, or what at-fork handlers make would pass for twins
+            self._cleanup.callback(_native.end_period)
             self._fork = forking.Fork()
         except OSError as error:
             for end in ends:
@@ -63,12 +65,11 @@ class Outside:
             run.signals.restart_timers()
             run.signals.release()
             raise refusal(f"no process could be made for it ({error.strerror}).") from None
-        is_fork = self._fork.pid == 0
-        _native.begin_period(is_fork)
+        if is_fork := self._fork.pid == 0:
+            _native.keep_period()
         run.channel = ends.pop(is_fork)
         os.close(ends.pop())
         self._cleanup.callback(os.close, run.channel)
-        self._cleanup.callback(_native.end_period)
         self._cleanup.callback(_native.keep_recorded, False)
         return is_fork
 

@@ -50,3 +50,15 @@ TEST(an_inner_period_starts_empty_and_then_counts_in_the_outer)
     births_forget();
     CHECK(births_age(both) == AGE_HOST && births_age(inner) == AGE_HOST);
 }
+
+TEST(an_inner_period_can_go_on_alone)
+{
+    births_note(leaf_end, AGE_NEW);
+    births_begin_inner();
+    births_note(2 * leaf_end, AGE_NEW);
+    births_forget_outer();
+    births_begin_inner();
+    births_end_inner();
+    CHECK(births_age(leaf_end) == AGE_HOST && births_age(2 * leaf_end) == AGE_NEW);
+    births_forget();
+}
