@@ -72,6 +72,8 @@ def test_the_rarer_system_calls_are_seen_too(kernel):
         f"fchmod({opened}, 0o400)",
         f"futimens({opened}, None)",
         "utime(path.encode(), None)",
+        "setxattr(path.encode(), b'user.mark', b'X', 1, 0)",
+        f"fremovexattr({opened}, b'user.mark')",
         f"truncate(b'/proc/self/fd/%d' % {opened}, 0)",
         f"splice((ends := os.pipe())[0], None, {opened}, None, os.write(ends[1], b'X'), 0)",
         f"syscall(437, -100, path.encode(), {how}, ctypes.c_size_t(24))",  # openat2

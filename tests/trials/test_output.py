@@ -27,3 +27,17 @@ def test_redirections_handlers_and_children(place, first):
     assert [line for line in stdout.splitlines() if line[:1] == "<"] == ["<before>", "<after>"]
     assert stdout.count("The Zen of Python") == 1
     assert "<logged>" in stderr.splitlines() and "Logging error" not in stderr
+
+
+@pytest.mark.parametrize("first", ["", UNCLEAN], ids=["clean", "unclean"])
+@pytest.mark.parametrize("place", ["afresh", "ipykernel"], indirect=True)
+def test_capture_catches_what_a_trial_displays(place, first):
+    place.run(
+        f"import afresh, threading, time\n{first}",
+        "show = afresh.isolated(lambda value: display(value))",
+        "%%capture caught\ndisplay(1); show(2); display(3)",
+        "assert [output.data['text/plain'] for output in caught.outputs] == ['1', '2', '3']",
+        "show(4)",
+    )
+    shown = [data for result in place.results for data in result.of_type("display_data")]
+    assert [output["data"]["text/plain"] for output in shown] == ["4"]

@@ -67,6 +67,12 @@ class Namespace(Protocol):
     def results(self) -> dict[str, Any]:
         """Values that are kept for the user in no variable, by what to call them: "Out[3]"."""
 
+    def captured_displays(self) -> list[Any] | None:
+        """Where displays go in place of being shown, as under %%capture."""
+
+    def capture_displays(self) -> list[Any]:
+        """For good, into a new list."""
+
     def fixtures(self) -> list[object]:
         """Objects that each worker has its own of. A carry refers to them, and never looks inside.
 

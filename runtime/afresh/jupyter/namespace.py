@@ -4,6 +4,8 @@ import re
 from types import FunctionType
 from typing import Any
 
+from IPython.core.displaypub import CapturingDisplayPublisher
+
 from afresh.carry.namespace import Scope, process_fixtures
 from afresh.jupyter.shell import ZMQInteractiveShell
 from afresh.pickling.names import Names
@@ -68,7 +70,7 @@ class ShellNamespace:
         magics = self.shell.magics_manager.magics
         return {
             "Out": Scope(self.shell.history_manager.output_hist),
-            "captured": Scope({"displays": getattr(self.shell.display_pub, "outputs", None)}),
+            "captured": Scope({"displays": self.captured_displays()}),
             "line magics": _UserMagics(magics["line"], "%", names),
             "cell magics": _UserMagics(magics["cell"], "%%", names),
         }
@@ -76,6 +78,13 @@ class ShellNamespace:
     def results(self) -> dict[str, Any]:
         outputs = self.shell.history_manager.output_hist
         return {f"Out[{number}]": value for number, value in outputs.items()}
+
+    def captured_displays(self) -> list[Any] | None:
+        return getattr(self.shell.display_pub, "outputs", None)
+
+    def capture_displays(self) -> list[Any]:
+        self.shell.display_pub = publisher = CapturingDisplayPublisher()
+        return publisher.outputs
 
     def fixtures(self) -> list[object]:
         shell, history = self.shell, self.shell.history_manager

@@ -179,5 +179,11 @@ class BlockNamespace:
     def results(self) -> dict[str, Any]:
         return self.outer.results()
 
+    def captured_displays(self) -> list[Any] | None:
+        return self.outer.captured_displays()
+
+    def capture_displays(self) -> list[Any]:
+        return self.outer.capture_displays()
+
     def fixtures(self) -> list[object]:
         return [*self.outer.fixtures(), *self.own_fixtures]

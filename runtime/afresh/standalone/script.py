@@ -66,6 +66,12 @@ class ScriptNamespace:
     def results(self) -> dict[str, Any]:
         return {}
 
+    def captured_displays(self) -> list[Any] | None:
+        return None
+
+    def capture_displays(self) -> list[Any]:
+        return []
+
     def fixtures(self) -> list[object]:
         originals = sys.__stdin__, sys.__stdout__, sys.__stderr__
         buffers = (getattr(stream, "buffer", None) for stream in originals)

@@ -3,10 +3,9 @@
 import contextlib
 import os
 import select
-import sys
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from afresh import _native
@@ -16,6 +15,7 @@ from afresh.process.link import Helper
 from afresh.process.writers import flush_all
 from afresh.session.current import current_session
 from afresh.trials import deadline
+from afresh.trials.captures import has_displays_captured
 from afresh.trials.forks import Forks, end
 from afresh.trials.interrupts import Interrupts
 from afresh.trials.messages import Accepted
@@ -66,13 +66,17 @@ class LocalRunner:
         self, slot: int, number: int, changes: dict[str, Any], job: RunTrial | None = None
     ) -> None:
         gpu = self.gpus[slot % len(self.gpus)] if self.gpus else None
+        orders = replace(
+            job or RunTrial(number, changes, gpu, self.spec.timeout),
+            captures_displays=self.spec.is_watched and has_displays_captured(),
+        )
         try:
             crash_log = _native.memory_file()
         except OSError as error:
             raise CannotStart(str(error)) from None
 
         def instruct(link: Helper) -> None:
-            link.send(job or RunTrial(number, changes, gpu, self.spec.timeout))
+            link.send(orders)
             link.send_descriptors([crash_log])
             link.expect(Accepted)
 
@@ -132,8 +136,8 @@ class LocalRunner:
         outcome = outcome or Outcome.of_death(ending, trial.crash_log, seconds, self.spec.timeout)
         os.close(self.running.pop(slot).crash_log)
         outcome.gpu_peak = trial.peak
-        for name, text in outcome.captured.items():
-            getattr(sys, name).write(text)
+        if outcome.captured:
+            outcome.captured.hand_over()
         if outcome.parcel:
             outcome.parcel.address_to(trial.shared_classes)
         if self.reading.devices:  # or the next trial could find the card still full

@@ -2,10 +2,8 @@
 
 import contextlib
 import gc
-import io
 import os
-import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from afresh.carry.namespace import Key, Namespace, variables_of
@@ -23,6 +21,7 @@ from afresh.reset.messages import held_by
 from afresh.session import awakening
 from afresh.session.current import current_session
 from afresh.trials import trial
+from afresh.trials.captures import Captures
 from afresh.trials.messages import FUNCTION, TRIALS, Accepted, TemplateOrders, TemplateReady
 from afresh.trials.reach import Reach
 from afresh.trials.watch import NO_TEMPLATE, Watch
@@ -114,31 +113,13 @@ class BecomeTemplate(Job):
         snapshots.become_one()
 
 
-class _Captures:
-    """Under %%capture or the like, a trial prints into its own copy of the notebook's buffer."""
-
-    def __init__(self) -> None:
-        found = {id(getattr(sys, name)): name for name in ("stdout", "stderr")}  # they may be one
-        self._buffers = {
-            name: (buffer, buffer.tell())
-            for name in found.values()
-            if isinstance(buffer := getattr(sys, name), io.StringIO) and not buffer.closed
-        }
-
-    def added(self) -> dict[str, str]:
-        return {
-            name: buffer.getvalue()[start : buffer.tell()]
-            for name, (buffer, start) in self._buffers.items()
-            if not buffer.closed
-        }
-
-
 @dataclass(frozen=True)
 class RunTrial(Job):
     number: int
     changes: dict[str, Any]  # to its parameters
     gpu: str | None  # the one card that it sees. Empty for none, and None for all.
     timeout: float | None
+    captures_displays: bool = field(default=False, kw_only=True)
 
     async def run(self, link: Link) -> NoReturn:
         crash_log = link.receive_descriptor()
@@ -147,7 +128,7 @@ class RunTrial(Job):
         self._show_its_card()
         questions.stop_asking_aside()
         streams.write_whole_lines()
-        captures = _Captures()
+        captures = Captures(of_displays=self.captures_displays)
         with loop.interrupts(allowed=True):
             outcome = self._run(crash_log)
         if _template.orders.is_watched:  # any other answers for its own changes

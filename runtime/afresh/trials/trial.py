@@ -17,6 +17,7 @@ from afresh.plugins import adapters
 from afresh.process.ending import Ending
 from afresh.process.writers import flush_all, never_freed
 from afresh.trials import deadline, losses
+from afresh.trials.captures import Captured
 from afresh.trials.losses import LostWriteError
 from afresh.trials.watch import Watch
 from afresh.util.errors import summarise
@@ -50,7 +51,7 @@ class Outcome:
     gpu_peak: int | None = None
     left_behind: list[str] = field(default_factory=list)  # the data that it changed in vain
     changed: list[str] = field(default_factory=list)  # and that which it also returned
-    captured: dict[str, str] = field(default_factory=dict)  # by the name of a stream in memory
+    captured: Captured | None = None
     has_returned: bool = False  # it has a value, or its only fault is to have returned None
 
     @classmethod
