@@ -1,5 +1,9 @@
 """What trials print goes where the program's own text would, wherever they are started."""
 
+import shlex
+import subprocess
+import sys
+
 import pytest
 
 UNCLEAN = "threading.Thread(target=time.sleep, args=(999,), daemon=True).start()"
@@ -41,3 +45,13 @@ def test_capture_catches_what_a_trial_displays(place, first):
     )
     shown = [data for result in place.results for data in result.of_type("display_data")]
     assert [output["data"]["text/plain"] for output in shown] == ["4"]
+
+
+@pytest.mark.parametrize("first", ["", UNCLEAN], ids=["clean", "unclean"])
+def test_a_script_that_has_no_standard_streams(tmp_path, first):
+    (tmp_path / "job.py").write_text(
+        f"import afresh, sys, threading, time\n{first}\n"
+        "sys.exit(afresh.isolated(lambda: print('unseen') or 7)())"
+    )
+    command = f"exec {shlex.quote(sys.executable)} job.py <&- >&- 2>&-"
+    assert subprocess.run(command, shell=True, cwd=tmp_path).returncode == 7

@@ -53,6 +53,10 @@ def _catch_up(words: list[str], process: ProcessState, imports: Imports) -> str 
     return None
 
 
+def _inherited_if_open(stream: object) -> int | None:
+    return subprocess.DEVNULL if stream is None else None
+
+
 class _Interpreter:
     def __init__(self, words: list[str], others: list[int]) -> None:
         self.channel, theirs = map(out_of_the_way, channel.pair())
@@ -64,7 +68,12 @@ class _Interpreter:
             try:
                 command = [sys.executable, *flags, "-c", _PROGRAM, *arguments]
                 self.process = subprocess.Popen(
-                    command, pass_fds=descriptors, start_new_session=True
+                    command,
+                    stdin=_inherited_if_open(sys.__stdin__),
+                    stdout=_inherited_if_open(sys.__stdout__),
+                    stderr=_inherited_if_open(sys.__stderr__),
+                    pass_fds=descriptors,
+                    start_new_session=True,
                 )
             finally:
                 os.close(theirs)
