@@ -17,6 +17,9 @@ class Empty(Exception):
     def __len__(self): return 0
 def fail(source):
     raise eval(source)
+def fail_in_a_block(source):
+    with afresh.gpu_scope(quiet=True):
+        fail(source)
 """
 GROUP = "ExceptionGroup('both', [KeyError(1), Frozen(2)])"
 ERRORS = ["Frozen(3)", "Mute()", "Empty()", "SyntaxError('bad')"]
@@ -39,6 +42,12 @@ def test_in_a_trial_it_fails_alone(shared, source):
     assert shared.value("type(failed.error).__name__, done.value") == (name_of(source), 0)
     assert "error=" in shared.value("repr(failed)")
     assert "raise eval(source)" in shared.value("failed.traceback")
+
+
+@pytest.mark.parametrize("way", ["afresh.isolated(fail)", "fail_in_a_block"])
+def test_it_reaches_the_caller(shared, source, way):
+    shared.run(f"try: {way}({source!r})\nexcept Exception as error: seen = type(error)")
+    assert shared.value("seen.__name__") == name_of(source)
 
 
 def test_in_a_loop_with_a_reset_it_is_the_cells_error(shared, source):
