@@ -1,6 +1,8 @@
 """Launch, round trip and printing, beside ipykernel and xeus-python. Turns are interleaved."""
 
 import argparse
+import io
+import os
 import platform
 import queue
 import statistics
@@ -98,6 +100,18 @@ def print_lines(kernel):
     return time.perf_counter() - started if printed == PRINTED else None
 
 
+def print_to_memory():
+    file = io.StringIO()
+    for n in range(LINES):
+        print(n, file=file)
+
+
+def call_the_system():
+    """print() writes twice, and each write asks two questions (runtime/os/ring_writer.c)."""
+    for _ in range(4 * LINES):
+        os.getppid()
+
+
 def report(title, goal, times):
     print(f"{title} (goal: at most {goal}x ipykernel)")
     for name, runs in times.items():
@@ -169,12 +183,15 @@ def back_to_back(turns):
 def printing(turns):
     with warm_kernels() as kernels:
         client.TIMEOUT = 10
-        times = {name: [] for name in kernels}
+        times, in_memory, calls = {name: [] for name in kernels}, [], []
         for _ in range(max(1, turns // 2)):
+            in_memory.append(seconds(print_to_memory))
+            calls.append(seconds(call_the_system))
             for name, kernel in kernels.items():
                 if None not in times[name]:
                     times[name].append(print_lines(kernel))
     report(f"{LINES:,} printed lines", 0.25, times)
+    report_floor({"printing to memory": in_memory, "four system calls a line": calls}, times)
 
 
 def main():

@@ -1,9 +1,11 @@
 """A training notebook that never resets, beside ipykernel."""
 
-from client import ipykernel_spec
-from measure import ratio, running, seconds, spread
+import statistics
 
-CELLS = [
+from client import ipykernel_spec
+from measure import running, seconds, spread
+
+SET_UP = [
     "import numpy as np, torch\nfrom torch import nn",
     "X = np.random.default_rng(0).random((65_536, 1, 32, 32), dtype='float32')",
     "X -= X.mean()\ny = (X[:, 0, 0, 0] > 0).astype('int64')",
@@ -20,25 +22,41 @@ def epoch():
         if step % 100 == 0:
             print(step, loss.item())
 """,
-    *["epoch()"] * 3,
 ]
+EPOCHS = ["epoch()"] * 3
+# Else whether malloc gives memory back at each step is chance, which moves an epoch by half.
+STEADY_MALLOC = {"MALLOC_TRIM_THRESHOLD_": str(1 << 30), "MALLOC_MMAP_THRESHOLD_": str(32 << 20)}
+TURNS = 12
 
 
-def run_cells(kernel):
-    for cell in CELLS:
-        kernel.run(cell)
+def run_cell(kernel, cell):
+    kernel.run(cell)
+    kernel.run("pass")  # which waits for the snapshot after it
+
+
+def one_turn(turn):
+    """Cell by cell, since a shared machine drifts. Returns our times and theirs."""
+    with running(env=STEADY_MALLOC) as ours, running(ipykernel_spec(), env=STEADY_MALLOC) as theirs:
+        times = {ours: [], theirs: []}
+        for number, cell in enumerate(SET_UP + EPOCHS):
+            for kernel in (ours, theirs) if (turn + number) % 2 else (theirs, ours):
+                times[kernel].append(seconds(run_cell, kernel, cell))
+        return times[ours], times[theirs]
+
+
+def report(title, turns, cells):
+    ours, theirs = ([sum(times[cells]) for times in side] for side in zip(*turns, strict=True))
+    gaps = [one / other - 1 for one, other in zip(ours, theirs, strict=True)]
+    print(f"  {title}: afresh {spread(ours)}, ipykernel {spread(theirs)}")
+    print(f"    turn by turn {statistics.median(gaps):+.1%} ({min(gaps):+.1%} to {max(gaps):+.1%})")
 
 
 def main():
-    specs = {"afresh": None, "ipykernel": ipykernel_spec()}
-    times = {name: [] for name in specs}
-    for turn in range(7):
-        for name in sorted(specs, reverse=turn % 2):
-            with running(specs[name]) as kernel:
-                times[name].append(seconds(run_cells, kernel))
+    turns = [one_turn(turn) for turn in range(TURNS)]
     print("A PyTorch notebook with no reset (goal: within 2% of ipykernel)")
-    for name, runs in times.items():
-        print(f"  {name:10} {spread(runs)}, {ratio(runs, times['ipykernel']) - 1:+.1%}")
+    report("imports and preprocessing", turns, slice(len(SET_UP)))
+    report("epochs", turns, slice(len(SET_UP), None))
+    report("all", turns, slice(None))
 
 
 if __name__ == "__main__":
