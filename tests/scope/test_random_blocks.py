@@ -44,6 +44,26 @@ with afresh.gpu_scope(quiet=True):
 print(Model.runs, Model().fit(1), vars(Model()), first.__annotations__["epochs"].__name__)
 """
 
+# Each of these has a native field that afresh reads or sets, which any Python may move or hide.
+NATIVE_FIELDS = """
+import afresh, collections, contextlib, csv, functools, os, re, sqlite3
+def main(block):
+    with block():
+        with open(os.__file__) as closed: closed.readline()
+        reader = open(os.__file__); next(reader)
+        rows = csv.reader(["a", "b", "c"]); next(rows)
+        entry = min(os.scandir(os.path.dirname(os.__file__)), key=lambda entry: entry.name)
+        match = re.compile("b").search("aab", 1)
+        cursor = sqlite3.connect(":memory:").execute("select 1 as one"); cursor.fetchall()
+        cached = functools.lru_cache(3)(abs); cached(-1)
+        items = reversed(collections.OrderedDict(a=1, b=2).items()); next(items)
+    with reader, contextlib.closing(cursor.connection):
+        return (closed.closed, closed.name, closed.buffer.closed, next(reader), rows.line_num,
+                next(rows), entry.path, match.pos, match.span(), cursor.description,
+                cached(-1), cached.cache_info().maxsize, list(items))
+print(main(lambda: afresh.gpu_scope(quiet=True)) == main(contextlib.nullcontext))
+"""
+
 
 @pytest.fixture(scope="module", params=["this", *VERSIONS])
 def python(request, tmp_path_factory):
@@ -91,3 +111,7 @@ def test_the_heights_of_stacks_are_within_what_the_compiler_allows(python):
 
 def test_a_class_with_annotations_is_patched_as_a_class(python):
     assert python("-c", ANNOTATED) == "1 2 {} int\n"
+
+
+def test_objects_with_native_fields_leave_a_block(python):
+    assert python("-c", NATIVE_FIELDS) == "True\n"

@@ -164,6 +164,7 @@ def test_descriptors_and_locks_are_neither_lost_nor_leaked(place):
 
 
 @pytest.mark.parametrize("place", ["script"], indirect=True)
+@pytest.mark.skipif(sys.version_info >= (3, 14), reason="they no longer pickle, so are released")
 def test_iterators_that_wrap_others(place):
     place.run(
         IMPORTS,

@@ -60,7 +60,7 @@ def _closed_text_file(cls: type[io.TextIOWrapper], buffer: Any, *options: Any) -
     """None can be made around a buffer that is closed already. `newlines` may follow `options`."""
     file = _text_file(cls, io.BytesIO(), *options[:5])
     _set_newlines(file, *options[5:])
-    _native.set_member(io.TextIOWrapper, file, "buffer", buffer)
+    _native.replace_field(file, file.buffer, buffer)
     return file
 
 
