@@ -64,6 +64,17 @@ def main(block):
 print(main(lambda: afresh.gpu_scope(quiet=True)) == main(contextlib.nullcontext))
 """
 
+# From Python 3.12 the hook that Generic has for its subclasses is native.
+GENERIC = """
+import afresh, enum, typing
+T = typing.TypeVar("T")
+with afresh.gpu_scope(quiet=True):
+    class Box(typing.Generic[T]): pass
+    class Boxes(Box[list[T]]): pass
+    class Kind(typing.Generic[T], enum.Enum): A = 1
+print(Box[int], Box.__orig_bases__, Boxes.__parameters__, Kind.__parameters__, Kind(1).name)
+"""
+
 
 @pytest.fixture(scope="module", params=["this", *VERSIONS])
 def python(request, tmp_path_factory):
@@ -115,3 +126,7 @@ def test_a_class_with_annotations_is_patched_as_a_class(python):
 
 def test_objects_with_native_fields_leave_a_block(python):
     assert python("-c", NATIVE_FIELDS) == "True\n"
+
+
+def test_generic_classes_leave_a_block(python):
+    assert python("-c", GENERIC) == "__main__.Box[int] (typing.Generic[~T],) (~T,) (~T,) A\n"

@@ -9,7 +9,7 @@ import inspect
 import types
 from collections.abc import Callable, Iterator
 from enum import Enum
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import cloudpickle
 
@@ -140,6 +140,12 @@ def _attributes(cls: Any) -> dict[str, Any]:
     return {k: v for k, v in entries if k not in _MACHINERY and not is_made_with(cls, v)}
 
 
+def _for_generics_hook(cls: type) -> dict[str, Any]:
+    """Since Python 3.12 it is native, so it runs, and it refuses a class that lacks this."""
+    is_needed = Generic in cls.__bases__ and "__orig_bases__" in vars(cls)
+    return {"__orig_bases__": ()} if is_needed else {}  # the real ones may lead back to the class
+
+
 def _member(cls: Any, value: Any, *data: Any) -> Any:
     member = cls._member_type_.__new__(cls, *data)
     member._value_ = value
@@ -150,7 +156,7 @@ def _enum(
     name: str,
     bases: tuple[type, ...],
     keywords: dict[str, Any],
-    location: dict[str, str],
+    location: dict[str, Any],
     members: dict[str, tuple[Any, ...]],
 ) -> type:
     def make_member(cls: Any, *arguments: Any) -> Any:
@@ -185,6 +191,7 @@ def _reduce_enum(cls: Any) -> Reduced:
     if getattr(cls, "_boundary_", None):
         keywords["boundary"] = cls._boundary_
     location = {"__module__": cls.__module__, "__qualname__": cls.__qualname__}
+    location |= _for_generics_hook(cls)
     state = (
         {name: value for name, value in vars(cls).items() if not is_enum_machinery(cls, name)},
         {name: vars(member) for name, member in cls.__members__.items()},
@@ -211,7 +218,7 @@ def reduce_class(
         bare_body["__slots__"] = vars(cls)["__slots__"]
     registered = virtual_subclasses(cls) if "_abc_impl" in vars(cls) else []
     filling = (_attributes(cls), registered), None, None, _fill_class
-    plainly = in_python, type(cls), cls.__name__, cls.__bases__, bare_body
+    plainly = in_python, type(cls), cls.__name__, cls.__bases__, bare_body | _for_generics_hook(cls)
     skipped = [hook for hook in in_python if not is_due(hook[0])]
     if skipped == in_python:
         return _make, plainly, *filling

@@ -8,6 +8,7 @@ import selectors
 import socket
 import sys
 import threading
+import weakref
 from collections.abc import Callable
 from concurrent import futures
 from types import FrameType
@@ -28,6 +29,13 @@ class EventLoop(asyncio.SelectorEventLoop):
         self.interruptible = False
         self._pool: futures.ThreadPoolExecutor | None = None
         self._jobs: set[futures.Future[Any]] = set()
+        self._tasks: weakref.WeakSet[asyncio.Task[Any]] = weakref.WeakSet()
+
+    def create_task(self, *arguments: Any, **options: Any) -> asyncio.Task[Any]:
+        """Since Python 3.14, asyncio forgets its tasks in a fork."""
+        task = super().create_task(*arguments, **options)
+        self._tasks.add(task)
+        return task
 
     def run_in_executor(  # type: ignore[override]
         self, executor: Any, func: Callable[..., Any], *args: Any
@@ -51,10 +59,13 @@ class EventLoop(asyncio.SelectorEventLoop):
     def descriptors(self) -> tuple[int, int]:
         return self._ssock.fileno(), self._csock.fileno()
 
+    def background_tasks(self) -> set[asyncio.Task[Any]]:
+        known = asyncio.all_tasks(self).union(self._tasks)
+        return {task for task in known if task is not self.cell_task and not task.done()}
+
     def has_background_work(self) -> bool:
-        return any(not timer.cancelled() for timer in self._scheduled) or any(
-            task is not self.cell_task for task in asyncio.all_tasks(self)
-        )
+        has_timer = any(not timer.cancelled() for timer in self._scheduled)
+        return has_timer or bool(self.background_tasks())
 
     def carry_on_in_fork(self) -> None:
         for number, fresh in zip(self.descriptors(), socket.socketpair(), strict=True):

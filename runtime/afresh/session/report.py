@@ -1,6 +1,5 @@
 """What a reset did. report_text.py shows it, and afresh.status() gives its fields to users."""
 
-import asyncio
 from dataclasses import dataclass, field
 
 from afresh.carry.namespace import NOTEBOOK
@@ -24,7 +23,7 @@ def describe_process(process: Json) -> str:
 
 
 def _background_tasks() -> list[str]:
-    tasks = asyncio.all_tasks(loop) - {loop.cell_task}
+    tasks = loop.background_tasks()
     named = ((t.get_name(), getattr(t.get_coro(), "__qualname__", "a coroutine")) for t in tasks)
     return sorted(f"asyncio task {name} ({work})" for name, work in named)
 
