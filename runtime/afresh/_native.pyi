@@ -252,6 +252,9 @@ def describe_ending(signal: int, code: int, oom: bool, hang: bool, /) -> str: ..
 def memory_file() -> int:
     """As os.memfd_create, which conda's Python lacks."""
 
+def process_file(pid: int, /) -> int:
+    """As os.pidfd_open, which it lacks too."""
+
 def logbook() -> memoryview: ...
 def set_watchdog(armed: bool, /) -> None: ...
 def flush_c_files() -> None: ...

@@ -10,6 +10,8 @@
 #include "runtime/snapshot/descriptors.h"
 
 #include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 static PyObject *py_cuda_is_initialised(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
 {
@@ -72,7 +74,16 @@ static PyObject *py_device_holders(PyObject *Py_UNUSED(module), PyObject *Py_UNU
 
 static PyObject *py_memory_file(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
 {
-    int file = memfd_create("afresh-trial", MFD_CLOEXEC);
+    int file = memfd_create("afresh", MFD_CLOEXEC);
+    return file < 0 ? PyErr_SetFromErrno(PyExc_OSError) : PyLong_FromLong(file);
+}
+
+static PyObject *py_process_file(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    pid_t pid;
+    if (!PyArg_ParseTuple(arguments, "i", &pid))
+        return NULL;
+    long file = syscall(SYS_pidfd_open, pid, 0);
     return file < 0 ? PyErr_SetFromErrno(PyExc_OSError) : PyLong_FromLong(file);
 }
 
@@ -144,6 +155,7 @@ int bind_system(PyObject *module)
         {"hide_cards", py_hide_cards, METH_O, NULL},
         {"show_cards", py_show_cards, METH_NOARGS, NULL},
         {"memory_file", py_memory_file, METH_NOARGS, NULL},
+        {"process_file", py_process_file, METH_VARARGS, NULL},
         {"flush_c_files", py_flush_c_files, METH_NOARGS, NULL},
         {"written_files", py_written_files, METH_NOARGS, NULL},
         {"pool_sizes", py_pool_sizes, METH_NOARGS, NULL},

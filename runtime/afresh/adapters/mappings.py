@@ -160,7 +160,7 @@ def _allocate_private(
     """All its bytes are then copied in, so an empty file will do for one that has gone."""
     way: str | int = path
     if inode is None:
-        way = os.memfd_create("afresh-mapping")
+        way = _native.memory_file()
         os.pwrite(way, b"\0", options["offset"] + size - 1)
     with _opened(way, inode, writable=False) as descriptor:
         mapped = mmap.mmap(descriptor, size, **options)

@@ -59,7 +59,8 @@ def run_trial(
     pid = os.fork()
     if pid == 0:
         _be_trial(pickled, number, changes, timeout, crash_log, result)
-    if not select.select([os.pidfd_open(pid)], [], [], timeout and timeout + deadline.GRACE_S)[0]:
+    ended = _native.process_file(pid)
+    if not select.select([ended], [], [], timeout and timeout + deadline.GRACE_S)[0]:
         os.kill(pid, signal.SIGKILL)
     ending = Ending.of_status(os.waitpid(pid, 0)[1])
     if ending == Ending(code=0) and os.fstat(result).st_size:
