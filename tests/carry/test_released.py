@@ -299,6 +299,13 @@ def test_writers_go_on_or_are_finished(start_kernel, snapshots):
     assert sqlite3.connect(folder / "database").execute("select * from t").fetchall() == [(1,)]
 
 
+def test_a_writer_that_was_carried_is_finished_as_soon_as_it_is_dropped(kernel):
+    kernel.run("import gc, gzip; gc.disable()\nlog = gzip.open('log.gz', 'wt'); log.write('one');")
+    assert kernel.reset()["released"] == {}
+    kernel.run("log.write(' two'); del log")
+    assert gzip.decompress((kernel.folder / "log.gz").read_bytes()) == b"one two"
+
+
 def test_the_hosts_twin_of_a_compressed_log_writes_nothing(kernel):
     kernel.run("import gzip\nlog = gzip.open('log.gz', 'ab'); log.write(b'one ');")
     kernel.make_unclean()

@@ -327,7 +327,7 @@ class Receiver:
         failures = {}
         if self.manifest.last:
             self._restore_the_rest()
-            loader = PatientLoader(self.last_pickles, self.loader, self.files)
+            loader = self.last_loader = PatientLoader(self.last_pickles, self.loader, self.files)
             for number in self.manifest.last:
                 announce(number)
                 if error := self._load_root(number, loader):
@@ -358,6 +358,8 @@ class Receiver:
         self.scopes[LIBRARIES].entries.clear()
         self.recorded_names, self.lacking = b"", []
         vars(self).pop("loader", None)
+        if last_loader := vars(self).pop("last_loader", None):
+            last_loader.close()
         self.last_pickles = bytearray()
         self._close_descriptors()
 

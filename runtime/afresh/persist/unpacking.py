@@ -177,6 +177,8 @@ def unpack(
                     continue
                 failures[name] = _reason(error)
             waiting_roots.pop()
+    if patient:
+        patient.close()
     for name in contents.description.names("registry"):
         values.pop(name, None)
     return values, failures

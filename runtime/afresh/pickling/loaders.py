@@ -72,6 +72,10 @@ class PatientLoader(pickle._Unpickler):
             raise error
         return value
 
+    def close(self) -> None:
+        """It is in a cycle, and would keep all that it has loaded alive until a collection."""
+        vars(self).clear()
+
     def _error_within(self, waiting: list[Any], sound: dict[int, Any]) -> BaseException | None:
         """Skips the objects in `sound`, and adds to it if it finds nothing."""
         seen = {}
