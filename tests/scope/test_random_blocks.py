@@ -75,6 +75,19 @@ with afresh.gpu_scope(quiet=True):
 print(Box[int], Box.__orig_bases__, Boxes.__parameters__, Kind.__parameters__, Kind(1).name)
 """
 
+# And so are these.
+TYPE_PARAMETERS = """
+import afresh, sys, typing
+with afresh.gpu_scope(quiet=True):
+    P = typing.ParamSpec("P")
+    def call(f: typing.Callable[P, int], *args: P.args, **kwargs: P.kwargs): pass
+    if sys.version_info >= (3, 13): exec("class Box[**Q = [int], *R = *tuple[str]]: pass")
+if sys.version_info >= (3, 13):
+    assert [(p.__name__, p.__default__) for p in Box.__type_params__] == [
+        ("Q", [int]), ("R", next(iter(tuple[str])))]
+print(P, P.__module__, call.__annotations__["args"].__origin__ is P)
+"""
+
 
 @pytest.fixture(scope="module", params=["this", *VERSIONS])
 def python(request, tmp_path_factory):
@@ -130,3 +143,7 @@ def test_objects_with_native_fields_leave_a_block(python):
 
 def test_generic_classes_leave_a_block(python):
     assert python("-c", GENERIC) == "__main__.Box[int] (typing.Generic[~T],) (~T,) (~T,) A\n"
+
+
+def test_type_parameters_leave_a_block(python):
+    assert python("-c", TYPE_PARAMETERS) == "~P __main__ True\n"

@@ -14,7 +14,7 @@ from typing import Any, NoReturn, TypeVar
 import cloudpickle
 
 from afresh import _native
-from afresh.pickling import classes, code, generators, hooks, instances, positions
+from afresh.pickling import classes, code, generators, hooks, instances, positions, type_parameters
 from afresh.pickling.file_guard import FileGuard, Work
 from afresh.pickling.names import SIMPLE, Names, is_importable
 from afresh.plugins import adapters, gone, library, waiting
@@ -230,6 +230,8 @@ class Walker(cloudpickle.Pickler):  # type: ignore[misc]
         cls = type(obj)
         if cls is TypeVar and self.names.is_users(obj):
             return code.reduce_type_variable(obj)
+        if id(cls) in type_parameters.IDS and (reduced := type_parameters.reduce(obj, self.names)):
+            return reduced
         exact, plain = self._bases_of(cls)
         if base := plain or (exact if exact and not self.needs_hooks(obj) else None):
             return instances.reduce_instance(obj, base)
