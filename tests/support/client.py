@@ -11,7 +11,10 @@ from pathlib import Path
 
 import psutil
 from jupyter_client import KernelManager
+from jupyter_client.connect import port_names
 from jupyter_client.kernelspec import KernelSpec
+
+import ports
 
 ROOT = Path(__file__).parents[2]
 TIMEOUT = 180
@@ -101,7 +104,11 @@ class Kernel:
     def __init__(self, folder, env=None, spec=None, prefix=(), **manager_options):
         self.folder = Path(folder)
         spec = spec or afresh_spec()
-        self.manager = KernelManager(**manager_options)
+        self.manager = KernelManager(cache_ports=False, **manager_options)
+        is_tcp = self.manager.transport == "tcp"
+        self._reserved = {name: ports.reserve() for name in port_names if is_tcp}
+        for name, holder in self._reserved.items():
+            setattr(self.manager, name, holder.getsockname()[1])
         self.manager._kernel_spec = KernelSpec(**spec | {"argv": [*prefix, *spec["argv"]]})
         settings = {"IPYTHONDIR": str(self.folder / ".ipython"), **(env or {})}
         self.manager.start_kernel(cwd=str(folder), env=os.environ | settings)
@@ -118,6 +125,8 @@ class Kernel:
         self.client.stop_channels()
         if self.manager.has_kernel:
             self.manager.shutdown_kernel()
+        for holder in self._reserved.values():
+            holder.close()
 
     def send(self, code, **options):
         return self.client.execute(code, **options)
