@@ -158,6 +158,12 @@ static PyObject *py_readable_spans(PyObject *Py_UNUSED(module), PyObject *Py_UNU
     return bytes_from_buffer(&readable);
 }
 
+static PyObject *py_is_unmapped(PyObject *Py_UNUSED(module), PyObject *number)
+{
+    uintptr_t address = (uintptr_t)PyLong_AsVoidPtr(number);
+    return PyErr_Occurred() ? NULL : PyBool_FromLong(readable_is_gap(address));
+}
+
 static PyObject *py_spans_cover(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     struct spans sorted;
@@ -187,6 +193,7 @@ int bind_memory(PyObject *module)
         {"transfer_spans", py_transfer_spans, METH_VARARGS, NULL},
         {"scatter", py_scatter, METH_VARARGS, NULL},
         {"readable_spans", py_readable_spans, METH_NOARGS, NULL},
+        {"is_unmapped", py_is_unmapped, METH_O, NULL},
         {"spans_cover", py_spans_cover, METH_VARARGS, NULL},
         {"spans_size", py_spans_size, METH_O, NULL},
         {0},

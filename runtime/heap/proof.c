@@ -186,6 +186,7 @@ struct round {
     bool is_late;
     size_t reached;        /* rows vouch for what they hold in order, which memory likes */
     struct column waiting; /* proved only after their turn, and yet to vouch */
+    struct column doubted; /* unchanged by their hashes, but could not vouch for every part */
 };
 
 /* Whether all but its identity is established. */
@@ -251,13 +252,26 @@ static void prove_if_marked(struct round *round, uint64_t address)
         prove(round, number);
 }
 
+static void vouch_for_all_parts(struct round *round, size_t number)
+{
+    bool is_doubted = false;
+    EACH (held, census_edges(round->census, number)) {
+        if (*census_flags(round->census, held) & ROW_OLD)
+            continue;
+        if (is_candidate(round, held))
+            prove(round, held);
+        else
+            is_doubted = true;
+    }
+    if (is_doubted)
+        numbers_add(round->census, &round->doubted, number);
+}
+
 static void vouch_for_parts(struct round *round, size_t number)
 {
     struct census *census = round->census;
     if (!(*census_flags(census, number) & ROW_CHANGED)) {
-        EACH (held, census_edges(census, number))
-            if (is_candidate(round, held))
-                prove(round, held);
+        vouch_for_all_parts(round, number);
         return;
     }
     struct parts before = proof_parts_before(census, round->evidence, number);
@@ -313,9 +327,9 @@ static void settle_the_rest(struct census *census)
 }
 
 /* An equal hash says only that the same addresses are held. */
-static void find_newcomers(struct census *census)
+static void find_newcomers(struct census *census, struct numbers doubted)
 {
-    ALL (number, census) {
+    EACH (number, doubted) {
         if (!census_has(census, number, ROW_TWIN | ROW_CHANGED, ROW_TWIN))
             continue;
         EACH (held, census_edges(census, number))
@@ -339,7 +353,8 @@ void proof_conclude(struct census *census, const struct evidence *evidence,
     if (record_names().count)
         hold_round(&round);
     settle_the_rest(census);
-    find_newcomers(census);
+    find_newcomers(census, numbers_in(&round.doubted));
+    column_free(&round.doubted);
 }
 
 void evidence_free(struct evidence *evidence)

@@ -3,8 +3,10 @@
 #include "runtime/os/cuda_start.h"
 #include "runtime/os/procfs.h"
 
+#include <errno.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 /*
  * The driver's pinned memory is an anonymous shared mapping, which /proc shows under this name. A
@@ -33,6 +35,12 @@ static void add_if_readable(const struct mapping *mapping, void *data)
 void readable_list(struct buffer *readable)
 {
     procfs_each_mapping(add_if_readable, readable);
+}
+
+bool readable_is_gap(uintptr_t address)
+{
+    uintptr_t page = address - address % (uintptr_t)sysconf(_SC_PAGESIZE);
+    return msync((void *)page, 1, MS_ASYNC) < 0 && errno == ENOMEM;
 }
 
 static void fence_gap_below(const struct mapping *mapping, void *data)

@@ -4,6 +4,7 @@
 #include "runtime/os/symbols.h"
 
 #include <link.h>
+#include <stdint.h>
 #include <string.h>
 
 static const struct {
@@ -50,7 +51,7 @@ static bool find_functions(const Dl_info *library, struct thread_pool *pool)
     return false;
 }
 
-size_t thread_pools_find(struct thread_pool pools[THREAD_POOL_LIMIT])
+static size_t search(struct thread_pool pools[THREAD_POOL_LIMIT])
 {
     struct candidates found = {0};
     dl_iterate_phdr(note_candidate, &found);
@@ -62,5 +63,27 @@ size_t thread_pools_find(struct thread_pool pools[THREAD_POOL_LIMIT])
         if (llvms < 2 || !is_llvms(&found.libraries[i]))
             count += find_functions(&found.libraries[i], &pools[count]);
     }
+    return count;
+}
+
+static int count_changes(struct dl_phdr_info *library, size_t size, void *changes)
+{
+    (void)size;
+    *(uint64_t *)changes = library->dlpi_adds + library->dlpi_subs;
+    return 1;
+}
+
+/* A search takes milliseconds among a framework's libraries, and each carry asks twice. */
+size_t thread_pools_find(struct thread_pool pools[THREAD_POOL_LIMIT])
+{
+    static struct thread_pool known[THREAD_POOL_LIMIT];
+    static size_t count;
+    static uint64_t searched_at;
+    uint64_t changes = 0;
+    dl_iterate_phdr(count_changes, &changes);
+    if (changes != searched_at)
+        count = search(known);
+    searched_at = changes;
+    memcpy(pools, known, sizeof known);
     return count;
 }

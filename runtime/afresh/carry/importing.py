@@ -49,11 +49,11 @@ class Importer:
     def _import_libraries(self) -> list[str]:
         """Returns those that lie within the user's packages, and so have to wait for them."""
         imports = self.imports
-        importlib.invalidate_caches()
         imports.forget_removed()
         for ahead in _ahead:
             imports.late_packages |= ahead.late_packages
-        missing = imports.missing()
+        if missing := imports.missing():
+            importlib.invalidate_caches()
         extensions = [name for name in missing if imports.is_within_users(name)]
         for name in missing:
             if adapters.package_of(name) in imports.late_packages:

@@ -2,6 +2,7 @@
 
 import fcntl
 import gc
+import importlib
 import os
 import sys
 from array import array
@@ -109,6 +110,7 @@ class Receiver:
         _native.keep_recorded(True)
         self._import(opening)
         self._take_census(opening, host_extras)
+        importlib.invalidate_caches()  # as the sender may have done. It is busy just now
         self._answer(self.link.expect(messages.Questions))
         suspects = self.link.expect(messages.SuspectMemory).spans
         self.link.send(messages.Hashes(_native.hash_spans(suspects)))

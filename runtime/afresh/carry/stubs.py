@@ -72,7 +72,7 @@ class Stubs:
     def prepare(self, is_an_import: Callable[[str], bool]) -> None:
         aliases, stubs = _by_hand(Survey())
         for name in (*aliases, *stubs):
-            if name not in self.names or is_an_import(name):
+            if (name not in self.aliases and name not in self.names) or is_an_import(name):
                 del sys.modules[name]
         # In a fork of a standby, they have been made already.
         _made.intersection_update(n for n in stubs if _native.age(stubs[n]) != _native.AGE_HOST)
@@ -84,13 +84,16 @@ class Stubs:
                 _made.add(name)
         self.bind_aliases()
 
+    def _is_yet_to_come(self, package: str) -> bool:
+        return bool(package) and package not in sys.modules and package in self.names
+
     def bind_aliases(self) -> None:
         """Those whose modules have been imported by now. A package's own must not precede it."""
         for alias, name in self.aliases.items():
             package = alias.rpartition(".")[0]
             if name is None:
                 sys.modules[alias] = None  # type: ignore[assignment]
-            elif name in sys.modules and (package in sys.modules or package not in self.names):
+            elif name in sys.modules and not self._is_yet_to_come(package):
                 sys.modules[alias] = sys.modules[name]
 
 

@@ -61,7 +61,9 @@ class Memory:
 
     def is_handle(self, number: int, census: _native.Census) -> bool:
         """Whether it is the address of native memory, as opposed to an id() or any other number."""
-        if number <= 0 or not self.is_mapped(number, 2 * _WORD) or _native.was_born_at(number):
+        if not 0 < number < 1 << 63 or _native.is_unmapped(number):  # which spares the listing
+            return False
+        if not self.is_mapped(number, 2 * _WORD) or _native.was_born_at(number):
             return False
         first, second = (ctypes.c_size_t * 2).from_address(number)
         is_thread = number in (first, threading.get_ident())  # which begins with its own address

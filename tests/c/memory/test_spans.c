@@ -81,5 +81,7 @@ TEST(memory_that_cannot_be_read_is_not_listed)
     CHECK(spans_cover(readable, (struct span){(uintptr_t)pages, 2 * page}));
     CHECK(!spans_cover(readable, (struct span){(uintptr_t)pages, 2 * page + 1}));
     buffer_free(&listed);
+    CHECK(munmap(pages + page, page) == 0 && readable_is_gap((uintptr_t)pages + page + 1));
+    CHECK(!readable_is_gap((uintptr_t)pages + page - 1));
     munmap(pages, 3 * page);
 }
