@@ -88,6 +88,35 @@ if sys.version_info >= (3, 13):
 print(P, P.__module__, call.__annotations__["args"].__origin__ is P)
 """
 
+TYPE_STATEMENTS = """
+import afresh, contextlib, sys, typing
+def define():
+    type Tree[T] = list[Tree[T]] | T
+    return Tree
+def main(scope):
+    global Json, Later, Fixed, Early, Base, Rows, Node, first
+    Base = int
+    type Early = list[Base]
+    with scope():
+        type Json = dict[str, Json] | int
+        type Later = Undefined
+        type Fixed = Base
+        Json.__value__, Fixed.__value__, Early.__value__
+        Rows, tree, used = typing.TypeAliasType("Rows", list[Json]), define(), define()
+        used.__value__
+        class Node[T: Node, U: (int, str)]: pass
+        def first[T](rows: Rows) -> T: pass
+        Base = str
+    globals()["Undefined"] = bytes
+    t, u = Node.__type_params__
+    print(Json.__value__, Json.__value__.__args__[0].__args__[1] is Json, Later.__value__,
+          Fixed.__value__, Early.__value__, Fixed.__module__, Rows.__value__, tree.__value__,
+          tree[int], tree.__value__.__args__[1] is tree.__type_params__[0], t, t.__bound__ is Node,
+          u.__constraints__, first.__annotations__["rows"] is Rows, first.__type_params__,
+          used, used.__value__, getattr(used, "__qualname__", None))
+main((lambda: afresh.gpu_scope(quiet=True)) if sys.argv[1:] else contextlib.nullcontext)
+"""
+
 
 @pytest.fixture(scope="module", params=["this", *VERSIONS])
 def python(request, tmp_path_factory):
@@ -147,3 +176,9 @@ def test_generic_classes_leave_a_block(python):
 
 def test_type_parameters_leave_a_block(python):
     assert python("-c", TYPE_PARAMETERS) == "~P __main__ True\n"
+
+
+def test_type_statements_leave_a_block(python):
+    if python("-c", "import sys; print(sys.version_info >= (3, 12))") == "False\n":
+        pytest.skip("it needs Python 3.12")
+    assert python("-c", TYPE_STATEMENTS, "in a block") == python("-c", TYPE_STATEMENTS)

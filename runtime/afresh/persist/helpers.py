@@ -47,6 +47,11 @@ PLACES: dict[str, dict[str, str]] = {
         "instance.set_state": "_set_state",
     },
     "pickling.positions": {"iterator.set_position": "_set_position"},
+    "pickling.type_parameters": {
+        "typing.lazy_alias": "_lazy_alias",
+        "typing.alias": "_alias",
+        "typing.fill_alias": "_fill_alias",
+    },
     "pickling.weak": {"weak.reference": "_reference"},
     "plugins.gone": {"released.Gone": "Gone"},
     "plugins.transfer": {

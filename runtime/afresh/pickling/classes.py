@@ -146,6 +146,10 @@ def _for_generics_hook(cls: type) -> dict[str, Any]:
     return {"__orig_bases__": ()} if is_needed else {}  # the real ones may lead back to the class
 
 
+def _location(cls: type) -> dict[str, Any]:
+    return {"__module__": cls.__module__, "__qualname__": cls.__qualname__}
+
+
 def _member(cls: Any, value: Any, *data: Any) -> Any:
     member = cls._member_type_.__new__(cls, *data)
     member._value_ = value
@@ -190,8 +194,7 @@ def _reduce_enum(cls: Any) -> Reduced:
     keywords = {"metaclass": type(cls)}
     if getattr(cls, "_boundary_", None):
         keywords["boundary"] = cls._boundary_
-    location = {"__module__": cls.__module__, "__qualname__": cls.__qualname__}
-    location |= _for_generics_hook(cls)
+    location = _location(cls) | _for_generics_hook(cls)
     state = (
         {name: value for name, value in vars(cls).items() if not is_enum_machinery(cls, name)},
         {name: vars(member) for name, member in cls.__members__.items()},
@@ -213,7 +216,7 @@ def reduce_class(
         ]
         return _make, (skipped, make, *arguments), *rest
 
-    bare_body = {"__module__": cls.__module__, "__qualname__": cls.__qualname__}
+    bare_body = _location(cls)
     if "__slots__" in vars(cls):  # cloudpickle would give the class a __dict__ instead
         bare_body["__slots__"] = vars(cls)["__slots__"]
     registered = virtual_subclasses(cls) if "_abc_impl" in vars(cls) else []

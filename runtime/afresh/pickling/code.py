@@ -176,13 +176,6 @@ def _by_value(module: ModuleType | None) -> Iterator[None]:
         cloudpickle.unregister_pickle_by_value(module)
 
 
-def reduce_type_variable(variable: Any) -> Reduced:
-    """cloudpickle would look for it in its module, which is still to be filled."""
-    with _by_value(sys.modules.get(variable.__module__)):
-        make, arguments = cloudpickle.Pickler.dispatch_table[type(variable)](variable)
-    return make, arguments, {"__module__": variable.__module__}, None, None, set_fields
-
-
 def reduce_with_cloudpickle(pickler: cloudpickle.Pickler, obj: Any) -> Any:
     """One of the user's classes or functions, by value even if it could be imported."""
     with _by_value(sys.modules.get(obj.__module__)):

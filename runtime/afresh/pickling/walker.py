@@ -9,7 +9,7 @@ import pickle
 import sys
 from collections.abc import Callable, Container, Iterator
 from types import CellType, CodeType, FunctionType, GeneratorType, ModuleType
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import cloudpickle
 
@@ -228,8 +228,6 @@ class Walker(cloudpickle.Pickler):  # type: ignore[misc]
         if (reduced := self.ask_adapters(obj)) is not None:
             return reduced
         cls = type(obj)
-        if cls is TypeVar and self.names.is_users(obj):
-            return code.reduce_type_variable(obj)
         if id(cls) in type_parameters.IDS and (reduced := type_parameters.reduce(obj, self.names)):
             return reduced
         exact, plain = self._bases_of(cls)
