@@ -3,10 +3,11 @@
 import pytest
 
 from frameworks import crash, reset, shared_kernel
+from states import run_script
 
 notebook = shared_kernel("""
 import chex, dataclasses, equinox as eqx, flax, jax, numpy as np
-from flax import linen as nn, nnx, struct
+from flax import linen as nn, struct
 from jax import tree_util
 
 def describe(tree):
@@ -36,6 +37,11 @@ TREES = {
     "functions with keys": (
         f"{PAIR}tree_util.register_pytree_with_keys("
         "Tree, lambda t: ([('/a', t.a)], t.b), Tree.tree_unflatten)",
+        "/a",
+    ),
+    "functions with and without keys": (
+        f"{PAIR}tree_util.register_pytree_with_keys("
+        "Tree, lambda t: ([('/a', t.a)], t.b), Tree.tree_unflatten, lambda t: ([t.a], t.b))",
         "/a",
     ),
     "dataclass": (
@@ -75,6 +81,23 @@ def test_a_tree_has_the_same_leaves_and_paths(notebook, kind):
         assert notebook.value("describe(tree), describe(Tree(a=2.0))") == ({path: 2.0}, {path: 3.0})
 
 
+def test_a_dataclass_that_was_registered_before_afresh_was_imported(tmp_path):
+    run_script(
+        tmp_path,
+        """
+import dataclasses, jax
+@dataclasses.dataclass(frozen=True, slots=True)
+class Tree: name: str; a: float
+tree = jax.tree_util.register_dataclass(Tree, ["a"], ["name"])("static", 1.0)
+import afresh
+afresh.save_state("state")
+""",
+    )
+    run_script(
+        tmp_path, "import afresh; afresh.load_state('state'); assert jax.tree.leaves(tree) == [1]"
+    )
+
+
 def test_a_checkpoint_has_every_field(notebook):
     notebook.make_unclean()
     notebook.run("""
@@ -94,6 +117,8 @@ class State(struct.PyTreeNode):
 def test_flax_modules_give_the_same_output(notebook):
     notebook.make_unclean()
     notebook.run("""
+from flax import nnx
+
 class Linen(nn.Module):
     width: int
     scale: float = 2.0

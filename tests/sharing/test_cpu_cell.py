@@ -44,7 +44,7 @@ CASES = {
         "view, things, raw = a[1:], np.array([[], None], object), bytearray(8)\n"
         "over, masked = np.frombuffer(raw, 'u1'), np.ma.array([1, 2], mask=[0, 0])\n"
         "rows, rng = np.zeros(2, 'i4,f4'), np.random.default_rng(0)",
-        "view += 1; big[1, 2] = 3; f.shape = 2, 3; f.flags.writeable = False; tail = a[2:]\n"
+        "view += 1; big[1, 2] = 3; f.resize(2, 3); f.flags.writeable = False; tail = a[2:]\n"
         "things[1] = things[0]; over[0] = 5; masked[0] = np.ma.masked; masked[1] = 7\n"
         "rows['f0'] = 4; rng.random()",
         "a.tolist() == [0, 1, 1, 1] and np.shares_memory(tail, view) and big.base[2, 1] == 3\n"

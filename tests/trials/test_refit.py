@@ -280,8 +280,8 @@ def test_a_value_that_cannot_be_shown_costs_no_record(shared):
     result = shared.run(
         "class array: pass\nrecords = afresh.refit(lambda n: [10**5000, n], [array()])"
     )
-    assert "[<int>, <array>]" in result.text
-    assert shared.value("records.values[0][0] == 10**5000, '<int>' in repr(records)") == (
+    assert "[<int" in result.text  # reprlib says more from Python 3.13
+    assert shared.value("records.values[0][0] == 10**5000, '[<int' in repr(records)") == (
         True,
         True,
     )

@@ -10,6 +10,7 @@ import numpy as np
 import xgboost
 
 _MARGIN = np.float32(1e-5)
+_NEGATIVE = -np.exp2(np.arange(-40, 127, 1 / 16, dtype=np.float32))
 
 
 class Bins(NamedTuple):
@@ -20,27 +21,35 @@ class Bins(NamedTuple):
     categories: list[Any] | None  # for each feature, its names if it has any
 
 
-def _edge_beyond(value: Any) -> Any:
-    return (value + (np.abs(value, dtype=np.float64) + _MARGIN)).astype(np.float32)
+def _edge_beyond(value: Any, precision: type) -> Any:
+    return (value + (np.abs(value, dtype=precision) + _MARGIN)).astype(np.float32)
 
 
-def _extreme(outer: Any, inner: Any) -> Any:
+def _extreme(outer: Any, inner: Any, precision: type) -> Any:
     """A value above `inner` that has the last edge, `outer`, beyond it. Empty if there is none."""
     half = np.float32((float(outer) - float(_MARGIN)) / 2)
     tried = half + np.array([0, -1, 1, -2, 2], np.float32) * np.spacing(half)
-    return tried[(_edge_beyond(tried) == outer) & (tried > inner)][:1]
+    # For a negative value the edge is the margin, as rounded at that value's size.
+    tried = np.concatenate([tried, [np.nextafter(np.float32(inner), np.float32(0))], _NEGATIVE])
+    return tried[(_edge_beyond(tried, precision) == outer) & (tried > inner)][:1]
 
 
 def _values_for(cuts: Any) -> Any:
     """For a numeric feature. Its first and last edges lie beyond its values."""
-    inner = cuts[1:-1]
+    inner, is_open = cuts[1:-1], np.isneginf(cuts[0])  # as XGBoost 3.4 has the first
+    precision = np.float32 if is_open else np.float64
     if cuts[0] > 0:  # it has no value
         return inner
     if not len(inner):
-        return _extreme(cuts[-1], 0) if cuts[-1] > _MARGIN else -_extreme(-cuts[0], -np.inf)
-    lowest = -_extreme(-cuts[0], -inner[0])
-    is_highest_an_edge = _edge_beyond(inner[-1]) == cuts[-1]
-    highest = [] if is_highest_an_edge else _extreme(cuts[-1], inner[-1])
+        if is_open or cuts[-1] > -cuts[0]:
+            return _extreme(cuts[-1], -np.inf, precision)
+        return -_extreme(-cuts[0], -np.inf, precision)
+    if is_open:
+        lowest = np.nextafter(inner[:1], cuts[0])
+    else:
+        lowest = -_extreme(-cuts[0], -inner[0], precision)
+    is_highest_an_edge = _edge_beyond(inner[-1], precision) == cuts[-1]
+    highest = [] if is_highest_an_edge else _extreme(cuts[-1], inner[-1], precision)
     return np.concatenate([lowest, inner, highest])
 
 

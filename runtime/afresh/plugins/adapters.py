@@ -90,6 +90,7 @@ _BUILT_IN = {
 _WATCHERS = {
     "pdb": "pdb",
     "IPython.core.debugger": "pdb",
+    "jax._src.tree_util": "pytrees_calls",
     "cupy.random._generator": "cupy_draws",
     "duckdb": "duckdb_seeds",
     "google.protobuf.descriptor_pool": "protobuf_files",
