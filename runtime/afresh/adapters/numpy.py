@@ -94,11 +94,26 @@ def _in_memory_order(array: Array) -> Array:
     return np.ndarray.transpose(array, np.argsort(array.strides, kind="stable")[::-1])
 
 
+def _slice_of(whole: Array, offset: int, shape: Any, strides: Any) -> Array:
+    """A view whose items are evenly spaced in memory."""
+    order = np.argsort(-np.abs(strides), kind="stable").tolist()
+    moving = [axis for axis in order if shape[axis] > 1]
+    step = (strides[moving[-1]] if moving else 0) // whole.itemsize or 1
+    items = np.asarray(whole).reshape(-1)[offset // whole.itemsize :: step][: int(np.prod(shape))]
+    view = items.reshape([shape[axis] for axis in order]).transpose(np.argsort(order))
+    if any(view.strides[axis] != strides[axis] for axis in moving):
+        raise TypeError("cannot pickle a view of strings that are unevenly spaced")
+    return view
+
+
 def _string_view(cls: type[Array], base: Array, offset: int, layout: tuple[Any, ...]) -> Array:
     """Its strings are kept by the very dtype object of its base."""
     shape, _, strides, writeable = layout
     whole = _in_memory_order(base)
-    view = np.ndarray.__new__(cls, shape, base.dtype, whole, offset, strides)
+    try:
+        view = np.ndarray.__new__(cls, shape, base.dtype, whole, offset, strides)
+    except TypeError:  # from NumPy 2.5
+        view = _slice_of(whole, offset, shape, strides).view(type=cls)
     view.flags.writeable = writeable
     return view
 
