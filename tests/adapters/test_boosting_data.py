@@ -70,23 +70,6 @@ def observe(data):
     assert_stays(notebook, reset, crash, reset)
 
 
-def test_bins_are_made_again_whatever_the_size_and_sign_of_the_values(notebook):
-    notebook.run("""
-def make():
-    rng, data = np.random.default_rng(0), []
-    for rows in 1, 2, 300:
-        scales = 10.0 ** rng.integers(-7, 8, 60)
-        values = (rng.normal(size=(rows, 60)) + rng.choice([0, -10, 10], 60)) * scales
-        data.append(xgboost.QuantileDMatrix(values, rng.normal(size=rows), max_bin=16))
-    return data
-
-def observe(data):
-    models = (xgboost.train({"max_bin": 16, "nthread": 1}, matrix, 2) for matrix in data)
-    return [m.get_quantile_cut()[1].tobytes() for m in data], [bytes(m.save_raw()) for m in models]
-""")
-    assert_stays(notebook, reset)
-
-
 def test_a_matrix_that_the_host_has_gets_its_changes(notebook):
     reset(notebook)
     notebook.run("data = make()")
@@ -102,6 +85,23 @@ for matrix in made, data["bins"], data["plain"]:
 for matrix in made, data["bins"], data["plain"]:
     assert (matrix.get_label() == weight.astype("float32")).all()
 assert not len(made.get_weight()) and made.feature_names == list("abc") and made.note == 1""")
+
+
+def test_bins_are_made_again_whatever_the_size_and_sign_of_the_values(notebook):
+    notebook.run("""
+def make():
+    rng, data = np.random.default_rng(0), []
+    for rows in 1, 2, 300:
+        scales = 10.0 ** rng.integers(-7, 8, 60)
+        values = (rng.normal(size=(rows, 60)) + rng.choice([0, -10, 10], 60)) * scales
+        data.append(xgboost.QuantileDMatrix(values, rng.normal(size=rows), max_bin=16))
+    return data
+
+def observe(data):
+    models = (xgboost.train({"max_bin": 16, "nthread": 1}, matrix, 2) for matrix in data)
+    return [m.get_quantile_cut()[1].tobytes() for m in data], [bytes(m.save_raw()) for m in models]
+""")
+    assert_stays(notebook, reset)
 
 
 def test_lightgbm(notebook):

@@ -25,6 +25,7 @@ SPECS = {
     "xeus-python": client.ipykernel_spec()
     | {"argv": [sys.executable, "-m", "xpython_launcher", "-f", "{connection_file}"]},
 }
+UNSAVED = {"AFRESH_SNAPSHOTS": "off"}
 PAUSE_S = 0.2
 LINES = 100_000
 PRINTED = "".join(f"{n}\n" for n in range(LINES))
@@ -151,7 +152,7 @@ def warm_kernels(**more):
 
 
 def paced(turns):
-    with warm_kernels() as kernels, bare_shell() as shell:
+    with warm_kernels(unsaved=UNSAVED) as kernels, bare_shell() as shell:
         times, answers, cells = {name: [] for name in kernels}, [], []
         for _ in range(20):
             time_bare_cell(shell)
@@ -169,7 +170,7 @@ def paced(turns):
 
 
 def back_to_back(turns):
-    with warm_kernels(unsaved={"AFRESH_SNAPSHOTS": "off"}) as kernels:
+    with warm_kernels(unsaved=UNSAVED) as kernels:
         times = {name: [] for name in kernels}
         faults = page_faults(kernels["afresh"])
         for _ in range(turns):
