@@ -10,7 +10,7 @@ import sys
 import psutil
 
 from floor import floor_of_a_reset
-from measure import ratio, running, seconds, spread, warm_memory
+from measure import GIB, ratio, running, seconds, spread
 from thinking import await_standby
 
 RUNS = 3
@@ -66,7 +66,7 @@ def after_a_pause_and_again(workload):
     with after_a_step(workload) as kernel:
         own = psutil.Process(await_standby(kernel)).memory_full_info().uss
         print(f"  the standby has {own >> 20} MiB of its own")
-        warm_memory()
+        bytearray(b"x") * (2 * GIB)  # a virtual machine is slow to give pages that have lain idle
         first = seconds(kernel.run, RESET_AND_STEP)
         kernel.status()  # which waits for the snapshot after that cell
         return first, seconds(kernel.run, RESET_AND_STEP)

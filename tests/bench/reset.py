@@ -4,7 +4,7 @@ import numpy as np
 
 from client import ipykernel_spec
 from floor import floor_of_a_reset
-from measure import GIB, memory, ratio, running, seconds, spread, warm_memory
+from measure import GIB, memory, ratio, running, seconds, spread
 
 IMPORTS = "import numpy as np, tensorflow as tf, keras"
 DATA = f"X = np.random.default_rng(0).random({GIB}, dtype='float32')"
@@ -39,7 +39,7 @@ def measure_first_copy():
         with running() as kernel:
             for cell in (*LATE, WORK):
                 kernel.run(cell)
-            warm_memory(source.nbytes)
+            source.copy()  # a virtual machine is slow to give pages that it has not used lately
             into_new.append(seconds(source.copy))
             first.append(seconds(reset, kernel))
             assert kernel.status()["last_reset"]["copied"] >= source.nbytes

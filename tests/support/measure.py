@@ -47,8 +47,3 @@ def memory(kernel):
         with suppress(psutil.NoSuchProcess):  # the host before last
             total += process.memory_full_info().pss
     return total
-
-
-def warm_memory(size=2 * GIB):
-    """A virtual machine is slow to give pages that it has not used lately."""
-    return len(b"x" * size)
