@@ -66,7 +66,8 @@ def measure_resets(set_up):
             assert not kernel.status()["clean"]
             times.append(seconds(reset, kernel))
             copied.append(kernel.status()["last_reset"]["copied"])
-        return times, copied, memory(kernel), floor_of_a_reset(kernel)
+        # The next cell also waits for the snapshot that follows the reset's own cell.
+        return times, copied, memory(kernel), floor_of_a_reset(kernel, forks=3)
 
 
 def main():
