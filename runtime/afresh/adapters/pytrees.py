@@ -31,7 +31,7 @@ def _entries() -> dict[type, Sequence[Any]]:
 def _count_data_fields(cls: type, fields: Sequence[str]) -> int:
     if cls in pytrees_calls.data_fields:
         return len(pytrees_calls.data_fields[cls])
-    blank = object.__new__(cls)  # it was registered before afresh was imported
+    blank: object = object.__new__(cls)  # it was registered before afresh was imported
     for name in fields:
         object.__setattr__(blank, name, 0)
     return len(tree_util.tree_leaves(blank))
