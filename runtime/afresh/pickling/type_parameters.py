@@ -39,7 +39,9 @@ def _reduce_variable(cls: Any, variable: Any) -> Reduced:
     if sys.version_info >= (3, 13) and variable.has_default():
         options["default"] = variable.__default__
     arguments = variable.__name__, *getattr(variable, "__constraints__", ())
-    state = _native.instance_dict(variable) | {"__module__": variable.__module__}
+    given = {f"__{key}__" for key in ("name", "constraints", *known)}  # read-only from 3.12
+    state = {key: v for key, v in _native.instance_dict(variable).items() if key not in given}
+    state["__module__"] = variable.__module__
     return functools.partial(cls, **options), arguments, state, None, None, set_fields
 
 
