@@ -188,6 +188,17 @@ def test_it_shows_nothing_logs_nothing_and_runs_none_of_the_users_modules(start_
     assert "bye" in (kernel.folder / "log").read_text()
 
 
+@pytest.mark.parametrize("rest", ["", STARTS_A_THREAD], ids=["first", "last"])
+def test_a_reset_that_has_to_import_logs_nothing_either(start_kernel, shelf, rest):
+    shelf.add("loud", f"import logging\nlogging.warning('hello')\n{rest}")
+    kernel = start_kernel(env=shelf.env)
+    kernel.run("import logging, os\nlogging.basicConfig(filename='log', format='%(message)s')")
+    kernel.make_unclean()
+    kernel.run("import loud\n%reset_gpu\nlogging.warning('bye')")
+    assert kernel.value("os.getpid()") in shelf.importers("loud")[1:]
+    assert (kernel.folder / "log").read_text() == "hello\nbye\n"
+
+
 def test_a_file_that_has_come_to_shadow_a_library_is_not_run(kernel, shelf):
     kernel.run("import early, later\nopen('later.py', 'w').write('open(\"ran\", \"w\")')")
     standby = shelf.await_importer("early")

@@ -56,6 +56,25 @@ def test_what_is_repeated_on_the_way_back_prints_once(place):
     assert stdout.count("The Zen of Python") == 1
 
 
+@pytest.mark.parametrize("mode", ["w", "a", "w+"])
+def test_an_import_that_is_repeated_adds_nothing_to_a_log(place, mode):
+    source = f"""
+    class Tee:
+        def __init__(self, *streams): self.streams = streams
+        def write(self, text): return [stream.write(text) for stream in self.streams][0]
+        def flush(self): [stream.flush() for stream in self.streams]
+    with open("log", {mode!r}) as log, contextlib.redirect_stdout(Tee(sys.stdout, log)):
+        print("before")
+        with scope():
+            import this
+        print("after", this.d["a"])
+        assert log.tell() == os.path.getsize("log") > 0
+    """
+    stdout, _ = place.run(IMPORTS, source)
+    assert stdout.endswith("those!\nafter n\n") and stdout.count("The Zen of Python") == 1
+    assert (place.folder / "log").read_text() == stdout
+
+
 @in_script
 def test_output_that_a_block_redirects_stays_so(place):
     source = "with scope(), open('out', 'w') as out: os.dup2(out.fileno(), 1)\nprint('later')"

@@ -37,12 +37,22 @@ class Place:
             os.environ["PYTEST_CURRENT_TEST"] = within
         return self.kernel
 
+    def _run_as_a_job(self, source, env):
+        """Its output goes to files, as under a scheduler. `start` has the pipes."""
+        paths = self.folder / "job.out", self.folder / "job.err"
+        with (
+            open(paths[0], "w") as stdout,
+            open(paths[1], "w") as stderr,
+            self.start(source, env, stdout=stdout, stderr=stderr) as process,
+        ):
+            process.communicate(timeout=TIMEOUT)
+        output = tuple(path.read_text() for path in paths)
+        assert process.returncode == 0, output[1]
+        return output
+
     def run(self, *cells, env=None):
         if self.name == "script":
-            with self.start("\n".join(map(dedent, cells)), env) as process:
-                output = process.communicate(timeout=TIMEOUT)
-            assert process.returncode == 0, output[1]
-            return output
+            return self._run_as_a_job("\n".join(map(dedent, cells)), env)
         kernel = self.kernel or self.start_kernel(env)
         self.results = [kernel.run(dedent(cell)) for cell in cells]
         stdout = "".join(result.stdout for result in self.results)

@@ -34,10 +34,11 @@ class Importer:
         modules.late_packages.update(*(ahead.late_packages for ahead in _ahead))
         _ahead.clear()
         self.imports.make_users()
-        for name in extensions:  # one that fails may only want its package to be filled
-            if name not in self.deferred and not modules.import_library(name):
-                self.deferred.append(name)
-            self.check_clean(name)
+        with modules.logs_spared(extensions):
+            for name in extensions:  # one that fails may only want its package to be filled
+                if name not in self.deferred and not modules.import_library(name):
+                    self.deferred.append(name)
+                self.check_clean(name)
         self.imports.attach_users()
         self.deferred = [name for name in self.deferred if name not in sys.modules]
 
@@ -55,11 +56,12 @@ class Importer:
         if missing := imports.missing():
             importlib.invalidate_caches()
         extensions = [name for name in missing if imports.is_within_users(name)]
-        for name in missing:
-            if adapters.package_of(name) in imports.late_packages:
-                self.deferred.append(name)
-            elif name not in sys.modules and name not in extensions:
-                self._import_library(name)
+        with modules.logs_spared(missing):
+            for name in missing:
+                if adapters.package_of(name) in imports.late_packages:
+                    self.deferred.append(name)
+                elif name not in sys.modules and name not in extensions:
+                    self._import_library(name)
         return extensions
 
     def _import_library(self, name: str) -> None:

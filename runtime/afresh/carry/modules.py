@@ -18,6 +18,7 @@ from afresh.carry.stubs import Stubs, Survey, is_import
 from afresh.pickling import first_values, import_record
 from afresh.pickling.file_guard import FileGuard, Work
 from afresh.plugins.state import Objects, StateProvider
+from afresh.process import muting
 from afresh.util.modules import ModuleNames, globals_of, unusual_modules, user_file
 
 late_packages: set[str] = set()  # importing these makes a process unclean, so they come last
@@ -106,6 +107,11 @@ class _Withholder:
             found = importlib.machinery.PathFinder.find_spec(name, path)
             if found is None or found.origin == self.files[name]:
                 self.on_demand()
+
+
+def logs_spared(names: list[str]) -> contextlib.AbstractContextManager[None]:
+    """Around importing these again. Finding the logs takes a look at every object."""
+    return muting.files_muted() if names else contextlib.nullcontext()
 
 
 def import_library(name: str) -> bool:

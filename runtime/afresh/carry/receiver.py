@@ -319,7 +319,7 @@ class Receiver:
             self._give_up(outcome.result[0])
 
     def _import_deferred(self) -> bool:
-        with streams.silenced():
+        with streams.silenced(), modules.logs_spared(self.deferred):
             failed = [name for name in self.deferred if not modules.import_library(name)]
         self.imports.attach_users()
         self._find_twins(self.lacking)

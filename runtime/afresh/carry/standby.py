@@ -167,9 +167,6 @@ def _unnoticed(errand: Errand) -> Iterator[None]:
     with streams.silenced():
         yield
         _native.flush_c_files()
-        files = snapshots.open_files() if logs else {}
-        for file in (file for log in logs for file in files.get(log, ())):
-            file.flush()
     sys.meta_path.remove(finder)
     for log, original in logs.items():
         os.dup2(original, log, os.get_inheritable(log))

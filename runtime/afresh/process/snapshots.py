@@ -52,7 +52,7 @@ def _own() -> tuple[int, ...]:
 
 def open_files() -> dict[int, list[io.IOBase]]:
     """Python's file objects by descriptor. It looks at every object, so use it sparingly."""
-    kinds = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
+    kinds = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom, io.FileIO)
     files: dict[int, list[io.IOBase]] = {}
     for file in [obj for obj in _native.tracked(kinds) if type(obj) in kinds]:
         try:

@@ -18,6 +18,7 @@ from afresh.process.loop import loop
 GATHER_S = 0.02
 
 is_silenced = False
+_set_aside: list[int] = []  # while it is
 
 
 class _Elsewhere:
@@ -104,8 +105,9 @@ OutStream.write = _native.open_streams(  # type: ignore[method-assign]
 )
 
 
-def descriptors() -> tuple[int, int]:
-    return _pipes
+def descriptors() -> tuple[int, ...]:
+    """The copies of stdout and stderr. A script's may be files, which it has not opened itself."""
+    return (*_pipes, *_set_aside)
 
 
 def flush() -> None:
@@ -144,10 +146,12 @@ def silenced() -> Iterator[None]:
         for descriptor in saved:
             os.dup2(nothing.fileno(), descriptor, inheritable=descriptor <= 2)
     was_silenced, is_silenced = is_silenced, True
+    _set_aside.extend(saved.values())
     try:
         yield
     finally:
         is_silenced = was_silenced
         for descriptor, original in saved.items():
             os.dup2(original, descriptor, inheritable=descriptor <= 2)
+            _set_aside.remove(original)
             os.close(original)

@@ -144,7 +144,8 @@ def _natively_written(descriptor: int) -> str | None:
 def _plain_files() -> set[tuple[int, int]]:
     """Python's own, at whose shared offsets two processes can take turns."""
     found = _native.tracked(_classes([("io", "FileIO"), ("ipykernel.iostream", "OutStream")]))
-    numbers = {0, 1, 2, *(number for number, _, _ in _native.noted_numbers())}
+    noted = (number for number, _, _ in _native.noted_numbers())
+    numbers = {0, 1, 2, *streams.descriptors(), *noted}
     for file in sys.stdout, sys.stderr, *found:
         with contextlib.suppress(Exception):
             numbers.add(file.fileno())
@@ -220,6 +221,20 @@ def _written_pipes() -> list[int]:
     return found
 
 
+def written_files(*, pipes_too: bool = False) -> list[io.IOBase]:
+    """Python's objects for the files that the program is writing, each before those beneath it."""
+    writing = _programs(_native.written_files())
+    writing += _written_pipes() if pipes_too else []
+    files = snapshots.open_files() if writing else {}
+    return sorted((file for number in writing for file in files.get(number, ())), key=_depth)
+
+
+def flush(files: Iterable[io.IOBase]) -> None:
+    for file in files:
+        with contextlib.suppress(OSError, ValueError, RuntimeError):
+            file.flush()
+
+
 def flush_all(*, pipes_too: bool = False) -> None:
     """For the files that no variable holds, such as a library's log. A pipe may make it wait."""
     for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
@@ -229,10 +244,4 @@ def flush_all(*, pipes_too: bool = False) -> None:
         with contextlib.suppress(Exception):
             adapter.flush()
     _native.flush_c_files()
-    writing = _programs(_native.written_files())
-    writing += _written_pipes() if pipes_too else []
-    files = snapshots.open_files() if writing else {}
-    for descriptor in writing:
-        for file in sorted(files.get(descriptor, ()), key=_depth):
-            with contextlib.suppress(OSError, ValueError, RuntimeError):
-                file.flush()
+    flush(written_files(pipes_too=pipes_too))

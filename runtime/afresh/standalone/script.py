@@ -5,13 +5,13 @@ import functools
 import io
 import os
 import sys
-import threading
 from collections.abc import Callable, Iterator
 from types import FrameType, TracebackType
 from typing import Any, NoReturn
 
 from afresh.carry.namespace import PlainVariables, Scope, process_fixtures
 from afresh.pickling.names import Names
+from afresh.process import muting
 from afresh.process.channel import NEEDS_THE_KERNEL
 from afresh.session.current import current_session
 from afresh.session.frontend import Frontend, Output
@@ -36,21 +36,6 @@ def _redirected() -> list[str]:
 def flush_relayed() -> None:
     for stream in relayed.values():
         stream.flush()
-
-
-@contextlib.contextmanager
-def _muted(stream: Any) -> Iterator[None]:
-    """The relay's thread is still heard. An import may keep the `write` that it finds."""
-    own, usual, threads = vars(stream).get("write"), stream.write, {threading.get_ident()}
-    stream.write = lambda text: len(text) if threading.get_ident() in threads else usual(text)
-    try:
-        yield
-    finally:
-        threads.clear()
-        if own:
-            stream.write = own
-        else:
-            del stream.write
 
 
 class ScriptNamespace:
@@ -168,7 +153,7 @@ class ScriptSurroundings(Surroundings):
     def muted(self) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             for stream in relayed.values():
-                stack.enter_context(_muted(stream))
+                stack.enter_context(muting.muted(stream))
             yield
 
     def explain_errors(self) -> None:
