@@ -207,6 +207,7 @@ def postpone_thread(
 ) -> Any:
     """Calls it. The first thread that `library` starts meanwhile waits until it starts another."""
 
+def start_postponed() -> None: ...
 def snapshot(clean: bool, own: tuple[int, ...], /) -> bool:
     """False in the original. True in each fork of the copy."""
 

@@ -67,6 +67,12 @@ static PyObject *py_postpone_thread(PyObject *Py_UNUSED(module), PyObject *argum
     return result;
 }
 
+static PyObject *py_start_postponed(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
+{
+    postponed_start();
+    Py_RETURN_NONE;
+}
+
 static PyObject *py_snapshot(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     int clean;
@@ -139,6 +145,7 @@ int bind_snapshot(PyObject *module)
         {"attach", py_attach, METH_O, NULL},
         {"inspect", py_inspect, METH_O, NULL},
         {"postpone_thread", py_postpone_thread, METH_VARARGS, NULL},
+        {"start_postponed", py_start_postponed, METH_NOARGS, NULL},
         {"snapshot", py_snapshot, METH_VARARGS, NULL},
         {"become_snapshot", py_become_snapshot, METH_NOARGS, NULL},
         {"fork_unnoticed", py_fork_unnoticed, METH_O, NULL},

@@ -16,7 +16,7 @@ static void *do_nothing(void *unused)
     return unused;
 }
 
-static void start_postponed(void)
+void postponed_start(void)
 {
     routine_function *routine = atomic_exchange(&postponed_routine, NULL);
     if (!routine)
@@ -32,7 +32,7 @@ static int create_or_postpone(pthread_t *thread, const pthread_attr_t *attribute
                               routine_function *routine, void *argument)
 {
     if (!is_postponing) {
-        start_postponed();
+        postponed_start();
         return pthread_create(thread, attributes, routine, argument);
     }
     is_postponing = false;

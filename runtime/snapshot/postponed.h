@@ -16,4 +16,7 @@ bool postpone_begin(const char *path);
 /* Threads that it starts after this are not postponed. */
 void postpone_end(void);
 
+/* For a library that is about to wait for the thread. It does nothing if none is postponed. */
+void postponed_start(void);
+
 #endif

@@ -1,9 +1,10 @@
 """Polars starts a thread on import, to delete what its other threads spill to disk.
 
 Many libraries import Polars if it is installed, and no context would then be clean. So that thread
-is put off until Polars starts another.
+is put off until Polars starts another, or the program exits.
 """
 
+import atexit
 import sys
 from typing import Any
 
@@ -21,6 +22,8 @@ def install(chooser: Any) -> None:
 
     def start_up_alone(*arguments: Any) -> Any:
         setattr(module, _START_UP, start_up)
-        return _native.postpone_thread(module.__file__, start_up, arguments)
+        result = _native.postpone_thread(module.__file__, start_up, arguments)
+        atexit.register(_native.start_postponed)  # it runs before Polars's own, which awaits it
+        return result
 
     setattr(module, _START_UP, start_up_alone)
