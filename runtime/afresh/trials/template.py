@@ -62,9 +62,11 @@ class _Template:
         with contextlib.suppress(OSError):
             self.memory = os.open("/proc/self/mem", os.O_RDONLY)
         # Otherwise each trial has more to load or set up first, and makes its own.
-        session, function = current_session(), self.receiver.extras[FUNCTION]
-        has_to_wake = waiting.exist() and awakening.wake(session, [function], is_dry=True)
-        if not (self.receiver.names_still_to_load() or session.on_reset or has_to_wake):
+        session = current_session()
+        if self.receiver.names_still_to_load() or session.on_reset:
+            return
+        function = self.receiver.extras[FUNCTION]
+        if not (waiting.exist() and awakening.wake(session, [function], is_dry=True)):
             with no_collections():
                 self.watch = self.make_watch()
                 gc.freeze()
