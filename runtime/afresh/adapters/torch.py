@@ -153,8 +153,8 @@ class LostGraph(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(_context: Any, _gradient: Any) -> NoReturn:
         raise RuntimeError(
-            "this tensor was computed before a reset, and its autograd graph ended with that "
-            "context. Compute it again, or detach() it."
+            "this tensor was computed before a reset or in a gpu_scope, and its autograd graph "
+            "ended with that process. Compute it again, or detach() it."
         )
 
 

@@ -5,6 +5,7 @@ beside a connection that is made again on demand. But the flags and numbers besi
 may say that it is there, so they stay with it.
 """
 
+import builtins
 import contextlib
 import contextvars
 import functools
@@ -34,10 +35,11 @@ LIBRARIES = "libraries"  # the scope in which each package's changes are one roo
 
 _WHOSE = _native.ROW_TWIN | _native.ROW_CHANGED | _native.ROW_USERS | _native.ROW_HELD_BACK
 _CHANGED = _native.ROW_TWIN | _native.ROW_CHANGED
+_BY_AN_IMPORT = _native.AGE_RECORDED, _native.AGE_IMPORT
 _IMMUTABLE_TYPE = 1 << 8  # among a type's flags
 _PARTS_LOOKED_AT = 5000
 _TABLES = dict, OrderedDict, defaultdict, set
-# The shell sets these around each cell.
+# IPython, if it runs, sets these around each cell.
 _SHELLS_OWN = {"displayhook", "excepthook", "unraisablehook"}
 
 
@@ -148,6 +150,8 @@ class _Search:
 
     def _is_imports_doing(self, entry: tuple[Any, Any]) -> bool:
         """Code that an import has put here and nowhere else, as the receiver's own import has."""
+        if self._is_a_frameworks(entry[0]):  # a second one would free the same things again
+            return _native.age(entry[0]) in _BY_AN_IMPORT
         waiting, has_code = list(entry), False
         for part in itertools.islice(waiting, _PARTS_LOOKED_AT):
             if type(part) in SIMPLE or self.census.flags(part) & _native.ROW_TWIN:
@@ -175,8 +179,10 @@ class _Search:
     def _is_patch(self, target: object, name: object, value: object) -> bool:
         """Whether it is the doing of someone other than the library, which is held back."""
         module = self.heap.module_of(target)
-        is_shells = module == "sys" and (name in _SHELLS_OWN or str(name).startswith("last_"))
-        if is_shells or module in self.heap.held_back.chosen:
+        if module == "sys" and name in _SHELLS_OWN:
+            return not hasattr(builtins, "__IPYTHON__")
+        is_last_error = module == "sys" and str(name).startswith("last_")
+        if is_last_error or module in self.heap.held_back.chosen:
             return False
         if module == "sys" and type(value) in SIMPLE:  # such as tracebacklimit
             return True
@@ -200,7 +206,7 @@ class _Search:
         culprit = fate.loss.culprit if fate.loss else None
         if culprit is None or type(culprit) is int:
             return False
-        is_imports = _native.age(culprit) in (_native.AGE_RECORDED, _native.AGE_IMPORT)
+        is_imports = _native.age(culprit) in _BY_AN_IMPORT
         is_unchanged = id(culprit) not in self.terms.flaws
         return (is_imports and is_unchanged) or type(culprit).__name__ == "PyCapsule"
 

@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import gc
+import io
 import locale
 import os
 import resource
@@ -40,6 +41,17 @@ def _set_priority(niceness: int) -> None:
         os.setpriority(os.PRIO_PROCESS, 0, niceness)
 
 
+def _encodings() -> dict[str, tuple[str, str | None]]:
+    streams = {name: getattr(sys, name) for name in ("__stdout__", "__stderr__")}
+    return {n: (s.encoding, s.errors) for n, s in streams.items() if type(s) is io.TextIOWrapper}
+
+
+def _set_encodings(encodings: dict[str, tuple[str, str | None]]) -> None:
+    for name, (encoding, errors) in encodings.items():
+        with contextlib.suppress(AttributeError, ValueError):  # absent or closed
+            getattr(sys, name).reconfigure(encoding=encoding, errors=errors)
+
+
 # How each is read, and written.
 _SETTINGS: dict[str, tuple[Callable[[], Any], Callable[[Any], object]]] = {
     "recursion limit": (sys.getrecursionlimit, sys.setrecursionlimit),
@@ -55,6 +67,7 @@ _SETTINGS: dict[str, tuple[Callable[[], Any], Callable[[Any], object]]] = {
     "stack size": (_stack_size, threading.stack_size),
     "priority": (lambda: os.getpriority(os.PRIO_PROCESS, 0), _set_priority),
     "cores": (lambda: os.sched_getaffinity(0), lambda cores: os.sched_setaffinity(0, cores)),
+    "encodings": (_encodings, _set_encodings),
     "csv field size": (csv.field_size_limit, csv.field_size_limit),
 }
 if hasattr(sys, "get_int_max_str_digits"):  # since Python 3.10.7

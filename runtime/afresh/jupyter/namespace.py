@@ -68,9 +68,10 @@ class ShellNamespace:
 
     def other_scopes(self, names: Names) -> dict[str, Scope]:
         magics = self.shell.magics_manager.magics
+        payloads = self.shell.payload_manager.read_payload()
         return {
             "Out": Scope(self.shell.history_manager.output_hist),
-            "captured": Scope({"displays": self.captured_displays()}),
+            "captured": Scope({"displays": self.captured_displays(), "payloads": payloads}),
             "line magics": _UserMagics(magics["line"], "%", names),
             "cell magics": _UserMagics(magics["cell"], "%%", names),
         }

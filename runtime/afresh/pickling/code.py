@@ -107,6 +107,21 @@ def reduce_native_class(cls: Any) -> Reduced | None:
     return _native_class, (cls.__module__, cls.__qualname__)
 
 
+def _native_function(module: ModuleType, name: str) -> object:
+    for function in _native.tracked((types.BuiltinFunctionType,)):
+        if function.__self__ is module and function.__name__ == name:
+            return function
+    raise LookupError(f"there is no function {module.__name__}.{name}")
+
+
+def reduce_native_function(function: Any) -> Reduced | None:
+    """One that a wrapper has replaced in its module, so that its name no longer leads to it."""
+    module, name = function.__self__, function.__name__
+    if type(module) is not ModuleType or vars(module).get(name, function) is function:
+        return None
+    return _native_function, (module, name)
+
+
 def reduce_cell(cell: CellType) -> Reduced:
     try:
         return _cell, (), {"cell_contents": cell.cell_contents}, None, None, set_fields

@@ -8,7 +8,7 @@ import io
 import pickle
 import sys
 from collections.abc import Callable, Container, Iterator
-from types import CellType, CodeType, FunctionType, GeneratorType, ModuleType
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, GeneratorType, ModuleType
 from typing import Any, NoReturn
 
 import cloudpickle
@@ -159,6 +159,8 @@ class Walker(cloudpickle.Pickler):  # type: ignore[misc]
             return code.reduce_module(obj, self._loose_modules)
         if cls in (CellType, CodeType):
             return code.reduce_cell(obj) if cls is CellType else code.reduce_code(obj)
+        if cls is BuiltinFunctionType and (reduced := code.reduce_native_function(obj)):
+            return reduced
         try:
             if self.watch:
                 self.watch(cls)
