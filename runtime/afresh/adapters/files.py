@@ -1,23 +1,26 @@
 """Open files, layer by layer. A reader keeps its position, and its file even if that has gone."""
 
 import codecs
+import contextlib
 import functools
 import gc
 import io
 import os
 import stat
-from typing import Any
+import sys
+from typing import Any, cast
 
 from afresh import _native
 from afresh.pickling.native_fields import Field
 from afresh.plugins.api import Adapter, Carry, Contents, Reduced
 from afresh.plugins.transfer import same, set_attributes
-from afresh.process import numbers, snapshots, supervisor
+from afresh.process import numbers, snapshots, supervisor, writers
 
 FILES = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.FileIO)
 _IN_MEMORY = io.StringIO, io.BytesIO
 _ABSTRACT = {"_IOBase", "_RawIOBase", "_BufferedIOBase", "_TextIOBase", "object"}
 _COMPRESSED = {"gzip.GzipFile", "bz2.BZ2File", "lzma.LZMAFile"}
+_MARKING_CODECS = "encodings.utf_8_sig", "encodings.utf_16", "encodings.utf_32"
 _IMMUTABLE_TYPE = 1 << 8  # among a type's flags; no class statement makes one
 _BYTES_PER_CHARACTER = 8  # at most: a CRLF in UTF-32
 
@@ -328,6 +331,14 @@ class Files(Adapter):
         if obj.closed:
             return _reduce_closed(obj, carry)
         return _reduce_writer(obj, carry) if obj.writable() else _reduce_reader(obj, carry)
+
+    def rejoin(self) -> None:
+        """A new encoder writes no mark unless the file is empty. Seeking would race with trials."""
+        if not sys.modules.keys().isdisjoint(_MARKING_CODECS):  # else it is not worth a search
+            for file in cast(list[Any], writers.written_files()):
+                with contextlib.suppress(OSError, ValueError):  # it has been read, or closed
+                    if _begins_with_a_mark(file) and file.buffer.tell():
+                        file.reconfigure(encoding=file.encoding, errors=file.errors)
 
 
 ADAPTER = Files()

@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import logging
 import os
+import time
 from typing import Any
 
 from afresh.carry.log_handlers import loggers
@@ -43,6 +44,15 @@ def _fill_file_handler(handler: logging.Handler, state: tuple[dict[str, Any], ob
     _fill(handler, state[0])
 
 
+def _follow_rotation(handler: Any) -> None:
+    with contextlib.suppress(OSError, ValueError):
+        if os.fstat(handler.stream.fileno()).st_ino != _file_of(handler):
+            stream, handler.stream, handler.mode = handler.stream, None, "a"
+            stream.close()
+            if hasattr(handler, "rolloverAt"):
+                handler.rolloverAt = handler.computeRollover(int(time.time()))
+
+
 class Logging(Adapter):
     module = "logging"
 
@@ -58,6 +68,14 @@ class Logging(Adapter):
             _write_at_the_end(obj.stream)
             attributes |= {"stream": None, "mode": obj.mode.replace("w", "a").replace("x", "a")}
         return _handler, arguments, (attributes, _file_of(obj)), None, None, _fill_file_handler
+
+    def rejoin(self) -> None:
+        for reference in logging._handlerList.copy():  # type: ignore[attr-defined]
+            handler = reference()
+            if isinstance(handler, logging.FileHandler) and hasattr(handler, "doRollover"):
+                with handler.lock or contextlib.nullcontext():
+                    if handler.stream:
+                        _follow_rotation(handler)
 
     def save_settings(self) -> Any:
         return logging.root.manager.disable, {

@@ -1,5 +1,6 @@
 """TensorBoard's event writers, which PyTorch's SummaryWriter uses. They go on in the same file."""
 
+import contextlib
 import os
 import queue
 import threading
@@ -7,6 +8,7 @@ from typing import Any
 
 from tensorboard.summary.writer.event_file_writer import _AsyncWriter, _AsyncWriterThread
 
+from afresh import _native
 from afresh.plugins.api import Adapter, Carry, Reduced
 from afresh.plugins.transfer import by_attributes
 from afresh.process import supervisor
@@ -50,6 +52,39 @@ def _reduce_tensorflows_file(file: Any, carry: Carry) -> Reduced | None:
     return by_attributes(file, vars(file) | {"_writable_file": None}, _append)
 
 
+class _Direct(queue.Queue[bytes]):
+    """In place of a writer's queue, once its thread has been stopped."""
+
+    def __init__(self, records: Any, maxsize: int) -> None:
+        super().__init__(maxsize)
+        self._records = records
+
+    def put(self, item: bytes, block: bool = True, timeout: float | None = None) -> None:
+        self._records.write(item)
+        self._records.flush()
+
+
+def _workers() -> list[Any]:
+    return [thread for thread in threading.enumerate() if type(thread) is _AsyncWriterThread]
+
+
+def _is_local(worker: Any) -> bool:
+    """To flush any other file is to upload it."""
+    file = worker._record_writer._writer
+    return os.path.isfile(getattr(file, "name", None) or file.filename)
+
+
+def _retire(worker: Any, writer: Any) -> None:
+    """A worker outlives a writer that was dropped without being closed."""
+    with writer._lock if writer else contextlib.nullcontext():
+        worker.stop()
+        (records := worker._record_writer).flush()
+        if getattr(file := records._writer, "_writable_file", None):
+            _append(file, vars(file) | {"_writable_file": None})  # so forks can take turns at it
+        if writer:
+            writer._byte_queue = _Direct(records, writer._byte_queue.maxsize)
+
+
 class TensorBoard(Adapter):
     module = "tensorboard.summary.writer.event_file_writer"
 
@@ -62,6 +97,18 @@ class TensorBoard(Adapter):
         if type(obj) is _AsyncWriter:
             return _reduce_writer(obj, carry)
         return _reduce_tensorflows_file(obj, carry)
+
+    def flush(self) -> None:
+        for worker in _workers():
+            worker._queue.join()
+            worker._record_writer.flush()
+
+    def retire_threads(self) -> list[threading.Thread]:
+        if workers := list(filter(_is_local, _workers())):
+            writers = {vars(w).get("_worker"): w for w in _native.tracked((_AsyncWriter,))}
+            for worker in workers:
+                _retire(worker, writers.get(worker))
+        return workers
 
 
 ADAPTER = TensorBoard()

@@ -135,6 +135,10 @@ class Adapter:
     def revived(self) -> None:
         """Called first in every fork of the host, to replace what forks must not share."""
 
+    def rejoin(self) -> None:
+        """Called once other processes may have written to this one's files: as a trial starts,
+        and after trials or a gpu_scope."""
+
     def reseed(self) -> None:
         """Called in each trial, so that trials which set no seed draw different numbers."""
 
@@ -147,6 +151,11 @@ class Adapter:
 
     def stop_threads(self) -> list[threading.Thread]:
         """Stops, and returns, helper threads that the library will start again by itself."""
+        return []
+
+    def retire_threads(self) -> list[threading.Thread]:
+        """Before a gpu_scope or trials are forked: stops, and returns, those that the library can
+        be made to do without."""
         return []
 
     def close_idle_connections(self) -> bool:

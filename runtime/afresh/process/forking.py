@@ -11,7 +11,7 @@ from array import array
 from types import FrameType
 
 from afresh import _native
-from afresh.plugins import library
+from afresh.plugins import adapters, library
 from afresh.plugins.held_back import KERNELS_MACHINERY
 from afresh.process import litter, snapshots, tracing, writers
 from afresh.process.ending import Ending
@@ -82,6 +82,13 @@ def _stop_joblibs_workers() -> None:
             snapshots.await_exit(thread)
 
 
+def _retire_threads() -> None:
+    if threading.active_count() > 1:
+        for adapter in adapters.active():
+            for thread in adapter.retire_threads():
+                snapshots.await_exit(thread)
+
+
 def obstacle() -> str | None:
     """What a fork would miss, or could damage."""
     if _native.cuda_is_initialised():
@@ -91,10 +98,12 @@ def obstacle() -> str | None:
     if held := library.named("filelock").obstacle():
         return held
     _stop_joblibs_workers()
+    if not (child := _awaited_child()):  # which may be feeding such a thread
+        _retire_threads()
     snapshots.stop_idle_threads()
     if threads := other_threads():
         return f"the thread {threads[0]} is running"
-    return _native.fork_obstacle(_is_harmless) or _awaited_child() or writers.unshareable()
+    return _native.fork_obstacle(_is_harmless) or child or writers.unshareable()
 
 
 def fork_with_handlers() -> int:

@@ -103,6 +103,15 @@ def _classes(names: Iterable[tuple[str, str]]) -> tuple[type, ...]:
     return tuple(cls for cls in found if issubclass(type(cls), type))  # type: ignore[misc]
 
 
+def _is_idle_archive(obj: Any) -> bool:
+    """One that is closed, or only read, as np.load's is."""
+    if type(obj).__name__ not in ("ZipFile", "TarFile"):
+        return False
+    attributes = vars(obj)  # its constructor may have failed
+    is_closed = attributes.get("closed", attributes.get("fp") is None)
+    return bool(is_closed or attributes.get("mode") == "r")
+
+
 def _unfinished_files() -> list[Any]:
     """Files that are corrupt until closed, whatever holds them: a csv writer, an HDF5 dataset."""
     if not _programs(_native.written_files()):
@@ -116,7 +125,7 @@ def _unfinished_files() -> list[Any]:
         with contextlib.suppress(ValueError):  # detached
             if type(text.buffer) in kinds:
                 found.append(text)
-    found = list(filter(is_writer, found))
+    found = [obj for obj in found if is_writer(obj) and not _is_idle_archive(obj)]
     for known in library.imported().values():
         found += known.open_writers()
     return found
@@ -245,3 +254,8 @@ def flush_all(*, pipes_too: bool = False) -> None:
             adapter.flush()
     _native.flush_c_files()
     flush(written_files(pipes_too=pipes_too))
+
+
+def rejoin() -> None:
+    for adapter in adapters.active():
+        adapter.rejoin()

@@ -12,7 +12,7 @@ from afresh import _native
 from afresh.gpu import monitor, questions
 from afresh.pickling.names import Names
 from afresh.plugins import adapters
-from afresh.process import channel, forking, nursery
+from afresh.process import channel, forking, nursery, writers
 from afresh.process.descriptors import out_of_the_way
 from afresh.process.link import Helper
 from afresh.process.nursery import Nursling
@@ -83,5 +83,8 @@ def forks_for(spec: Spec, interrupts: Interrupts) -> Iterator[Forks]:
     surroundings = current_session().surroundings
     surroundings.prepare(is_one_way=True)
     forks = (Forks if channel.has_kernel else OwnForks)(spec, interrupts)
-    with monitor.running(), surroundings.serving(), contextlib.closing(forks):
-        yield forks
+    try:
+        with monitor.running(), surroundings.serving(), contextlib.closing(forks):
+            yield forks
+    finally:
+        writers.rejoin()
