@@ -4,16 +4,18 @@ import contextvars
 import gc
 import itertools
 import queue
+import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from afresh import _native
 from afresh.pickling.opaque import LOCKS
 from afresh.plugins.api import Adapter, Carry, Contents, Reduced
-from afresh.plugins.transfer import by_attributes
+from afresh.plugins.transfer import by_attributes, same
 
 BRIEFLY_HELD_S = 0.1
+_RECURSIVE = 0  # among the kinds of multiprocessing's semaphores
 
 
 def _is_free(lock: Any) -> bool:
@@ -46,6 +48,12 @@ def _reduce_process_lock(lock: Any, carry: Carry) -> Reduced | None:
             carry.release("a named semaphore")
         carry.load_last()  # making one starts a tracker
     return _process_lock, (twin, type(lock).__name__, "spawn" if has_name else "fork")
+
+
+def _reduce_semaphore(semaphore: Any, carry: Carry) -> Reduced | None:
+    """Its count is in memory that forks share. Only a recursive lock keeps more to itself."""
+    is_owned = semaphore.kind == _RECURSIVE and semaphore._is_mine()
+    return None if is_owned or (twin := carry.twin(semaphore)) is None else (same, (twin,))
 
 
 def _items(waiting: queue.SimpleQueue[Any]) -> list[Any]:
@@ -134,7 +142,9 @@ class Threads(Adapter):
     def handles(self, cls: type) -> bool:
         if cls.__module__ == "multiprocessing.synchronize":
             return cls.__name__ in ("Lock", "RLock")
-        kinds = *LOCKS, queue.SimpleQueue, contextvars.ContextVar, ThreadPoolExecutor
+        if cls.__module__ == "_multiprocessing":
+            return cls.__name__ == "SemLock"
+        kinds = *LOCKS, queue.SimpleQueue, contextvars.ContextVar, ThreadPoolExecutor, Future
         return cls in kinds or issubclass(cls, threading.local)
 
     def reduce(self, obj: Any, carry: Carry) -> Reduced | None:
@@ -147,9 +157,20 @@ class Threads(Adapter):
             return _reduce_variable(obj, carry)
         if cls is ThreadPoolExecutor:
             return _reduce_pool(obj)
+        if cls is Future:
+            if obj._state in ("PENDING", "RUNNING"):  # done() would take its lock
+                carry.release("a future that is not done")
+            return None
         if issubclass(cls, threading.local):
             return _reduce_local(obj, carry)
+        if cls.__name__ == "SemLock":
+            return _reduce_semaphore(obj, carry)
         return _reduce_process_lock(obj, carry)
+
+    def revived(self) -> None:
+        """Only the parent of a fork server can use it, so this process must start its own."""
+        if module := sys.modules.get("multiprocessing.forkserver"):
+            module._forkserver._forkserver_pid = None
 
 
 ADAPTER = Threads()

@@ -63,7 +63,7 @@ def arrange_a_reset(
     if sequel and not options.cards:
         sequel.reset = functools.partial(_reset, session, options)
         return
-    remedy = "Move whatever causes that into a gpu_scope, or after the last one."
+    remedy = "End or close that first, or move what causes it into a gpu_scope."
     if vendor.is_initialised():
         remedy += " A call such as torch.cuda.is_available() is harmless below `import afresh`."
     if session.surroundings.can_reset:

@@ -31,7 +31,7 @@ from afresh.scope.messages import ERROR, INTERRUPT_HANDLER, RAISED_AT, RETURNED,
 from afresh.scope.run import Run
 from afresh.session import awakening, inventory, mentions
 from afresh.session.cell import inner_iterators
-from afresh.session.report import Report
+from afresh.session.report import Report, busy_threads
 from afresh.sharing import offloading
 from afresh.util.errors import assign, bare_copy
 
@@ -95,6 +95,7 @@ class Inside:
         try:
             _native.unshare_readers()
             numbers.state.note_entry()
+            run.outer_loop.note_entry()
             self._standard = {number: identity(number) for number in range(3)}
             faulthandler.enable(run.crash_log, all_threads=False)
             _leave_the_debugger()
@@ -185,7 +186,9 @@ class Inside:
             plan = carry.plan
             report = Report.of(plan, snapshots.host.moment, with_overview=False)
             children = _native.children()
-            report.ended, report.copied = list(map(forking.describe, children)), plan.cargo.size
+            report.copied = plan.cargo.size
+            report.ended = [*run.outer_loop.ended(), *busy_threads()]
+            report.ended += map(forking.describe, children)
             # What the parent had open is still its own.
             report.problems += problems + close_writers(
                 plan.released_objects(),
@@ -197,7 +200,7 @@ class Inside:
                 report,
                 exit_call,
                 released=[key for root, fate in plan.each() if fate.released for key in root.keys],
-                stuck=self._stuck(plan),
+                fault=self._fault(plan),
                 redirected=[
                     n for n, file in self._standard.items() if identity(n) not in (file, None)
                 ],
@@ -211,7 +214,21 @@ class Inside:
                 carry.link.expect()  # nothing more comes: the parent ends this process
             os._exit(0)
 
+    def _fault(self, plan: Plan) -> str | None:
+        if iterator := self._stuck(plan):
+            return (
+                f"the loop around the {self.run.title} cannot go on, because the block uses its "
+                f"iterator {iterator}, whose position cannot be carried back."
+            )
+        if woken := self.run.outer_loop.woken():
+            return (
+                f"the {self.run.title} has woken {woken}, and the event loop outside it has not "
+                "heard. Set, cancel or schedule such things after the block."
+            )
+        return None
+
     def _stuck(self, plan: Plan) -> str | None:
+        """A released variable that the block may have drawn on, as a loop does."""
         released = [root for root, fate in plan.each() if fate.released]
         held = (r.value for r in released if any(scope.startswith("stack") for scope, _ in r.keys))
         drawn_on = {id(value): value for value in held if isinstance(value, Iterator)}

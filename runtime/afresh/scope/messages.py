@@ -33,7 +33,7 @@ class Farewell:
     report: Report
     exit_call: int | None  # where in the code the block was left. None for an exception.
     released: list[Key]
-    stuck: str | None  # a released variable that the block may have drawn on, as a loop does
+    fault: str | None  # why the program must not go on as if all were well
     redirected: list[int]  # the standard descriptors that it has put elsewhere. They follow.
     has_used_cuda: bool
     family: list[int]  # the fork, and its children

@@ -49,6 +49,7 @@ class Outside:
         questions.forgive()
         writers.flush_all(pipes_too=True)
         run.signals = Signals()
+        self._cleanup.callback(writers.rejoin)
         ends: list[int] = []
         try:
             run.crash_log = self._own(_native.memory_file())
@@ -88,12 +89,8 @@ class Outside:
                 farewell, freed = self._see_it_through()
                 extras = self._commit(farewell)
             losses.show(run, farewell, freed)
-            if farewell.stuck and farewell.exit_call is not None:
-                raise ResetError(
-                    f"the loop around the {run.title} cannot go on, because the block uses its "
-                    f"iterator {farewell.stuck}, whose position cannot be carried back. The "
-                    "block's other changes have been made."
-                )
+            if farewell.fault and farewell.exit_call is not None:
+                raise ResetError(f"{farewell.fault} The block's other changes have been made.")
             return self._take_detour(farewell.exit_call, extras)
         except BaseException:
             if not self._has_changes:

@@ -6,6 +6,7 @@ from afresh.gpu import monitor
 from afresh.reset import device_option
 from afresh.scope.bytecode import Block
 from afresh.scope.entry import Options, refusal
+from afresh.scope.event_loop import OuterLoop
 from afresh.scope.namespace import BlockNamespace
 from afresh.scope.signals import Signals
 from afresh.session.current import Session
@@ -27,6 +28,7 @@ class Run:
         except (TypeError, NotImplementedError) as error:
             raise refusal(f"{error}.") from None
         self.bound_on_entry = set(self.namespace.variables.read())
+        self.outer_loop = OuterLoop()
         self._check_keep()
         self.environment = self._choose_cards()
 

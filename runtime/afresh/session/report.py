@@ -1,5 +1,7 @@
 """What a reset did. report_text.py shows it, and afresh.status() gives its fields to users."""
 
+import sys
+import threading
 from dataclasses import dataclass, field
 
 from afresh.carry.namespace import NOTEBOOK
@@ -12,6 +14,7 @@ from afresh.process.channel import Json
 from afresh.process.loop import loop
 from afresh.session.overview import Overview, survey
 
+_IDLE_WORKER = "concurrent.futures.thread", "_worker"
 _NOT_COMPARED = (
     "The host was lost or could not be used, so libraries have only the settings that their "
     "adapters carry."
@@ -26,6 +29,18 @@ def _background_tasks() -> list[str]:
     tasks = loop.background_tasks()
     named = ((t.get_name(), getattr(t.get_coro(), "__qualname__", "a coroutine")) for t in tasks)
     return sorted(f"asyncio task {name} ({work})" for name, work in named)
+
+
+def busy_threads() -> list[str]:
+    """Those that Python would wait for at exit, but for a pool's that await work."""
+    frames = sys._current_frames()
+    return [
+        f"thread {thread.name}"
+        for thread in threading.enumerate()
+        if not thread.daemon and thread is not threading.main_thread()
+        if (frame := frames.get(thread.ident or 0))
+        and (frame.f_globals.get("__name__"), frame.f_code.co_name) != _IDLE_WORKER
+    ]
 
 
 @dataclass
@@ -55,7 +70,8 @@ class Report:
 
     @classmethod
     def of(cls, plan: Plan, host_moment: str, *, with_overview: bool = True) -> "Report":
-        report = cls(host_moment, ended=_background_tasks(), adapters_off=adapters.off())
+        ended = [*_background_tasks(), *busy_threads()]
+        report = cls(host_moment, ended=ended, adapters_off=adapters.off())
         if not plan.has_compared_libraries:
             report.notes.append(_NOT_COMPARED)
         losses: dict[str, list[Loss]] = {}  # of what has no label, by scope
