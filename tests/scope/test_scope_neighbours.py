@@ -44,6 +44,29 @@ def test_a_log_that_rolls_over_loses_no_line(place):
     )
 
 
+def test_a_log_that_is_begun_or_rolled_over_by_the_clock_elsewhere(place):
+    place.run(
+        IMPORTS + WAYS,
+        """
+        import logging.handlers, time
+        def crash(work):
+            with raises(afresh.ContextDied), scope(): work(); os._exit(1)
+        def delayed(folder, way):
+            log = logging.getLogger(way.__name__)
+            timed = logging.handlers.TimedRotatingFileHandler(folder / "timed", "D", delay=True)
+            timed.rolloverAt = int(time.time()) - 5
+            (folder / "timed").write_text("yesterday")
+            log.handlers = [timed, logging.FileHandler(folder / "new", "w", delay=True)]
+            for text in "first", "second": way(lambda: log.error(text))
+            log.error("last")
+            for handler in log.handlers: handler.close()
+        for way in plain, block, trial, crash:
+            found = sorted(written(delayed, way).values())
+            assert found == [*[b"first\\nsecond\\nlast\\n"] * 2, b"yesterday"], (way, found)
+        """,
+    )
+
+
 def test_a_byte_order_mark_is_written_once(place):
     place.run(
         IMPORTS + WAYS,
@@ -100,6 +123,9 @@ def test_a_tensorboard_writer_goes_from_block_to_block(place, module, first):
                 own.add_scalar("loss", 2, fold)
         afresh.isolated(lambda: whole.add_scalar("loss", 0, 6) or 0)()
         afresh.isolated(lambda: SummaryWriter("trial").add_scalar("loss", 0, 7) or 0)()
+        def chatter(_): return len([whole.add_text("long", "x" * 20_000) for _ in range(100)])
+        afresh.refit(chatter, range(2), jobs=2)
+        whole.add_scalar("loss", 0, 7)
         whole.close()
         own.add_scalar("loss", 3, 9)
         own.close()
@@ -107,7 +133,7 @@ def test_a_tensorboard_writer_goes_from_block_to_block(place, module, first):
             [file] = glob.glob(f"{{folder}}/*")
             return [event.step for event in EventAccumulator(file).Reload().Scalars("loss")]
         found = list(map(steps, ["whole", "fold0", "fold1", "fold2", "trial"]))
-        assert found == [[0, 1, 2, 3, 4, 5, 6], [0], [1], [2, 9], [7]], found
+        assert found == [list(range(8)), [0], [1], [2, 9], [7]], found
         """,
     )
 
@@ -121,7 +147,13 @@ def test_what_a_block_gives_the_event_loop_is_not_lost_unnoticed(place):
             await asyncio.sleep(0)
             with raises(afresh.ResetError, "has woken asyncio task waiter"), scope():
                 done = waiter.cancel()
+            unstarted = asyncio.create_task(asyncio.sleep(0), name="unstarted")
+            with raises(afresh.ResetError, "task unstarted"), scope(): unstarted.cancel()
+            with raises(KeyError), scope(): waiter.cancel(); raise KeyError
+            async def count(): yield 1; yield 2
+            await anext(numbers := count())
             with afresh.gpu_scope():
+                numbers = None
                 loop.call_later(0, print)
                 loop.call_later(0, abs).cancel()
                 loop.create_task(asyncio.sleep(0), name="late")
@@ -129,8 +161,8 @@ def test_what_a_block_gives_the_event_loop_is_not_lost_unnoticed(place):
         """
     run = "asyncio.run(main())" if place.name == "script" else "await main()"
     _, stderr = place.run(IMPORTS, program, run)
-    assert "Ended: asyncio task late" in stderr and "asyncio callback print" in stderr
-    assert "callback abs" not in stderr
+    assert "asyncio task late" in stderr and "asyncio callback print" in stderr
+    assert "callback abs" not in stderr and "The block has woken asyncio task waiter" in stderr
 
 
 @in_script
@@ -139,13 +171,15 @@ def test_work_that_a_block_leaves_unfinished_is_named(place):
         IMPORTS,
         """
         import threading, time
-        from concurrent.futures import ThreadPoolExecutor
+        from concurrent.futures import Future, ThreadPoolExecutor
+        own = Future()
         with afresh.gpu_scope():
             idle, busy = ThreadPoolExecutor(1, "idle"), ThreadPoolExecutor(1, "busy")
             (done := idle.submit(abs, -1)).result()
             pending = busy.submit(time.sleep, 999)
             threading.Thread(target=time.sleep, args=(999,), name="uploader").start()
-        assert done.result() == 1 and "pending" not in globals()
+        own.set_result(1)
+        assert done.result() == own.result() and "pending" not in globals()
         """,
     )
     assert "Ended: thread uploader" in stderr and "thread idle" not in stderr

@@ -332,7 +332,7 @@ class Files(Adapter):
             return _reduce_closed(obj, carry)
         return _reduce_writer(obj, carry) if obj.writable() else _reduce_reader(obj, carry)
 
-    def rejoin(self) -> None:
+    def rejoin(self, since: float) -> None:
         """A new encoder writes no mark unless the file is empty. Seeking would race with trials."""
         if not sys.modules.keys().isdisjoint(_MARKING_CODECS):  # else it is not worth a search
             for file in cast(list[Any], writers.written_files()):

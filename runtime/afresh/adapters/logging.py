@@ -4,7 +4,6 @@ import contextlib
 import fcntl
 import logging
 import os
-import time
 from typing import Any
 
 from afresh.carry.log_handlers import loggers
@@ -34,6 +33,10 @@ def _file_of(handler: logging.FileHandler) -> object:
         return None
 
 
+def _appending(mode: str) -> str:
+    return mode.replace("w", "a").replace("x", "a")
+
+
 def _write_at_the_end(stream: Any) -> None:
     """Or this process would write over the lines that trials add."""
     with contextlib.suppress(OSError, ValueError):
@@ -44,13 +47,18 @@ def _fill_file_handler(handler: logging.Handler, state: tuple[dict[str, Any], ob
     _fill(handler, state[0])
 
 
-def _follow_rotation(handler: Any) -> None:
-    with contextlib.suppress(OSError, ValueError):
-        if os.fstat(handler.stream.fileno()).st_ino != _file_of(handler):
-            stream, handler.stream, handler.mode = handler.stream, None, "a"
-            stream.close()
-            if hasattr(handler, "rolloverAt"):
-                handler.rolloverAt = handler.computeRollover(int(time.time()))
+def _catch_up(handler: Any, since: float) -> None:
+    """Another process may have begun its file, or rolled it over."""
+    found = os.stat(handler.baseFilename)
+    if found.st_mtime < since:
+        return
+    handler.mode = _appending(handler.mode)
+    rotates = handler.stream and hasattr(handler, "doRollover")
+    if has_moved := rotates and os.fstat(handler.stream.fileno()).st_ino != found.st_ino:
+        stream, handler.stream = handler.stream, None
+        stream.close()
+    if hasattr(handler, "rolloverAt") and (has_moved or found.st_mtime >= handler.rolloverAt):
+        handler.rolloverAt = handler.computeRollover(int(found.st_mtime))
 
 
 class Logging(Adapter):
@@ -66,16 +74,16 @@ class Logging(Adapter):
             return _handler, arguments, attributes, None, None, _fill
         if obj.stream:  # it is opened again when it is next written to
             _write_at_the_end(obj.stream)
-            attributes |= {"stream": None, "mode": obj.mode.replace("w", "a").replace("x", "a")}
+            attributes |= {"stream": None, "mode": _appending(obj.mode)}
         return _handler, arguments, (attributes, _file_of(obj)), None, None, _fill_file_handler
 
-    def rejoin(self) -> None:
+    def rejoin(self, since: float) -> None:
         for reference in logging._handlerList.copy():  # type: ignore[attr-defined]
-            handler = reference()
-            if isinstance(handler, logging.FileHandler) and hasattr(handler, "doRollover"):
-                with handler.lock or contextlib.nullcontext():
-                    if handler.stream:
-                        _follow_rotation(handler)
+            if isinstance(handler := reference(), logging.FileHandler):
+                # Some subclasses have no lock, or no file.
+                lock = getattr(handler, "lock", None) or contextlib.nullcontext()
+                with contextlib.suppress(OSError, ValueError, AttributeError), lock:
+                    _catch_up(handler, since)
 
     def save_settings(self) -> Any:
         return logging.root.manager.disable, {

@@ -14,12 +14,45 @@ from afresh.plugins.transfer import by_attributes
 from afresh.process import supervisor
 
 
+class _Direct:
+    """Stands for a writer's queue and thread. Each record is one write, so forks can share it."""
+
+    exception = None
+    maxsize = _flush_secs = 0
+
+    def __init__(self, records: Any) -> None:
+        self._records = records
+        if getattr(file := records._writer, "_writable_file", None):  # TensorFlow's splits them
+            file.close()
+            records._writer = open(file.name, "ab")  # noqa: SIM115
+
+    def put(self, record: bytes) -> None:
+        self._records.write(record)
+        self._records.flush()
+
+    def is_alive(self) -> bool:
+        return False
+
+    def stop(self) -> None:
+        pass
+
+    join = stop
+
+
+def _can_be_direct(records: Any) -> bool:
+    """To flush a remote file is to upload it."""
+    file = records._writer
+    return hasattr(file, "raw") or os.path.isfile(getattr(file, "name", None) or file.filename)
+
+
 def _resume(writer: Any, state: tuple[Any, int, float, bool]) -> None:
     records, queue_size, flush_seconds, is_closed = state
     writer._writer, writer._closed, writer._lock = records, is_closed, threading.Lock()
-    writer._byte_queue = queue.Queue(queue_size)
-    writer._worker = _AsyncWriterThread(writer._byte_queue, records, flush_seconds)
-    if not is_closed:
+    if is_closed or _can_be_direct(records):
+        writer._byte_queue = writer._worker = _Direct(records)
+    else:
+        writer._byte_queue = queue.Queue(queue_size)
+        writer._worker = _AsyncWriterThread(writer._byte_queue, records, flush_seconds)
         writer._worker.start()
 
 
@@ -52,37 +85,19 @@ def _reduce_tensorflows_file(file: Any, carry: Carry) -> Reduced | None:
     return by_attributes(file, vars(file) | {"_writable_file": None}, _append)
 
 
-class _Direct(queue.Queue[bytes]):
-    """In place of a writer's queue, once its thread has been stopped."""
-
-    def __init__(self, records: Any, maxsize: int) -> None:
-        super().__init__(maxsize)
-        self._records = records
-
-    def put(self, item: bytes, block: bool = True, timeout: float | None = None) -> None:
-        self._records.write(item)
-        self._records.flush()
-
-
 def _workers() -> list[Any]:
     return [thread for thread in threading.enumerate() if type(thread) is _AsyncWriterThread]
-
-
-def _is_local(worker: Any) -> bool:
-    """To flush any other file is to upload it."""
-    file = worker._record_writer._writer
-    return os.path.isfile(getattr(file, "name", None) or file.filename)
 
 
 def _retire(worker: Any, writer: Any) -> None:
     """A worker outlives a writer that was dropped without being closed."""
     with writer._lock if writer else contextlib.nullcontext():
         worker.stop()
-        (records := worker._record_writer).flush()
-        if getattr(file := records._writer, "_writable_file", None):
-            _append(file, vars(file) | {"_writable_file": None})  # so forks can take turns at it
+        worker._record_writer.flush()
         if writer:
-            writer._byte_queue = _Direct(records, writer._byte_queue.maxsize)
+            writer._byte_queue = writer._worker = _Direct(worker._record_writer)
+        else:
+            worker._record_writer.close()
 
 
 class TensorBoard(Adapter):
@@ -104,7 +119,7 @@ class TensorBoard(Adapter):
             worker._record_writer.flush()
 
     def retire_threads(self) -> list[threading.Thread]:
-        if workers := list(filter(_is_local, _workers())):
+        if workers := [worker for worker in _workers() if _can_be_direct(worker._record_writer)]:
             writers = {vars(w).get("_worker"): w for w in _native.tracked((_AsyncWriter,))}
             for worker in workers:
                 _retire(worker, writers.get(worker))

@@ -1,8 +1,8 @@
-"""tensorboardX's event writers. They go on in the same file, with a new queue and thread."""
+"""tensorboardX's event writers. They go on in the same file."""
 
+import copy
+import io
 import multiprocessing
-import os
-import queue
 import threading
 import time
 from typing import Any
@@ -16,24 +16,46 @@ from afresh.plugins.transfer import by_attributes
 _POLL_S = 0.005
 
 
-def _resume(writer: Any, state: tuple[dict[str, Any], int]) -> None:
-    attributes, queue_size = state
-    vars(writer).update(attributes, _event_queue=multiprocessing.Queue(queue_size))
-    writer.reopen()
-
-
 class _Direct:
-    """In place of a writer's queue, once its thread has been stopped."""
+    """Stands for a writer's queue and thread. Each record is one write, so forks can share it."""
 
-    def __init__(self, events: Any, maxsize: int) -> None:
-        self._events, self._maxsize = events, maxsize
+    _maxsize = 0
+
+    def __init__(self, events: Any) -> None:
+        self._events = events
 
     def put(self, event: Any) -> None:
-        self._events.write_event(event)
-        self._events._py_recordio_writer._writer.flush()  # its own flush waits for the disk
+        records = self._events._py_recordio_writer
+        draft = copy.copy(records)
+        draft._writer = io.BytesIO()
+        draft.write(event.SerializeToString())
+        with self._events._lock:
+            records._writer.write(draft._writer.getvalue())
+            records._writer.flush()
 
-    def close(self) -> None:
+    def is_alive(self) -> bool:
+        return False
+
+    def stop(self) -> None:
         pass
+
+    close = stop
+
+
+def _can_be_direct(events: Any) -> bool:
+    """To flush a remote file is to upload it."""
+    return type(events._py_recordio_writer._writer) is io.BufferedWriter
+
+
+def _resume(writer: Any, state: tuple[dict[str, Any], int]) -> None:
+    attributes, queue_size = state
+    vars(writer).update(attributes)
+    if _can_be_direct(writer._ev_writer):
+        writer._event_queue = writer._worker = _Direct(writer._ev_writer)
+        writer._closed = False
+    else:
+        writer._event_queue = multiprocessing.Queue(queue_size)
+        writer.reopen()
 
 
 def _workers() -> list[Any]:
@@ -45,16 +67,14 @@ def _drain(worker: Any) -> None:
         time.sleep(_POLL_S)
 
 
-def _retire(worker: Any, writer: Any) -> threading.Thread:
+def _retire(worker: Any, writer: Any) -> Any:
     """Returns the queue's own thread. A worker outlives a writer that was never closed."""
-    pending = worker._queue
     if writer:
-        writer._event_queue = _Direct(worker._record_writer, pending._maxsize)
+        writer._event_queue = writer._worker = _Direct(worker._record_writer)
     worker.stop()
-    worker._queue = queue.Queue()  # closing the writer stops it again
-    pending.close()
-    pending.join_thread()
-    return pending._thread  # type: ignore[no-any-return]
+    worker._queue.close()
+    worker._queue.join_thread()
+    return worker._queue._thread
 
 
 class TensorBoardX(Adapter):
@@ -78,8 +98,7 @@ class TensorBoardX(Adapter):
             _drain(worker)
 
     def retire_threads(self) -> list[threading.Thread]:
-        # To flush any other file is to upload it.
-        workers = [w for w in _workers() if os.path.isfile(w._record_writer._file_name)]
+        workers = [worker for worker in _workers() if _can_be_direct(worker._record_writer)]
         found = _native.tracked((EventFileWriter,)) if workers else ()
         writers = {vars(writer).get("_worker"): writer for writer in found}
         return workers + [_retire(worker, writers.get(worker)) for worker in workers]

@@ -15,6 +15,10 @@ from afresh.plugins.api import Adapter, Carry, Contents, Reduced
 from afresh.plugins.transfer import by_attributes, same
 
 BRIEFLY_HELD_S = 0.1
+_POOLS_THREADS = (
+    ("concurrent.futures.thread", "_threads_queues"),
+    ("concurrent.futures.process", "_threads_wakeups"),
+)
 _RECURSIVE = 0  # among the kinds of multiprocessing's semaphores
 
 
@@ -133,6 +137,13 @@ def _reduce_pool(pool: Any) -> Reduced | None:
     return by_attributes(pool, vars(pool) | unstarted)
 
 
+def _awaits_a_pool(future: Any) -> bool:
+    """One that the program itself is to complete can go on."""
+    if future._state not in ("PENDING", "RUNNING") or _native.age(future) == _native.AGE_HOST:
+        return False
+    return any(getattr(sys.modules.get(module), name, None) for module, name in _POOLS_THREADS)
+
+
 class Threads(Adapter):
     module = "threading"
 
@@ -158,7 +169,7 @@ class Threads(Adapter):
         if cls is ThreadPoolExecutor:
             return _reduce_pool(obj)
         if cls is Future:
-            if obj._state in ("PENDING", "RUNNING"):  # done() would take its lock
+            if _awaits_a_pool(obj):
                 carry.release("a future that is not done")
             return None
         if issubclass(cls, threading.local):

@@ -135,9 +135,9 @@ class Adapter:
     def revived(self) -> None:
         """Called first in every fork of the host, to replace what forks must not share."""
 
-    def rejoin(self) -> None:
-        """Called once other processes may have written to this one's files: as a trial starts,
-        and after trials or a gpu_scope."""
+    def rejoin(self, since: float) -> None:
+        """Other processes may have written to this one's files `since` then, in st_mtime's terms.
+        Called as a trial starts, and after trials or a gpu_scope."""
 
     def reseed(self) -> None:
         """Called in each trial, so that trials which set no seed draw different numbers."""

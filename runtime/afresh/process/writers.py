@@ -7,6 +7,7 @@ import io
 import os
 import stat
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from types import GeneratorType
@@ -85,6 +86,7 @@ _WRITING_LIBRARIES = {
     *("zipfile", "tarfile", "shelve", "dbm", "_dbm", "_gdbm", "sqlite3", "wave", "logging"),
     *("tables", "netCDF4", "pandas", "imageio", "soundfile"),
 }
+_CLOCK_REALTIME_COARSE = 5
 _SQLITE_MARK = b"SQLite format 3"
 _NEED_AN_ENDING = (
     *(("gzip", "GzipFile"), ("bz2", "BZ2File"), ("lzma", "LZMAFile"), ("io", "TextIOWrapper")),
@@ -256,6 +258,11 @@ def flush_all(*, pipes_too: bool = False) -> None:
     flush(written_files(pipes_too=pipes_too))
 
 
-def rejoin() -> None:
+def file_time() -> float:
+    """Now, by the clock that stamps files, which lags behind time.time()."""
+    return time.clock_gettime(_CLOCK_REALTIME_COARSE)
+
+
+def rejoin(since: float) -> None:
     for adapter in adapters.active():
-        adapter.rejoin()
+        adapter.rejoin(since)

@@ -36,6 +36,7 @@ from afresh.sharing import offloading
 from afresh.util.errors import assign, bare_copy
 
 _NESTED_ITERATORS = 4  # as in enumerate(zip(...))
+_UNHEARD = ", and the event loop outside it has not heard. Do that after the block."
 _IS_BARE = "the error is a bare copy"  # among the extras
 
 
@@ -194,6 +195,8 @@ class Inside:
                 plan.released_objects(),
                 lambda obj: plan.is_carried(obj) or _native.age(obj) == _native.AGE_HOST,
             )
+            if error is not None and (woken := run.outer_loop.woken()):
+                report.problems.append(f"The block has woken {woken}{_UNHEARD}")
             flush_all()
             litter.clear()
             farewell = Farewell(
@@ -221,10 +224,7 @@ class Inside:
                 f"iterator {iterator}, whose position cannot be carried back."
             )
         if woken := self.run.outer_loop.woken():
-            return (
-                f"the {self.run.title} has woken {woken}, and the event loop outside it has not "
-                "heard. Set, cancel or schedule such things after the block."
-            )
+            return f"the {self.run.title} has woken {woken}{_UNHEARD}"
         return None
 
     def _stuck(self, plan: Plan) -> str | None:

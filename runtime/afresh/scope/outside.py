@@ -49,7 +49,7 @@ class Outside:
         questions.forgive()
         writers.flush_all(pipes_too=True)
         run.signals = Signals()
-        self._cleanup.callback(writers.rejoin)
+        self._cleanup.callback(writers.rejoin, writers.file_time())
         ends: list[int] = []
         try:
             run.crash_log = self._own(_native.memory_file())

@@ -83,8 +83,9 @@ def forks_for(spec: Spec, interrupts: Interrupts) -> Iterator[Forks]:
     surroundings = current_session().surroundings
     surroundings.prepare(is_one_way=True)
     forks = (Forks if channel.has_kernel else OwnForks)(spec, interrupts)
+    since = writers.file_time()
     try:
         with monitor.running(), surroundings.serving(), contextlib.closing(forks):
             yield forks
     finally:
-        writers.rejoin()
+        writers.rejoin(since)

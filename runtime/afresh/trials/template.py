@@ -16,7 +16,7 @@ from afresh.plugins import waiting
 from afresh.process import channel, nursery, snapshots, streams
 from afresh.process.link import Job, Link
 from afresh.process.loop import loop
-from afresh.process.writers import flush_all
+from afresh.process.writers import file_time, flush_all, rejoin
 from afresh.reset.messages import held_by
 from afresh.session import awakening
 from afresh.session.current import current_session
@@ -51,6 +51,7 @@ class _Template:
     orders: TemplateOrders
     memory: int = NO_TEMPLATE
     watch: Watch | None = None
+    made_at: float = field(default_factory=file_time)
 
     def make_watch(self) -> Watch:
         namespace = self.receiver.namespace
@@ -156,6 +157,7 @@ class RunTrial(Job):
         for (_, name), why in receiver.load_last().items():
             session.variables.release(str(name), _EVENT, why)
         self._show_its_card()  # a library that was imported just now has its old settings
+        rejoin(_template.made_at)
         for source in session.on_reset:
             session.frontend.run_source(source)
         trial_modules.note_trial_start()

@@ -15,7 +15,7 @@ from afresh.pickling.parcel import Parcel
 from afresh.pickling.walker import Released
 from afresh.plugins import adapters
 from afresh.process.ending import Ending
-from afresh.process.writers import flush_all, never_freed, rejoin
+from afresh.process.writers import flush_all, never_freed
 from afresh.trials import deadline, losses
 from afresh.trials.captures import Captured
 from afresh.trials.losses import LostWriteError
@@ -113,7 +113,6 @@ def run(
         with deadline.after(timeout, crash_log):
             fn, trial, watch = prepare()
             arguments = trial if isinstance(trial, Arguments) else Arguments((trial,), {})
-            rejoin()
             if watch:
                 watch.begin(arguments.by_name(fn))
             for adapter in adapters.active() if reseeds else ():
