@@ -244,3 +244,17 @@ def test_importing_torch_in_a_block_leaves_a_quiet_exit(place):
 @in_script
 def test_a_script_that_only_imports_polars_exits(place):
     assert place.run(IMPORTS, "import polars") == ("", "")
+
+
+@in_script
+def test_at_exit_variables_are_finalised_while_their_libraries_are_whole(place):
+    output = place.run(
+        """
+        import afresh, json
+        class Results:
+            def __del__(self): print(json.dumps([1]))
+        with afresh.gpu_scope(quiet=True):
+            results = Results()
+        """
+    )
+    assert output == ("[1]\n", "")

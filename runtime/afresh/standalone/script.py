@@ -39,8 +39,10 @@ def flush_relayed() -> None:
 
 
 class ScriptNamespace:
-    def __init__(self) -> None:
-        self.entries: dict[str, Any] = vars(sys.modules["__main__"])
+    @property
+    def entries(self) -> dict[str, Any]:
+        """Not held, or at exit the variables would be finalised after their libraries."""
+        return vars(sys.modules["__main__"])
 
     def notebook(self) -> Scope:
         return PlainVariables(self.entries)
