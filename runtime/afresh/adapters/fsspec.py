@@ -22,10 +22,13 @@ class Fsspec(Adapter):
     module = "fsspec.spec"
 
     def finish(self) -> list[str]:
+        self.revived()
+        return []
+
+    def revived(self) -> None:
         for cls in with_subclasses(AbstractFileSystem):
             if not cls.async_impl:  # those have a thread, and are rightly made again
                 _file_anew(cls)
-        return []
 
 
 ADAPTER = Fsspec()

@@ -13,12 +13,15 @@ class MLflow(Adapter):
     module = "mlflow.utils.thread_utils"
 
     def finish(self) -> list[str]:
+        self.revived()
+        return []
+
+    def revived(self) -> None:
         for name, module in sys.modules.copy().items():
             if name.startswith("mlflow."):
                 for variable in list(globals_of(module).values()):
                     if type(variable) is ThreadLocalVariable:
                         _claim(vars(variable.thread_local))
-        return []
 
 
 def _claim(entries: dict[str, tuple[object, int]]) -> None:

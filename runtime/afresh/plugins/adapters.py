@@ -84,6 +84,7 @@ _BUILT_IN = {
     "filelock._core": "filelock",
     "fsspec.spec": "fsspec",
     "huggingface_hub.utils._http": "huggingface_hub",
+    "transformers.data.data_collator": "transformers",
     "afresh.feeder.epochs": "feeder",
 }
 # These note, from the moment of the import, what a library's objects will not tell afterwards.
@@ -110,7 +111,7 @@ _BY_MAJOR_VERSION = {("keras", "2"): "keras2"}
 _LIBRARY_OF = {file: module for module, file in _BUILT_IN.items()}
 _LIBRARY_OF |= {file: module for (module, _), file in _BY_MAJOR_VERSION.items()}
 # Their adapters do not vouch for their pickling hooks.
-_UNVOUCHED = {"filelock", "fsspec", "google", "huggingface_hub", "mlflow", "spacy"}
+_UNVOUCHED = {"filelock", "fsspec", "google", "huggingface_hub", "mlflow", "spacy", "transformers"}
 KNOWN_PACKAGES = ({module.partition(".")[0] for module in _BUILT_IN} | {"scipy"}) - _UNVOUCHED
 _loaded: dict[str, Adapter] = {}
 _off: dict[str, str] = {}

@@ -133,7 +133,7 @@ class Adapter:
         return []
 
     def revived(self) -> None:
-        """Called first in every fork of the host, to replace what forks must not share."""
+        """Called first in a fork of the host or a gpu_scope's, to replace what must differ there."""
 
     def rejoin(self, since: float) -> None:
         """Other processes may have written to this one's files `since` then, in st_mtime's terms.
