@@ -1,6 +1,6 @@
 """Compares notebooks on afresh, with resets, against the same on ipykernel, without.
 
-Exits with 1 if a verdict is `named` or `silent`, or a notebook is broken on ipykernel.
+Exits with 1 if a verdict is `named` or `silent`, or a notebook is broken without afresh.
 """
 
 import argparse
@@ -12,9 +12,17 @@ from functools import partial
 from textwrap import indent
 
 import corpus
+import in_blocks
 import oracle
 from variants import QUICK, all_variants
 from verdicts import VERDICTS, judge, worst
+
+
+def judge_all(notebook, options):
+    if options.blocks:
+        return in_blocks.judge_all(notebook)
+    variants = QUICK if options.quick else all_variants(notebook)
+    return {variant: judge(notebook, variant) for variant in variants}
 
 
 def examine(notebook, options):
@@ -25,8 +33,7 @@ def examine(notebook, options):
             oracle.verify(notebook)
             verdict, details = "steady", []
         else:
-            variants = QUICK if options.quick else all_variants(notebook)
-            runs = {variant: judge(notebook, variant) for variant in variants}
+            runs = judge_all(notebook, options)
             verdict = worst(runs.values())
             details = [
                 f"{variant}: {run.verdict}\n{indent(run.evidence, '    ')}"
@@ -34,7 +41,7 @@ def examine(notebook, options):
                 if run.verdict != "right"
             ]
     except oracle.BrokenNotebook as error:
-        verdict, details = "broken", [f"On ipykernel, {error}"]
+        verdict, details = "broken", [f"Without afresh, {error}"]
     headline = f"{notebook.library}: {verdict} ({time.monotonic() - began:.0f} s)"
     return verdict, "\n".join([headline, *(indent(detail, "    ") for detail in details)])
 
@@ -57,6 +64,9 @@ def main():
     parser.add_argument("names", nargs="*", help="libraries or areas; all by default")
     parser.add_argument(
         "--quick", action="store_true", help="only a reset at every boundary, early and late"
+    )
+    parser.add_argument(
+        "--blocks", action="store_true", help="as scripts, with each cell in a gpu_scope"
     )
     parser.add_argument("--jobs", type=int, default=1, help="libraries at a time")
     parser.add_argument(
