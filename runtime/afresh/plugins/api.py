@@ -133,7 +133,7 @@ class Adapter:
         return []
 
     def revived(self) -> None:
-        """Called first in a fork of the host or a gpu_scope's, to replace what must differ there."""
+        """Called first in each fork of the host or for a gpu_scope, to renew what must differ."""
 
     def rejoin(self, since: float) -> None:
         """Other processes may have written to this one's files `since` then, in st_mtime's terms.
