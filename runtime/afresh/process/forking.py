@@ -36,13 +36,20 @@ def _origins(thread: threading.Thread | None, frame: FrameType) -> list[object]:
     return [frame.f_globals.get("__name__")]
 
 
+def other_frames() -> dict[int, FrameType]:
+    """By thread. With its own, the caller would be in a cycle that holds all its callers' data."""
+    frames = sys._current_frames()
+    del frames[threading.get_ident()]
+    return frames
+
+
 def other_threads() -> list[str]:
     """The names of Python's, but for those that only run a kernel."""
     threads, names = {thread.ident: thread for thread in threading.enumerate()}, []
-    for ident, frame in sys._current_frames().items():
+    for ident, frame in other_frames().items():
         thread = threads.get(ident)
         is_harmless = any(f"{module}.".startswith(_HARMLESS) for module in _origins(thread, frame))
-        if ident != threading.get_ident() and not is_harmless:
+        if not is_harmless:
             origins = (str(module).partition(".")[0] for module in _origins(thread, frame))
             home = next((name for name in origins if name not in ("threading", "", "None")), "")
             names.append(f"{thread.name if thread else ident}" + f" of {home}" * bool(home))

@@ -1,6 +1,5 @@
 """What a reset did. report_text.py shows it, and afresh.status() gives its fields to users."""
 
-import sys
 import threading
 from dataclasses import dataclass, field
 
@@ -11,6 +10,7 @@ from afresh.plugins import adapters
 from afresh.plugins.state import Loss
 from afresh.plugins.waiting import MOVED_TO, Waiting, recipe_of
 from afresh.process.channel import Json
+from afresh.process.forking import other_frames
 from afresh.process.loop import loop
 from afresh.session.overview import Overview, survey
 
@@ -33,7 +33,7 @@ def _background_tasks() -> list[str]:
 
 def busy_threads() -> list[str]:
     """Those that Python would wait for at exit, but for a pool's that await work."""
-    frames = sys._current_frames()
+    frames = other_frames()
     return [
         f"thread {thread.name}"
         for thread in threading.enumerate()
