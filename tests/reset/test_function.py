@@ -130,6 +130,12 @@ def test_without_the_kernel_it_shows_the_scope(start_kernel):
     assert result.ename == "ResetError" and SCOPE in result.traceback
 
 
+def test_a_plain_reset_does_without_the_code_of_trials(kernel):
+    """Both of its ends would import that."""
+    kernel.run("import sys\n%reset_gpu")
+    assert kernel.value("[name for name in sys.modules if name.startswith('afresh.trials')]") == []
+
+
 def test_keeping_offloading_and_choosing_cards(start_kernel, tmp_path):
     card = SimulatedCard(tmp_path, cards=2)
     kernel = start_kernel(env=card.env)

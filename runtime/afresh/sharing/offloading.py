@@ -18,7 +18,6 @@ from afresh.reset.errors import ResetError
 from afresh.session import bundle, inventory
 from afresh.session.bundle import Bundle
 from afresh.session.current import Session, current_session
-from afresh.trials.api import call_aside
 from afresh.util.errors import in_brief
 
 
@@ -76,6 +75,8 @@ def _rehearse(names: list[str]) -> None:
 
 
 def _prove_return(names: list[str]) -> None:
+    from afresh.trials.api import call_aside  # which both ends of any reset would have to import
+
     try:
         call_aside(_rehearse, names, hide_gpus=True)
     except Exception as error:
