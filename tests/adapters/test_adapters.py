@@ -160,6 +160,24 @@ csv.field_size_limit(77)
     assert "instance of afresh.Adapter" in kernel.execute("afresh.register_adapter(Csv)").evalue
 
 
+def test_settings_that_cannot_be_saved_without_changing_a_file_are_named(kernel):
+    (notes := kernel.folder / "notes.txt").write_text("whole")
+    kernel.make_unclean()
+    kernel.run("""
+import afresh
+
+class Careless(afresh.Adapter):
+    module = "json"
+    def save_settings(self):
+        open("notes.txt", "w").close()
+
+afresh.register_adapter(Careless())
+""")
+    (problem,) = kernel.reset()["problems"]
+    assert "settings of json (Careless) were lost" in problem and "change a file" in problem
+    assert notes.read_text() == "whole"
+
+
 def test_what_afresh_knows_of_a_library_is_imported_last_with_it(start_kernel, tmp_path):
     """This namesake of LMDB starts a thread on import, as a framework's plug-in may."""
     site = tmp_path / "site"

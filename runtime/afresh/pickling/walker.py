@@ -252,7 +252,10 @@ class Walker(cloudpickle.Pickler):  # type: ignore[misc]
         reducer = self.dispatch_table.get(cls)
         reduced = self._call_hooks(obj, reducer) if self.may_use_hooks(cls) else None
         if reduced is None:
-            if not (base := instances.python_base(cls)):
+            # afresh's own pickle as their effects, which their attributes would not have.
+            if not (base := instances.python_base(cls)) or str(cls.__module__).startswith(
+                "afresh."
+            ):
                 raise RuntimeError("its own pickling would change a file")
             return instances.reduce_instance(obj, base)
         if isinstance(reduced, str) and self.names.is_users_global(obj, reduced):
