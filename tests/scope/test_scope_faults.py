@@ -8,10 +8,8 @@ import psutil
 import pytest
 
 from client import is_running, wait_until
-from test_scope_state import IMPORTS
+from test_scope_state import IMPORTS, in_kernels, in_script
 
-in_script = pytest.mark.parametrize("place", ["script"], indirect=True)
-in_kernels = pytest.mark.parametrize("place", ["ipykernel", "afresh"], indirect=True)
 THREAD = "threading.Thread(target=time.sleep, args=(999,), daemon=True, name='poller').start()"
 
 

@@ -3,9 +3,8 @@
 import pytest
 
 from simulated import SimulatedCard
-from test_scope_state import IMPORTS
+from test_scope_state import IMPORTS, in_script
 
-in_script = pytest.mark.parametrize("place", ["script"], indirect=True)
 USED = """
 import ctypes, subprocess
 def used():

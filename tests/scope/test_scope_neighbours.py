@@ -3,10 +3,7 @@
 import pytest
 
 from frameworks import with_tensorboard
-from test_scope_state import IMPORTS
-
-in_script = pytest.mark.parametrize("place", ["script"], indirect=True)
-in_kernels = pytest.mark.parametrize("place", ["ipykernel", "afresh"], indirect=True)
+from test_scope_state import IMPORTS, in_kernels, in_script
 
 # `plain`, `block` and `trial` each call a function, and `written` is what a way leaves on disk.
 WAYS = """

@@ -8,10 +8,7 @@ import sys
 import pytest
 
 from client import TIMEOUT
-from test_scope_state import IMPORTS
-
-in_script = pytest.mark.parametrize("place", ["script"], indirect=True)
-in_kernels = pytest.mark.parametrize("place", ["ipykernel", "afresh"], indirect=True)
+from test_scope_state import IMPORTS, in_kernels, in_script
 
 
 def test_text_is_shown_once_and_in_order(place):

@@ -5,6 +5,9 @@ import sys
 
 import pytest
 
+in_script = pytest.mark.parametrize("place", ["script"], indirect=True)
+in_kernels = pytest.mark.parametrize("place", ["ipykernel", "afresh"], indirect=True)
+
 IMPORTS = """
 import afresh, contextlib, io, os, sys
 import numpy as np

@@ -11,7 +11,7 @@ from array import array
 from types import FrameType
 
 from afresh import _native
-from afresh.plugins import adapters, library
+from afresh.plugins import library
 from afresh.plugins.held_back import KERNELS_MACHINERY
 from afresh.process import litter, snapshots, tracing, writers
 from afresh.process.ending import Ending
@@ -89,13 +89,6 @@ def _stop_joblibs_workers() -> None:
             snapshots.await_exit(thread)
 
 
-def _retire_threads() -> None:
-    if threading.active_count() > 1:
-        for adapter in adapters.active():
-            for thread in adapter.retire_threads():
-                snapshots.await_exit(thread)
-
-
 def obstacle() -> str | None:
     """What a fork would miss, or could damage."""
     if _native.cuda_is_initialised():
@@ -106,7 +99,7 @@ def obstacle() -> str | None:
         return held
     _stop_joblibs_workers()
     if not (child := _awaited_child()):  # which may be feeding such a thread
-        _retire_threads()
+        snapshots.stop_idle_threads(for_good=True)
     snapshots.stop_idle_threads()
     if threads := other_threads():
         return f"the thread {threads[0]} is running"

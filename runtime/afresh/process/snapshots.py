@@ -90,10 +90,10 @@ def _close_idle_connections() -> bool:
     return any(closed)
 
 
-def stop_idle_threads() -> None:
+def stop_idle_threads(*, for_good: bool = False) -> None:
     if threading.active_count() > 1:
         for adapter in adapters.active():
-            for thread in adapter.stop_threads():
+            for thread in adapter.retire_threads() if for_good else adapter.stop_threads():
                 await_exit(thread)
 
 

@@ -34,13 +34,13 @@ class OuterLoop:
         return [handle for handle in found if id(handle) not in self._older and handle._callback]
 
     def note_entry(self) -> None:
-        found = *self._tasks, *self._handles("_ready"), *self._handles("_scheduled")
-        self._older = {id(part): part for part in found}
+        found = *self._handles("_ready"), *self._handles("_scheduled")
+        self._older = {id(handle): handle for handle in found}
 
     def _starts_a_task(self, handle: Any) -> bool:
         if (owner := _owner(handle)) is self._loop:  # to close an asynchronous generator
             return True
-        return hasattr(owner, "get_coro") and id(owner) not in self._older
+        return hasattr(owner, "get_coro") and owner not in self._tasks
 
     def ended(self) -> list[str]:
         """The block's own tasks and timers, which end with it as its threads do."""
