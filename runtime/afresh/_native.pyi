@@ -87,7 +87,7 @@ def tracked(types: tuple[type, ...], /) -> list[Any]:
     """Their instances among gc.get_objects(). It writes to no other object."""
 
 def classes_named(name: str, /) -> list[type]:
-    """All whose `__name__` is this, after any last dot."""
+    """Those whose names end as this does after any last dot, up to a static one that has it all."""
 
 def classes_of(modules: dict[str, Any], /) -> list[type]:
     """All whose `__module__` is one of these."""
@@ -306,6 +306,7 @@ def differing_spans(spans: bytes, ours: bytes, theirs: bytes, /) -> bytes: ...
 def make_lanes(spans: bytes, /) -> list[tuple[int, int]]:
     """As many pipes as are worth having to send these, and can be had."""
 
+def want_huge_pages(spans: bytes, /) -> None: ...
 def transfer_spans(
     lanes: list[int], spans: bytes, step: int = ..., on_sent: Callable[[int], object] = ..., /
 ) -> None:
@@ -366,12 +367,13 @@ def unrecorded_modules() -> dict[str, Any]:
 
 def record_modules(modules: dict[str, Any], /) -> None: ...
 def keep_recorded(on: bool, /) -> None: ...
+def unshare_recorded() -> None: ...
 def recorded_names() -> bytes: ...
-def resolve_names(names: bytes, /) -> bytes:
+def resolve_names(names: bytes | bytearray, /) -> bytes:
     """For each of another process's names, this one's address or 0."""
 
-def named_objects(names: bytes, numbers: list[int], /) -> list[Any]:
-    """None for a name that is not found. Only while keep_recorded is on."""
+def named_object(places: bytes, number: int, /) -> Any:
+    """From what resolve_names gave. None for a name not found. Only while keep_recorded is on."""
 
 # The difference between two heaps. heap/census.h and heap/difference.h explain these.
 ROW_AGE: int
@@ -436,7 +438,7 @@ class Census:
     def match(self, tally: bytes | bytearray, /) -> None: ...
     def summon(self) -> bytes:
         """The addresses that the receiver is to testify about."""
-    def conclude(self, testimony: bytes, places: bytes, variables: bytes, /) -> None:
+    def conclude(self, testimony: bytes, places: bytearray, variables: bytes, /) -> None:
         """`places` is from resolve_names, with 2 for a name that is not to be awaited.
 
         `variables` are the addresses that the receiver's own are bound to.

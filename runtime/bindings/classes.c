@@ -52,6 +52,7 @@ struct descent {
 struct class_search {
     PyObject *modules; /* one of these two is sought */
     const char *name;
+    bool is_over; /* a static type has that very name */
     PyObject *module_key, *found;
     PyObject *kept; /* the weak references that had to be made */
     size_t dict_offset;
@@ -87,11 +88,18 @@ static int enqueue_by_asking(struct class_search *search, PyObject *class)
     return status;
 }
 
-static bool is_sought(const struct class_search *search, PyObject *class)
+static const char *last_word(const char *name)
+{
+    const char *dot = strrchr(name, '.');
+    return dot ? dot + 1 : name;
+}
+
+static bool is_sought(struct class_search *search, PyObject *class)
 {
     if (search->name) {
-        const char *name = type_name((PyTypeObject *)class), *dot = strrchr(name, '.');
-        return strcmp(dot ? dot + 1 : name, search->name) == 0;
+        const char *name = type_name((PyTypeObject *)class);
+        search->is_over = strcmp(name, search->name) == 0 && is_static_type(class);
+        return strcmp(last_word(name), last_word(search->name)) == 0;
     }
     PyObject *attributes = attributes_of(search, class);
     PyObject *module = attributes ? PyDict_GetItem(attributes, search->module_key) : NULL;
@@ -137,7 +145,8 @@ FETCHER void fetch_ahead(const struct class_search *search, size_t index)
 static int search_classes(struct class_search *search)
 {
     int status = search_class(search, (PyObject *)&PyBaseObject_Type);
-    for (size_t i = 0; status == 0 && i < search->queue.size / sizeof(struct descent); i++) {
+    for (size_t i = 0;
+         status == 0 && !search->is_over && i < search->queue.size / sizeof(struct descent); i++) {
         fetch_ahead(search, i);
         PyObject *class = class_at(search, i);
         if (class && Py_REFCNT(class) > 0 &&

@@ -119,6 +119,12 @@ static PyObject *py_keep_recorded(PyObject *Py_UNUSED(module), PyObject *on)
     Py_RETURN_NONE;
 }
 
+static PyObject *py_unshare_recorded(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
+{
+    record_unshare_kept();
+    Py_RETURN_NONE;
+}
+
 static PyObject *py_recorded_names(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
 {
     struct steps names = record_names();
@@ -140,22 +146,14 @@ static PyObject *py_resolve_names(PyObject *Py_UNUSED(module), PyObject *argumen
 }
 
 /* Only while the record keeps its objects alive. */
-static PyObject *py_named_objects(PyObject *module, PyObject *arguments)
+static PyObject *py_named_object(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
-    PyObject *names, *numbers;
-    if (!PyArg_ParseTuple(arguments, "OO!", &names, &PyList_Type, &numbers))
+    struct words places;
+    Py_ssize_t number;
+    if (!PyArg_ParseTuple(arguments, "O&n", to_words, &places, &number))
         return NULL;
-    PyObject *places = py_resolve_names(module, names);
-    PyObject *found = places ? PyList_New(PyList_Size(numbers)) : NULL;
-    for (Py_ssize_t i = 0; found && i < PyList_Size(numbers); i++) {
-        size_t number = PyLong_AsSize_t(PyList_GetItem(numbers, i));
-        bool is_listed = number < (size_t)PyBytes_Size(places) / sizeof(PyObject *);
-        PyObject *object = is_listed ? ((PyObject **)PyBytes_AsString(places))[number] : NULL;
-        if (PyList_SetItem(found, i, Py_NewRef(object ? object : Py_None)) < 0 || PyErr_Occurred())
-            Py_CLEAR(found);
-    }
-    Py_XDECREF(places);
-    return found;
+    PyObject *object = (size_t)number < places.count ? (PyObject *)places.items[number] : NULL;
+    return Py_NewRef(object ? object : Py_None);
 }
 
 int bind_imports(PyObject *module)
@@ -165,9 +163,10 @@ int bind_imports(PyObject *module)
         {"unrecorded_modules", py_unrecorded_modules, METH_NOARGS, NULL},
         {"record_modules", py_record_modules, METH_O, NULL},
         {"keep_recorded", py_keep_recorded, METH_O, NULL},
+        {"unshare_recorded", py_unshare_recorded, METH_NOARGS, NULL},
         {"recorded_names", py_recorded_names, METH_NOARGS, NULL},
         {"resolve_names", py_resolve_names, METH_O, NULL},
-        {"named_objects", py_named_objects, METH_VARARGS, NULL},
+        {"named_object", py_named_object, METH_VARARGS, NULL},
         {0},
     };
     return PyModule_AddFunctions(module, functions);

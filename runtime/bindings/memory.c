@@ -112,6 +112,15 @@ static PyObject *py_make_lanes(PyObject *Py_UNUSED(module), PyObject *packed)
     return pipes;
 }
 
+static PyObject *py_want_huge_pages(PyObject *Py_UNUSED(module), PyObject *packed)
+{
+    struct spans spans;
+    if (!to_spans(packed, &spans))
+        return NULL;
+    transfer_want_huge_pages(spans);
+    Py_RETURN_NONE;
+}
+
 /* Keeps the GIL, so that no other thread can free or change an array while it is on its way. */
 static PyObject *py_transfer_spans(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
@@ -190,6 +199,7 @@ int bind_memory(PyObject *module)
         {"digest", py_digest, METH_O, NULL},
         {"differing_spans", py_differing_spans, METH_VARARGS, NULL},
         {"make_lanes", py_make_lanes, METH_O, NULL},
+        {"want_huge_pages", py_want_huge_pages, METH_O, NULL},
         {"transfer_spans", py_transfer_spans, METH_VARARGS, NULL},
         {"scatter", py_scatter, METH_VARARGS, NULL},
         {"readable_spans", py_readable_spans, METH_NOARGS, NULL},

@@ -334,6 +334,14 @@ void record_keep_alive(bool on)
         let_go();
 }
 
+void record_unshare_kept(void)
+{
+    for (size_t i = 0; i < record.kept.size / sizeof(PyObject *); i++) {
+        volatile char *count = ((char **)record.kept.data)[i];
+        *count = *count;
+    }
+}
+
 /* Both records list an object's parts in much the same order, so the search goes on from `next`. */
 static PyObject *find_part(size_t holder, uint32_t label, size_t *next)
 {

@@ -31,6 +31,12 @@ void record_modules(PyObject *modules);
 /* While this is on, whatever is recorded is kept alive, so that record_resolve can give it out. */
 void record_keep_alive(bool on);
 
+/*
+ * Letting go writes to each of those, so a fork would then copy most of its libraries' pages. This
+ * copies them at once, for when it has time to spare.
+ */
+void record_unshare_kept(void);
+
 /* The row that has this address, or 0. */
 uint32_t record_find(uintptr_t address);
 uintptr_t record_address(size_t number);

@@ -7,10 +7,11 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <sys/mman.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
-enum { VECTOR_LIMIT = 512, PIPE_SIZE = 1 << 20 };
+enum { VECTOR_LIMIT = 512, PIPE_SIZE = 1 << 20, HUGE_PAGE = 2 << 20 };
 
 size_t transfer_pipes_for(uint64_t size)
 {
@@ -25,6 +26,16 @@ bool transfer_pipe(int ends[2])
     fcntl(ends[1], F_SETPIPE_SZ, PIPE_SIZE); /* if that is refused, it is only slower */
     fcntl(ends[1], F_SETFL, O_NONBLOCK);
     return true;
+}
+
+void transfer_want_huge_pages(struct spans spans)
+{
+    for (const struct span *span = spans.items; span != spans.items + spans.count; span++) {
+        uint64_t start = (span->address + HUGE_PAGE - 1) / HUGE_PAGE * HUGE_PAGE;
+        uint64_t end = (span->address + span->size) / HUGE_PAGE * HUGE_PAGE;
+        if (start < end)
+            madvise((void *)start, end - start, MADV_HUGEPAGE);
+    }
 }
 
 static void skip(struct lane *lane, uint64_t size)

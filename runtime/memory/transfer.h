@@ -34,6 +34,12 @@ size_t transfer_pipes_for(uint64_t size);
 /* A pipe for a lane, whose writing end does not block. False if there is none to be had. */
 bool transfer_pipe(int ends[2]);
 
+/*
+ * For new memory that is about to be filled, so that none of a huge page is wasted. It is filled
+ * sooner, and each later fork has one entry to copy where it would have had 512.
+ */
+void transfer_want_huge_pages(struct spans spans);
+
 void transfer_begin(struct transfer *transfer, const int *descriptors, size_t count,
                     struct spans spans);
 

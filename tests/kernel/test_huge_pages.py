@@ -1,4 +1,4 @@
-"""Data that a cell has rewritten goes back on huge pages, and data that is shared stays shared."""
+"""Data that is rewritten or copied goes on huge pages, and data that is shared stays shared."""
 
 import platform
 
@@ -31,3 +31,15 @@ def test_a_rewrite_is_mended_and_nothing_else_is_copied(kernel):
     assert shared.pss < (1 / 2 + 1 / 3) * SIZE + (80 << 20)
     kernel.run("%reset_gpu")
     assert kernel.value("int(data.min()), int(untouched.max())") == (2, 1)
+
+
+def test_a_tensor_that_a_reset_copies_arrives_on_huge_pages(kernel):
+    kernel.run(SET_UP + "import torch")
+    before = kernel.value("on_huge_pages()")
+    if before < 1.9 * SIZE:
+        pytest.skip("this machine gives no huge pages")
+    kernel.make_unclean()
+    kernel.run(f"tensor = torch.ones({SIZE}, dtype=torch.uint8)")
+    kernel.run("%reset_gpu")
+    assert kernel.value("on_huge_pages()") > before + SIZE / 2
+    assert kernel.value("int(tensor.min()), int(tensor.max())") == (1, 1)

@@ -36,6 +36,7 @@ def test_classes_are_found_once_and_after_their_first_base():
     both = type("Both", (other, base), {"__module__": "sought"})
     assert _native.classes_of({"sought": None}) == [base, both]
     assert _native.classes_named("dict_values") == [type({}.values())]
+    assert _native.classes_named("sought.Both") == [both]
 
 
 def test_a_module_that_takes_a_librarys_place_is_judged_anew(monkeypatch):

@@ -92,12 +92,13 @@ def _open(link: Helper, orders: Orders) -> None:
         imports=Imports.capture(),
         saved=state.save(),
         host_token=snapshots.host.token if is_trusted else "",
-        recorded_names=_native.recorded_names(),
         stay_clean=orders.stay_clean,
     )
+    names = _native.recorded_names()
     link.await_greeting()
     link.send(orders.job)
     link.send(opening)
+    link.send_bytes(names)
 
 
 def _compare_censuses(comparison: Comparison, layout: Layout, link: Link, orders: Orders) -> None:
@@ -113,11 +114,12 @@ def _compare_censuses(comparison: Comparison, layout: Layout, link: Link, orders
     proved = layout.variables + pack_addresses(
         globals_of(module) for module in modules if _native.age(module) == _native.AGE_HOST
     )
-    places = array("Q", layout.places)
-    for number, place in enumerate(array("Q", orders.last_places)[: len(places)]):
-        if not (place or places[number]):
-            places[number] = _NOT_TO_BE_AWAITED
-    census.conclude(link.expect(messages.Testimony).parts, places.tobytes(), proved)
+    testimony, places = link.expect(messages.Testimony), link.receive_bytes()
+    addresses = memoryview(places).cast("Q")
+    for number, place in enumerate(array("Q", orders.last_places)[: len(addresses)]):
+        if not (place or addresses[number]):
+            addresses[number] = _NOT_TO_BE_AWAITED
+    census.conclude(testimony.parts, places, proved)
 
 
 def _replace_strangers(comparison: Comparison, orders: Orders) -> None:

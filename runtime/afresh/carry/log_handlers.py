@@ -40,16 +40,17 @@ def _restore(values: dict[Any, Any], *, is_final: bool) -> list[str]:
         return []
     carried = {id(part) for key, part in values.items() if key != _LAYOUT}
     problems = []
-    for name, kind in {*layout, *((name, kind) for name in loggers() for kind in _KINDS)}:
+    own = ((name, kind) for name, log in loggers().items() for kind in _KINDS if getattr(log, kind))
+    for name, kind in {*layout, *own}:
         parts = getattr(logging.getLogger(name), kind)
         # A library that has just been imported again has made its own, and refers to those.
         imported = [p for p in parts if id(p) not in carried and _native.age(p) != _native.AGE_HOST]
         parts.clear()
         for index, (class_name, level) in enumerate(layout.get((name, kind), ())):
             part = values.get((name, kind, index))
-            if own := next((p for p in imported if _class_name(p) == class_name), None):
-                imported.remove(own)
-                parts.append(_adjust(own, part, level))
+            if double := next((p for p in imported if _class_name(p) == class_name), None):
+                imported.remove(double)
+                parts.append(_adjust(double, part, level))
             elif part is not None:
                 parts.append(part)
             elif is_final:

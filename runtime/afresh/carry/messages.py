@@ -6,11 +6,11 @@ addresses. The sender asks what it has, decides alone what must go, and delivers
     sender                                   receiver
     ------ exchange.py ------
     a Job              ------------------>   which calls receiver.receive
-    Opening            ------------------>   takes the environment, imports libraries
+    Opening, and names ------------------>   takes the environment, imports libraries
       both take a census
                        <------------------   Layout, and its census in pieces
     Summons            ------------------>
-                       <------------------   Testimony
+                       <------------------   Testimony, and the places of the names
     Questions          ------------------>
                        <------------------   Answers
     SuspectMemory      ------------------>
@@ -23,6 +23,9 @@ addresses. The sender asks what it has, decides alone what must go, and delivers
     descriptors and    ------------------>
     pickles, as bytes  <------------------   Loading, before each variable
                        <------------------   Loaded
+
+The names are those of the objects in the libraries that the sender has imported late, and their
+places are the receiver's addresses for them. Both may be megabytes, so they go as plain bytes.
 
 The receiver may send a Setback in place of any message. retry.py then starts again with another.
 Nothing here changes the sender's own state, so it can always go on instead.
@@ -46,7 +49,6 @@ class Opening:
     imports: Imports
     saved: dict[str, Any]  # by each state provider
     host_token: str  # empty if the receiver must not trust its own objects
-    recorded_names: bytes  # of the objects of the libraries that the sender has imported late
     stay_clean: bool  # stop at the first step that would keep the receiver from becoming the host
 
 
@@ -56,7 +58,6 @@ class Layout:
 
     is_related: bool  # the two have the same host
     holdings: Holdings
-    places: bytes  # the receiver's address for each of the recorded names
     variables: bytes  # the addresses that its own are bound to
 
 
@@ -147,5 +148,5 @@ class Setback:
     root: int | None = None
     refusal: FileChangeError | None = None
     strangers: tuple[int, ...] = ()  # references to twins that have turned out to be none
-    last_places: bytes = b""  # as in the Layout, but after its last imports
+    last_places: bytes = b""  # those of the names, after its last imports
     may_be_chance: bool = False  # as a kill from outside is, or a moment's lack of memory

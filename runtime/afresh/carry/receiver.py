@@ -98,6 +98,7 @@ class Receiver:
         try:
             with streams.silenced(), no_collections():
                 self._exchange(host_extras)
+                _native.unshare_recorded()  # while the sender decides
                 self._take_delivery()
                 self._load()
         except (EOFError, ConnectionError):
@@ -107,6 +108,7 @@ class Receiver:
 
     def _exchange(self, host_extras: dict[Any, Any]) -> None:
         opening = self.link.expect(Opening)
+        self.recorded_names = self.link.receive_bytes()
         _native.keep_recorded(True)
         self._import(opening)
         self._take_census(opening, host_extras)
@@ -134,7 +136,8 @@ class Receiver:
 
     def _take_census(self, opening: Opening, host_extras: dict[Any, Any]) -> None:
         is_related = opening.host_token == snapshots.host.token and _native.is_noting_births()
-        self.recorded_names = opening.recorded_names if is_related else b""
+        if not is_related:
+            self.recorded_names.clear()
         names = Names()
         classes = names.list_user_classes() if is_related else []
         self.extras.update(host_extras)
@@ -150,16 +153,17 @@ class Receiver:
         self.heap.walk(self.fixtures, classes, values)
         census = self.heap.census
         self.theirs.modules = ModuleNames()
-        places = _native.resolve_names(self.recorded_names)
-        self.link.send(messages.Layout(is_related, self.theirs, places, pack_addresses(stored)))
+        self.link.send(messages.Layout(is_related, self.theirs, pack_addresses(stored)))
         for first in range(0, len(census), _ROWS_AT_ONCE):
             if (tally := census.tally(first, _ROWS_AT_ONCE)) and is_related:
                 self.link.send_bytes(tally)
         self.link.send_bytes()
+        self.places = _native.resolve_names(self.recorded_names)
         # Their memory is about to be read and written.
         census.select(_native.ROW_BULK | _native.ROW_HELD_BACK, _native.ROW_BULK)
         summons = self.link.expect(messages.Summons)
         self.link.send(messages.Testimony(census.testify(summons.addresses)))
+        self.link.send_bytes(self.places)
         self.stay_clean = self.stay_clean and not snapshots.obstacle()
 
     def _answer(self, questions: messages.Questions) -> None:
@@ -177,8 +181,8 @@ class Receiver:
         """Those that it has. Loading finds out whether any that it lacks is needed."""
         twins = self.at_hand.twins
         late = [reference for reference in references if reference > 0 and reference % 2]
-        named = _native.named_objects(self.recorded_names, [r // 2 for r in late]) if late else []
-        twins |= {r: obj for r, obj in zip(late, named, strict=True) if obj is not None}
+        named = ((r, _native.named_object(self.places, r // 2)) for r in late)
+        twins |= {r: obj for r, obj in named if obj is not None}
         twins |= {r: self.fixtures[~r] for r in references if r < 0}
         addresses = array("Q", (r for r in references if r > 0 and not r % 2)).tobytes()
         twins |= {id(obj): obj for obj in self.heap.census.objects(addresses)}
@@ -198,10 +202,11 @@ class Receiver:
         self._find_twins(list(array("q", manifest.references)))
         if strangers := tuple(reference for reference in self.lacking if not reference % 2):
             self._give_up(Setback("some of its objects have gone", strangers=strangers))
+        _native.want_huge_pages(new_memory := pack_spans(new))
         self.link.send(messages.RoomMade())
         patches = self._room_for_patches(manifest.patches)
         self.link.receive_memory(patches)
-        self.link.receive_memory(new_memory := pack_spans(new))
+        self.link.receive_memory(new_memory)
         buffers = [self.link.receive_bytes() for _ in range(manifest.buffer_count)]
         for _ in range(manifest.descriptor_count):
             descriptor = self.link.receive_descriptor()
@@ -295,9 +300,8 @@ class Receiver:
         has_libraries = self._import_deferred()  # one may fail for lack of a GPU
         stage.begin(watch_files=not manifest.watched.isdisjoint(manifest.last))
         if has_libraries and self.lacking:
-            places = _native.resolve_names(self.recorded_names)
             why = "its libraries lack some objects"
-            return [Setback(why, strangers=tuple(self.lacking), last_places=places)]
+            return [Setback(why, strangers=tuple(self.lacking), last_places=self.places)]
         return [
             setback_for(number, error)
             for number, error in self._load_last(stage.reach).items()
@@ -322,7 +326,9 @@ class Receiver:
         with streams.silenced(), modules.logs_spared(self.deferred):
             failed = [name for name in self.deferred if not modules.import_library(name)]
         self.imports.attach_users()
-        self._find_twins(self.lacking)
+        if self.lacking:
+            self.places = _native.resolve_names(self.recorded_names)
+            self._find_twins(self.lacking)
         return not failed
 
     def _load_last(self, announce: Callable[[int], object] = id) -> dict[int, BaseException]:
@@ -358,7 +364,7 @@ class Receiver:
             self.pairs.copies = self.pairs.copies or self.loader.memo.copy()
         _native.keep_recorded(False)
         self.scopes[LIBRARIES].entries.clear()
-        self.recorded_names, self.lacking = b"", []
+        self.recorded_names, self.places, self.lacking = bytearray(), b"", []
         vars(self).pop("loader", None)
         if last_loader := vars(self).pop("last_loader", None):
             last_loader.close()

@@ -87,7 +87,7 @@ def reduce_c_type(cls: Any) -> Reduced | None:
 
 
 def _native_class(module: str, name: str) -> type:
-    for cls in _native.classes_named(name.rpartition(".")[2]):
+    for cls in _native.classes_named(f"{module}.{name}".removeprefix("builtins.")):
         if cls.__qualname__ == name and cls.__module__ == module and _is_native(cls):
             return cls
     raise LookupError(f"there is no class {module}.{name}")
