@@ -330,3 +330,27 @@ def test_a_figure_that_was_open_when_the_host_was_taken_does_not_come_back(kerne
     )
     assert not kernel.run("%reset_gpu --quiet").of_type("display_data")
     assert kernel.value("plt.get_fignums()") == []
+
+
+@pytest.mark.parametrize(
+    "draw", ["got.append(next(items))", "with afresh.gpu_scope(): got.append(next(items))"]
+)
+def test_a_stop_iteration_reaches_its_own_handler(shared, draw):
+    shared.run(f"""
+import afresh, sys
+items, got = iter([1, 2]), []
+while True:
+    try:
+        try:
+            {draw}
+            %reset_gpu --quiet
+        finally:
+            got.append(sys.exc_info()[0])
+    except RuntimeError:
+        raise AssertionError
+    except StopIteration as stop:
+        got.append(stop.__context__)
+        break
+assert got == [1, None, 2, None, StopIteration, None], got
+""")
+    assert shared.execute("if True:\n    next(items)\n    %reset_gpu").ename == "StopIteration"

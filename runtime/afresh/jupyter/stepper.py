@@ -41,6 +41,22 @@ def _without_own_frames(traceback: TracebackType | None) -> TracebackType | None
     return traceback
 
 
+class _AsRaised:
+    """Python turns a StopIteration that leaves one of our coroutines into a RuntimeError."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: Any, traceback: TracebackType | None) -> None:
+        is_turned = kind is RuntimeError and error.args == ("coroutine raised StopIteration",)
+        if is_turned and error.__cause__ and not _without_own_frames(traceback):
+            stop, context = error.__cause__, error.__cause__.__context__
+            try:
+                raise stop
+            finally:
+                stop.__context__ = context
+
+
 def _conclude(step: Step) -> Jump | None:
     """As the statement would have ended with no reset after it."""
     ending, step.held = step.held, None
@@ -103,7 +119,8 @@ class Stepper:
         try:
             if self.cell.steps[0].inside is None:  # so that a stray `return` fails up front
                 self.compile(ast.Module([node], []), "exec")
-            await self.statement(node, 0)
+            with _AsRaised():
+                await self.statement(node, 0)
         except Woken:
             raise
         except BaseException as error:
@@ -214,7 +231,8 @@ class Stepper:
             self.session.frontend.snapshot(f"line {node.lineno} of")
         self.session.sequel = sequel = Sequel(self.code_for(node))
         try:
-            step.held = await self.whole(node)
+            with _AsRaised():
+                step.held = await self.whole(node)
         except BaseException as error:
             step.held = error.with_traceback(_without_own_frames(error.__traceback__))
         self.session.sequel = None
@@ -252,7 +270,8 @@ class Stepper:
     async def try_finally(self, node: ast.Try, step: Step, depth: int) -> Jump | None:
         if step.inside != "finalbody":
             try:
-                step.held = await self.try_except(node, step, depth)
+                with _AsRaised():
+                    step.held = await self.try_except(node, step, depth)
             except Woken:
                 raise
             except BaseException as error:
@@ -276,7 +295,8 @@ class Stepper:
             if isinstance(step.inside, int):
                 raise step.held
             step.inside = "body"
-            jump = await self.block(node.body, depth + 1)
+            with _AsRaised():
+                jump = await self.block(node.body, depth + 1)
         except Woken:
             raise
         except BaseException as error:
