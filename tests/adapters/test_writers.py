@@ -118,3 +118,31 @@ def test_sqlite_functions_outlive_a_crash(kernel):
     kernel.run("import sqlite3; db = sqlite3.connect(':memory:'); db.create_function('f', 1, str)")
     crash(kernel)
     assert kernel.value("db.execute('select f(1)').fetchone()") == ("1",)
+
+
+@pytest.mark.parametrize("way", ["afresh.isolated(write)()", "%%cpu\nwrite()"])
+def test_no_trial_can_spoil_a_gzip_stream(kernel, way):
+    kernel.run("""
+import afresh, gzip
+log = gzip.open("log.gz", "wt"); log.write("one ")
+def write(): log.write("two "); log.flush()""")
+    refusal = kernel.execute(way)
+    assert refusal.ename == "NameError" and "log.gz is open for writing" in refusal.evalue
+    assert kernel.value("afresh.isolated(lambda: 1)()") == 1
+    kernel.run("%%cpu\nother = 1")
+    kernel.run("log.write('three'); log.close()")
+    assert gzip.decompress((kernel.folder / "log.gz").read_bytes()) == b"one three"
+
+
+def test_a_log_that_was_renamed_goes_on_in_the_same_file(kernel):
+    kernel.run("""
+import logging, os
+log = logging.getLogger("mine"); log.addHandler(logging.FileHandler("first.log"))
+log.warning("one")""")
+    for line in "two", "three":
+        kernel.make_unclean()
+        kernel.run("os.path.exists('first.log') and os.rename('first.log', 'moved.log')")
+        kernel.reset()
+        kernel.run(f"log.warning({line!r})")
+    assert (kernel.folder / "moved.log").read_text() == "one\ntwo\nthree\n"
+    assert not (kernel.folder / "first.log").exists()

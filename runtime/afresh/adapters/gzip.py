@@ -9,7 +9,7 @@ from typing import Any
 from afresh.adapters.files import by_its_attributes
 from afresh.plugins.api import Adapter, Carry, Reduced
 from afresh.plugins.transfer import set_attributes
-from afresh.process import supervisor
+from afresh.process import supervisor, writers
 
 _SAMPLE = b"".join(b"%d," % (n * n % 1009 % (n % 97 + 1)) for n in range(12000))
 
@@ -31,6 +31,7 @@ def _level(compressor: Any) -> int:
 
 def _resume(file: Any, state: tuple[dict[str, Any], int]) -> None:
     attributes, level = state
+    writers.claim(attributes["name"])  # a trial's blocks would spoil the context's stream
     set_attributes(file, attributes | {"compress": _compressor(level)})
     file.compress.flush(zlib.Z_SYNC_FLUSH)  # so that flushing the file writes no empty block
     if "_buffer" in attributes:  # from Python 3.12

@@ -8,6 +8,7 @@ from typing import Any
 
 from afresh.carry.log_handlers import loggers
 from afresh.plugins.api import Adapter, Carry, Reduced
+from afresh.process import supervisor
 
 
 def _handler(cls: type[logging.Handler], twin: Any) -> logging.Handler:
@@ -15,8 +16,6 @@ def _handler(cls: type[logging.Handler], twin: Any) -> logging.Handler:
         handler = object.__new__(cls)
         logging.Handler.__init__(handler)  # for its lock, and to be flushed at exit
         return handler
-    if isinstance(twin, logging.FileHandler) and twin.stream:  # it may since have been rotated
-        twin.stream.close()
     return twin  # type: ignore[no-any-return]
 
 
@@ -44,7 +43,17 @@ def _write_at_the_end(stream: Any) -> None:
 
 
 def _fill_file_handler(handler: logging.Handler, state: tuple[dict[str, Any], object]) -> None:
+    earlier = vars(handler).get("stream")
     _fill(handler, state[0])
+    if earlier and earlier is not vars(handler)["stream"]:  # it may since have been rotated
+        earlier.close()
+
+
+def _was_renamed(handler: Any) -> bool:
+    with contextlib.suppress(OSError, ValueError, AttributeError):  # its stream may be no file
+        found = os.fstat(handler.stream.fileno())
+        return found.st_nlink > 0 and found.st_ino != _file_of(handler)
+    return False
 
 
 def _catch_up(handler: Any, since: float) -> None:
@@ -72,9 +81,11 @@ class Logging(Adapter):
         arguments = type(obj), carry.twin(obj)
         if not isinstance(obj, logging.FileHandler):
             return _handler, arguments, attributes, None, None, _fill
-        if obj.stream:  # it is opened again when it is next written to
+        if obj.stream:
             _write_at_the_end(obj.stream)
-            attributes |= {"stream": None, "mode": _appending(obj.mode)}
+            # Unless its path leads elsewhere, it is opened again when it is next written to.
+            if not (_was_renamed(obj) and supervisor.is_context() and carry.reopens(obj.stream)):
+                attributes |= {"stream": None, "mode": _appending(obj.mode)}
         return _handler, arguments, (attributes, _file_of(obj)), None, None, _fill_file_handler
 
     def rejoin(self, since: float) -> None:
