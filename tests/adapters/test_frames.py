@@ -24,3 +24,11 @@ for holder in holders: holder.source = "survey"
     assert reset(kernel)["released"] == {}
     assert kernel.value("[holder.source for holder in holders]") == ["survey"] * 6
     assert kernel.value("frame._scale") == 2
+
+
+def test_a_polars_column_without_a_name_gets_none(kernel):
+    kernel.run("import polars as pl")
+    kernel.make_unclean()
+    kernel.run("frame = pl.read_csv(b',a\\n0,1\\n')")
+    reset(kernel)
+    assert kernel.value("frame.columns") == ["", "a"]

@@ -207,6 +207,11 @@ def _record(cls: type, array: Array, offset: int, dtype: Any) -> Any:
     return _view(np.ndarray, array, offset, ((), dtype, (), True))[()]
 
 
+def _read_only_record(cls: type, array: Array, offset: int, dtype: Any) -> Any:
+    dtype = dtype if cls is np.void else np.dtype((cls, dtype))
+    return _view(np.ndarray, array, offset, ((), dtype, (), False))[()]
+
+
 def _reduce_record(record: Any) -> Reduced | None:
     """One row of a structured array. Unlike other scalars, it is a view."""
     if not isinstance(record.base, np.ndarray) or record.dtype.hasobject:
@@ -217,7 +222,8 @@ def _reduce_record(record: Any) -> Reduced | None:
     offset = _address(np.asarray(record)) - _address(top)
     if not 0 <= offset < top.nbytes:
         return None
-    return _record, (type(record), top, offset, record.dtype)
+    make = _record if record.flags.writeable else _read_only_record
+    return make, (type(record), top, offset, record.dtype)
 
 
 def _attributes(array: Array) -> tuple[dict[str, Any], dict[str, Any]] | None:

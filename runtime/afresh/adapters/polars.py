@@ -64,7 +64,8 @@ def _reduce(obj: Any) -> Reduced | None:
     # Pickling would join the chunks on the thread pool, and after a crash there is none.
     if isinstance(obj, pl.Series):
         return (_series, (obj.get_chunks(),)) if obj.n_chunks() > 1 else None
-    return (pl.DataFrame, (obj.get_columns(),)) if obj.width else None
+    columns = {column.name: column for column in obj.get_columns()}  # a list would rename ""
+    return (pl.DataFrame, (columns,)) if columns else None
 
 
 class Polars(Adapter):

@@ -28,7 +28,8 @@ class Counters(NamedTuple):
             _count_up(ask, missing - last)
             _insert(ask, last, self.last_rowid)
         if not self.changes:
-            ask(f"delete from {_TABLE} where 0")
+            # Python would begin a transaction before a statement that starts with "delete".
+            ask(f"with unused as (select 1) delete from {_TABLE} where 0")
         ask("detach afresh_scratch")
 
 

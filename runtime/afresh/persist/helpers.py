@@ -109,6 +109,7 @@ PLACES: dict[str, dict[str, str]] = {
         "numpy.fill_objects": "_fill_objects",
         "numpy.as_class": "_as_class",
         "numpy.record": "_record",
+        "numpy.read_only_record": "_read_only_record",
         "numpy.set_attributes": "_set_attributes",
     },
     "adapters.arrow": {"arrow.allocate": "_allocate", "arrow.buffer": "_buffer"},
