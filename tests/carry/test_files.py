@@ -239,3 +239,16 @@ def test_what_a_cpu_cell_replaces_is_not_finalised_or_left_behind(kernel):
 def test_a_trials_write_to_a_file_in_memory_does_not_pass_for_success(kernel, make, write):
     kernel.run(f"import afresh, io, queue, sqlite3; store = {make}\ndef fit(): store.{write}")
     assert kernel.execute("afresh.isolated(fit)()").ename == "LostWriteError"
+
+
+@pytest.mark.parametrize("reader", ["packed", "io.TextIOWrapper(packed)"])
+def test_a_compressed_reader_that_began_within_its_file_gives_no_other_data(kernel, reader):
+    kernel.make_unclean()
+    kernel.run(f"""
+import gzip, io, pathlib
+first = gzip.compress(b"A1\\nA2\\n")
+pathlib.Path("members.gz").write_bytes(first + gzip.compress(b"B1\\nB2\\n"))
+file = open("members.gz", "rb"); file.seek(len(first))
+packed = gzip.GzipFile(fileobj=file); reader = {reader}; reader.readline()""")
+    assert "does not begin at the start" in kernel.execute("%reset_gpu").evalue
+    assert kernel.value("reader.read()") in ("B2\n", b"B2\n")

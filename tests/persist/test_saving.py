@@ -74,7 +74,7 @@ def test_the_carrys_cases_hold_or_are_named_as_left_out(start_kernel, monkeypatc
     failures = {title: result.evalue for title, result in failures.items() if result.ename}
     named = {title for title, message in failures.items() if "it was left out of" in message}
     assert failures.keys() - named == {"exceptions keep their causes and tracebacks"}
-    assert len(named) <= 17, named  # open files, databases and native handles
+    assert len(named) <= 19, named  # open files, databases and native handles
 
 
 def test_a_save_writes_only_what_is_new_and_spares_those_who_have_it_mapped(start_kernel):
@@ -231,3 +231,23 @@ afresh.load_state()
 assert memory("RssAnon") - before < 100  # the rows are small, and so are copied
 """
     run_script(tmp_path, source)
+
+
+def test_a_mapped_file_that_has_gone_or_shrunk(kernel):
+    kernel.run("""
+import afresh, os, numpy as np, pyarrow as pa
+def write(rows):
+    table = pa.table({"a": np.arange(rows)})
+    with pa.ipc.new_file("t.arrow", table.schema) as file: file.write(table)
+write(100_000); table = pa.ipc.open_file(pa.memory_map("t.arrow")).read_all()
+np.save("a.npy", np.arange(3)); edited = np.load("a.npy", mmap_mode="c"); edited[0] = 9
+afresh.save_state()
+write(10); os.remove("a.npy")
+del table, edited""")
+    assert "t.arrow has become shorter" in kernel.run("%load_state").text
+    assert kernel.value("edited.tolist(), 'table' in globals()") == ([9, 1, 2], False)
+
+    kernel.make_unclean()
+    kernel.run("write(100_000); table = pa.ipc.open_file(pa.memory_map('t.arrow')).read_all()")
+    kernel.run("write(10)")
+    assert "has become shorter" in kernel.reset()["released"]["table"]

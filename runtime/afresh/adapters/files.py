@@ -22,6 +22,7 @@ _ABSTRACT = {"_IOBase", "_RawIOBase", "_BufferedIOBase", "_TextIOBase", "object"
 _COMPRESSED = {"gzip.GzipFile", "bz2.BZ2File", "lzma.LZMAFile"}
 _MARKING_CODECS = "encodings.utf_8_sig", "encodings.utf_16", "encodings.utf_32"
 _IMMUTABLE_TYPE = 1 << 8  # among a type's flags; no class statement makes one
+_LANDMARK_SIZE = 1024
 _BYTES_PER_CHARACTER = 8  # at most: a CRLF in UTF-32
 
 
@@ -281,7 +282,34 @@ def by_its_attributes(file: object, state: Any, fill: Any = set_attributes) -> R
 
 def _start_decompressing(reader: Any, attributes: dict[str, Any]) -> None:
     set_attributes(reader, attributes)
+    source = reader._fp.file if _full_name(type(reader._fp)) == "gzip._PaddedFile" else reader._fp
+    start = 0 if reader._pos else source.tell()
     reader._rewind()
+    source.seek(start)
+
+
+def _landmark(file: Any) -> bytes | int | None:
+    """Of where a compressed file's buffer is: what it holds, or else gzip's checksum so far."""
+    if file.tell() < file.raw.tell():
+        return bytes(file.peek()[:_LANDMARK_SIZE])
+    return file.raw._crc if getattr(file.raw, "_stream_size", 0) else None
+
+
+def _catch_up(file: Any, state: tuple[dict[str, Any], int, bytes | int | None]) -> None:
+    """Nothing keeps where in its file a compressed stream began, so this assumes the start."""
+    attributes, position, landmark = state
+    _fill(file, (attributes, position))
+    if isinstance(landmark, bytes):
+        ahead = file.peek()[: len(landmark)]
+        is_there = bool(ahead) and landmark.startswith(ahead)
+    else:
+        is_there = landmark is None or landmark == file.raw._crc
+    if not is_there:
+        raise OSError("its compressed stream does not begin at the start of its file")
+
+
+def _decompresses(cls: type) -> bool:
+    return any(base.__name__ == "DecompressReader" for base in cls.__mro__)
 
 
 def _reduce_reader(file: Any, carry: Carry) -> Reduced | None:
@@ -290,7 +318,10 @@ def _reduce_reader(file: Any, carry: Carry) -> Reduced | None:
         return by_its_attributes(file, vars(file))
     if file.closed or not file.seekable() or not getattr(_bottom(file), "closefd", True):
         return None
-    if any(base.__name__ == "DecompressReader" for base in cls.__mro__):
+    if cls is io.BufferedReader and _decompresses(type(file.raw)):
+        state = dict(vars(file)), file.tell(), _landmark(file)
+        return cls, (file.raw,), state, None, None, _catch_up
+    if _decompresses(cls):
         # The buffer around it then seeks, which decompresses up to that point again.
         attributes = vars(file) | {"_decompressor": None}
         return by_its_attributes(file, attributes, _start_decompressing)

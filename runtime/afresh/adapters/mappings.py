@@ -128,6 +128,8 @@ _mapped: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDi
 
 def _mapped_part(way: Any, file: tuple[str, int, int, int, bool], start: int, size: int) -> Any:
     _, inode, offset, length, writable = file
+    if os.stat(way).st_size < offset + start + size:  # reading past its end would kill us
+        raise OSError(f"{file[0]} has become shorter")
     whole = _mapped.get(file)
     if whole is None or isinstance(way, int):
         with _opened(way, inode, writable=writable) as descriptor:
@@ -144,6 +146,8 @@ def mapped_bytes(address: int, size: int, carry: Carry) -> object | None:
     mapping = mapping_around(address, size, carry) if size else None
     if mapping is None or not mapping.shows_the_file or not (way := _way_to(mapping, carry)):
         return None
+    if type(way) is str and os.stat(way).st_size < mapping.offset + address - mapping.start + size:
+        carry.release("a mapping of a file that has become shorter")
     length = mapping.end - mapping.start
     file = mapping.path, mapping.inode, mapping.offset, length, mapping.is_writable
     return Pickled((_mapped_part, (way, file, address - mapping.start, size)))
@@ -159,10 +163,11 @@ def _allocate_private(
 ) -> tuple[mmap.mmap, int]:
     """All its bytes are then copied in, so an empty file will do for one that has gone."""
     way: str | int = path
-    if inode is None:
+    end, found = options["offset"] + size, os.stat(path) if os.path.isfile(path) else None
+    if not found or found.st_ino != inode or found.st_size < end:
         way = _native.memory_file()
-        os.pwrite(way, b"\0", options["offset"] + size - 1)
-    with _opened(way, inode, writable=False) as descriptor:
+        os.pwrite(way, b"\0", end - 1)
+    with _opened(way, None, writable=False) as descriptor:
         mapped = mmap.mmap(descriptor, size, **options)
     return mapped, _native.buffer_address(mapped)
 
