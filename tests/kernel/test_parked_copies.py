@@ -210,10 +210,11 @@ def test_a_child_that_a_cell_forks_ends_with_the_cell(kernel):
     kernel.run("""
 import os, sys
 if (child := os.fork()) == 0:
+    (notes := open("notes.txt", "w")).write("unflushed")
     sys.exit(3)
 code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
 """)
-    assert kernel.value("code") == 3
+    assert kernel.value("code") == 3 and (kernel.folder / "notes.txt").read_text() == "unflushed"
 
 
 IN_THE_LOADER = r"""

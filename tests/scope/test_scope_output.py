@@ -93,6 +93,19 @@ with raises(EOFError), scope(): input()
 
 
 @in_script
+def test_piped_bytes_are_not_read_ahead(place):
+    source = """
+import pickle
+with scope():
+    sys.stdin.buffer.readinto(start := bytearray(2))
+    number = pickle.load(sys.stdin.buffer)
+print(start.decode(), number, sys.stdin.read())
+"""
+    with place.start(IMPORTS + source) as process:
+        assert process.communicate("abI7\n.rest") == ("ab 7 rest\n", "")
+
+
+@in_script
 def test_input_and_ctrl_c_at_a_terminal(place):
     source = """
 import fcntl, termios

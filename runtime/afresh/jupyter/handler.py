@@ -25,7 +25,11 @@ _TAKES_META = hasattr(ExecutionInfo, "cell_meta")
 
 def _leave(error: BaseException | None) -> NoReturn:
     """A child that the cell forked ends with the cell, as it would with a script."""
+    from afresh.process import writers
+
     streams.flush()
+    writers.flush(writers.written_files())
+    _native.flush_c_files()
     code = error.code if isinstance(error, SystemExit) else error
     os._exit(code if isinstance(code, int) else int(code is not None))
 

@@ -7,7 +7,8 @@ from typing import Any
 
 from afresh.process import channel
 
-_READS = "read", "read1", "readline", "readlines"
+_READS = "peek", "read", "read1", "readline", "readlines"
+_READS_INTO = {"readinto": "read", "readinto1": "read1"}
 
 _questions: int | None = None
 _original: Any = None
@@ -24,6 +25,13 @@ def _read(is_bytes: bool, method: str, arguments: tuple[Any, ...]) -> Any:
     return channel.ask(_questions, _read, is_bytes, method, arguments)
 
 
+def _read_into(method: str, target: Any) -> int:
+    with memoryview(target) as whole, whole.cast("B") as view:
+        data = _read(True, method, (len(view),))
+        view[: len(data)] = data
+    return len(data)
+
+
 class _StandIn:
     """A variable may hold one after the block, so it also works in the parent."""
 
@@ -34,6 +42,8 @@ class _StandIn:
         found = getattr(_real(self._is_bytes), name)
         if name in _READS:
             return lambda *arguments: _read(self._is_bytes, name, arguments)
+        if name in _READS_INTO:
+            return lambda target: _read_into(_READS_INTO[name], target)
         return buffer if name == "buffer" else found
 
     def __iter__(self) -> "_StandIn":
