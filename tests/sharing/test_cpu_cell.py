@@ -12,6 +12,12 @@ CASES = {
         "a[1] is d is pair[1] and list(d) == ['z', 'x'] and s == {1, 2} and list(q) == [2, 3]\n"
         "list(o) == ['b', 'a'] and b[0] == 7",
     ),
+    "views with gaps": (
+        "import numpy as np\nwhole = np.arange(12).reshape(3, 4); view = whole[:, ::2]",
+        "import warnings\nwith warnings.catch_warnings(record=True): view.shape = (6,)\n"
+        "view[1] = 9",
+        "view.shape == (6,) and whole[0, 2] == 9",
+    ),
     "instances": (
         "class A:\n    def __getstate__(self): return {}\nclass B(A): pass\n"
         "class Colour(enum.Enum):\n    RED = 1\n"

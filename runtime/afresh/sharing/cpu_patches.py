@@ -14,6 +14,7 @@ from afresh import _native
 from afresh.pickling.patches import Patch
 from afresh.process.link import pack_spans
 from afresh.trials.watch import is_same
+from afresh.util.errors import ignoring_warnings
 
 
 def is_a(cls: type, module: str, name: str) -> bool:
@@ -81,7 +82,10 @@ def _writeable(obj: Any, afterwards: bool) -> Iterator[None]:
 
 def _fill_array(obj: Any, state: tuple[Any, tuple[int, ...], bool]) -> None:
     values, shape, is_writeable = state
-    if obj.shape != shape:
+    if obj.shape != shape and not obj.flags.forc:
+        with ignoring_warnings():  # it is deprecated, but nothing else reshapes a view with gaps
+            obj.shape = shape
+    elif obj.shape != shape:
         sys.modules["numpy"].ndarray.resize(obj, shape, refcheck=False)  # of the same size
     # A view may refuse, if what it shows is read-only. That has a patch of its own.
     with contextlib.suppress(ValueError), _writeable(obj, is_writeable):
