@@ -155,7 +155,6 @@ static enum program_ending load_and_call(struct program program, void (*finish)(
     if (!program.has_threads)
         dl_iterate_phdr(find_code, entry);
     fflush(stdout);
-    setvbuf(stdout, NULL, _IOLBF, 0);
 
     enum program_ending ending = call((main_function *)entry);
 

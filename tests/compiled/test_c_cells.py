@@ -245,3 +245,9 @@ def test_a_cell_leaves_pythons_arithmetic_alone(notebook):
 def test_a_language_flag_and_a_void_main(notebook):
     assert notebook.run(c_cell('puts("hello");', "-x c")).stdout == "hello\n"
     assert "return type of" in notebook.execute("%%c\nvoid main(void) {}").traceback
+
+
+def test_c_output_keeps_its_place_after_a_c_cell(kernel):
+    kernel.run(c_cell(""))
+    cell = "import ctypes\nfor text in b'ab', b'c': ctypes.CDLL(None).printf(text); print(end='|')"
+    assert kernel.run(cell).stdout == "ab|c|"
