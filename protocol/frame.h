@@ -35,7 +35,7 @@
     X(READY)     /* I can take requests. Part: kernel_info's content */                            \
     X(HOST)      /* I took a clean snapshot. Number: its pid; descriptor: its channel */           \
     X(LIFEBOAT)  /* the same, for a snapshot that is not clean */                                  \
-    X(BEGIN)     /* the request can be interrupted now. Number: its execution count */             \
+    X(BEGIN)     /* it can be interrupted. Number: its count. Part: execute_input or nothing */    \
     X(AWAITING)  /* the cell is suspended, so comm messages may overtake it */                     \
     X(PUBLISH)   /* call. Parts: type, parent or nothing, metadata, content, buffers... */         \
     X(SYNC)      /* call: answered once all output written so far has been read */                 \

@@ -72,6 +72,7 @@ void pressure_open(struct pressure *pressure)
 
 static void consider(struct headroom *tightest, int64_t total, int64_t available)
 {
+    available = available > 0 ? available : 0; /* a cgroup may be over its limit */
     int64_t reserve = total / 6 < RESERVE_LIMIT ? total / 6 : RESERVE_LIMIT;
     if (available - reserve < tightest->available - tightest->reserve)
         *tightest = (struct headroom){total, available, reserve};

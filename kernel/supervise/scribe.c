@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 /* The empty entry would let a notebook's neighbour shadow the standard library. */
@@ -37,8 +38,14 @@ static bool wake(const struct scribe *scribe)
 
 void scribe_append(struct scribe *scribe, struct bytes line, bool is_to_be_saved)
 {
-    if (write(scribe->journal, line.data, line.size) != (ssize_t)line.size)
+    ssize_t written = write(scribe->journal, line.data, line.size);
+    if (written != (ssize_t)line.size) {
         log_line("no room for a cell of %zu bytes in the history", line.size);
+        struct stat file; /* the next line would be joined to a part of this one */
+        if (written > 0 && (fstat(scribe->journal, &file) != 0 ||
+                            ftruncate(scribe->journal, file.st_size - written) != 0))
+            log_line("the next cell may be missing from the history too");
+    }
     if (is_to_be_saved && !wake(scribe))
         start(scribe);
 }

@@ -2,6 +2,7 @@
 #include "runtime/bindings/module.h"
 
 #include "runtime/os/procfs.h"
+#include "runtime/snapshot/spare.h"
 
 #include <sys/mman.h>
 
@@ -31,24 +32,21 @@ static PyObject *py_buffer_address(PyObject *Py_UNUSED(module), PyObject *object
 
 static void list_if_of_a_file(const struct mapping *mapping, void *list)
 {
-    if (!mapping->inode || PyErr_Occurred())
+    if (!mapping->inode || !*(PyObject **)list)
         return;
     PyObject *entry = Py_BuildValue(
         "KKKKs#O&", (unsigned long long)mapping->start, (unsigned long long)mapping->end,
         (unsigned long long)mapping->offset, (unsigned long long)mapping->inode,
         mapping->permissions, (Py_ssize_t)strlen("rw-p"), PyUnicode_DecodeFSDefault, mapping->path);
-    if (entry)
-        PyList_Append(list, entry);
-    Py_XDECREF(entry);
+    append_new(list, entry);
 }
 
 static PyObject *py_file_mappings(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
 {
     PyObject *list = PyList_New(0);
-    if (list)
-        procfs_each_mapping(list_if_of_a_file, list);
-    if (PyErr_Occurred())
-        Py_CLEAR(list);
+    spare_release(); /* with no descriptor to read /proc, it would find none */
+    procfs_each_mapping(list_if_of_a_file, &list);
+    spare_restock();
     return list;
 }
 

@@ -26,7 +26,9 @@ static bool ask_if_harmless(const char *library, void *judge)
 static PyObject *py_fork_obstacle(PyObject *Py_UNUSED(module), PyObject *judge)
 {
     struct cleanliness result;
+    spare_release(); /* with no descriptor to read /proc, it would see no thread */
     cleanliness_test_beside(&result, (struct tolerance){ask_if_harmless, judge});
+    spare_restock();
     return PyErr_Occurred() ? NULL : PyUnicode_DecodeFSDefault(result.obstacle);
 }
 

@@ -24,9 +24,11 @@ static PyObject *py_rebound(PyObject *Py_UNUSED(module), PyObject *arguments)
     if (!PyArg_ParseTuple(arguments, "O!O!", &PyDict_Type, &namespace, &PyDict_Type, &addresses))
         return NULL;
     PyObject *names = PyList_New(0);
+    Py_ssize_t count = 0;
     for (Py_ssize_t at = 0; names && PyDict_Next(namespace, &at, &name, &value);) {
         if (!PyUnicode_CheckExact(name)) /* any other key's hash could run the user's code */
             continue;
+        count++;
         PyObject *known = PyDict_GetItem(addresses, name);
         if (known && PyLong_AsVoidPtr(known) == value)
             continue;
@@ -36,8 +38,7 @@ static PyObject *py_rebound(PyObject *Py_UNUSED(module), PyObject *arguments)
             Py_CLEAR(names);
         Py_XDECREF(address);
     }
-    if (names && PyDict_Size(addresses) > PyDict_Size(namespace) &&
-        forget_deleted(namespace, addresses) < 0)
+    if (names && PyDict_Size(addresses) > count && forget_deleted(namespace, addresses) < 0)
         Py_CLEAR(names);
     return names;
 }

@@ -1,12 +1,11 @@
 /* What Python cannot say or do about its own objects: their age, and their read-only fields. */
 #include "runtime/bindings/module.h"
 
+#include "runtime/heap/kinds.h"
 #include "runtime/heap/reader.h"
 
 #include <dlfcn.h>
 #include <structmember.h>
-
-enum { MANAGED_DICT = 1 << 4 }; /* among a type's flags */
 
 /* Python has exported these unchanged since 3.5, but the limited API's headers leave them out. */
 struct allocator {

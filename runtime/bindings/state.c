@@ -100,9 +100,7 @@ static PyObject *take_blobs(struct loaded *loaded)
         PyObject *entry =
             Py_BuildValue("NNKN", own_mapping(start, blob.size), PyLong_FromVoidPtr(start),
                           (unsigned long long)blob.size, PyBool_FromLong(blob.kind == BLOB_PICKLE));
-        if (!entry || PyList_Append(list, entry) < 0)
-            Py_CLEAR(list);
-        Py_XDECREF(entry);
+        append_new(&list, entry);
     }
     return list;
 }
@@ -140,17 +138,13 @@ int bind_state(PyObject *module)
         {"load_state", py_load_state, METH_VARARGS, NULL},
         {0},
     };
-    static const struct {
-        const char *name;
-        long value;
-    } constants[] = {
-        {"STATE_KEY_SIZE", STATE_KEY_SIZE},     {"LOAD_MANIFEST", LOAD_MANIFEST},
-        {"LOAD_IF_SIGNED", LOAD_IF_SIGNED},     {"LOAD_ANYONES", LOAD_ANYONES},
-        {"TROUBLE_NO_STATE", TROUBLE_NO_STATE}, {"TROUBLE_NEWER", TROUBLE_NEWER},
-        {"TROUBLE_FOREIGN", TROUBLE_FOREIGN},
+    static const struct constant constants[] = {
+        CONSTANT(STATE_KEY_SIZE),   CONSTANT(LOAD_MANIFEST),
+        CONSTANT(LOAD_IF_SIGNED),   CONSTANT(LOAD_ANYONES),
+        CONSTANT(TROUBLE_NO_STATE), CONSTANT(TROUBLE_NEWER),
+        CONSTANT(TROUBLE_FOREIGN),  {0},
     };
-    for (size_t i = 0; i < COUNT_OF(constants); i++)
-        if (PyModule_AddIntConstant(module, constants[i].name, constants[i].value) < 0)
-            return -1;
+    if (add_constants(module, constants) < 0)
+        return -1;
     return PyModule_AddFunctions(module, functions);
 }

@@ -8,6 +8,7 @@
 #include "runtime/os/procfs.h"
 #include "runtime/os/thread_pools.h"
 #include "runtime/snapshot/descriptors.h"
+#include "runtime/snapshot/spare.h"
 
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -95,19 +96,16 @@ static PyObject *py_flush_c_files(PyObject *Py_UNUSED(module), PyObject *Py_UNUS
 
 static void list_if_written(int descriptor, void *list)
 {
-    PyObject *number = descriptor_is_written_file(descriptor) ? PyLong_FromLong(descriptor) : NULL;
-    if (number)
-        PyList_Append(list, number);
-    Py_XDECREF(number);
+    if (*(PyObject **)list && descriptor_is_written_file(descriptor))
+        append_new(list, PyLong_FromLong(descriptor));
 }
 
 static PyObject *py_written_files(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
 {
     PyObject *list = PyList_New(0);
-    if (list)
-        procfs_each_descriptor(list_if_written, list);
-    if (PyErr_Occurred())
-        Py_CLEAR(list);
+    spare_release(); /* with no descriptor to read /proc, it would find none */
+    procfs_each_descriptor(list_if_written, &list);
+    spare_restock();
     return list;
 }
 
@@ -124,12 +122,8 @@ static PyObject *py_pool_sizes(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(
     struct thread_pool pools[THREAD_POOL_LIMIT];
     size_t count = thread_pools_find(pools);
     PyObject *sizes = PyList_New(0);
-    for (size_t i = 0; sizes && i < count; i++) {
-        PyObject *pair = Py_BuildValue("yi", pools[i].library, pools[i].get_threads());
-        if (!pair || PyList_Append(sizes, pair) < 0)
-            Py_CLEAR(sizes);
-        Py_XDECREF(pair);
-    }
+    for (size_t i = 0; sizes && i < count; i++)
+        append_new(&sizes, Py_BuildValue("yi", pools[i].library, pools[i].get_threads()));
     return sizes;
 }
 

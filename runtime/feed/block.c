@@ -1,11 +1,13 @@
 #include "runtime/feed/block.h"
 
+#include "runtime/memory/pagemap.h"
+
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
-enum { ALIGNMENT = 256, HUGE_PAGE = 2 << 20 };
+enum { ALIGNMENT = 256 };
 enum { LENT_TO_LEGACY = 1, LENT_ELSEWHERE = 2 };
 
 struct block {

@@ -7,7 +7,7 @@ struct comparison {
     struct part *before; /* sorted, with each member of a set as its own key */
     bool *is_present;    /* by the same index: whether the key is still there */
     size_t count;
-    struct column changed; /* borrowed objects */
+    struct column changed; /* references to objects */
 };
 
 static int by_key(const void *first, const void *second)

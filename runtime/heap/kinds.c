@@ -8,9 +8,6 @@
 enum {
     FIRST_CAPACITY = 256,
     LINKS_SIZE = 2 * sizeof(void *),
-    /* Among a type's flags, from Python 3.11 and 3.12. Either adds two words to the header. */
-    MANAGED_DICT = 1 << 4,
-    MANAGED_WEAK_REFERENCES = 1 << 3,
 };
 
 /* Native types go by name, since the limited API lacks some, and others are a library's. */

@@ -31,6 +31,9 @@ enum form {
 
 enum { TRAITS_UNKNOWN = -1 };
 
+/* Among a type's flags, from Python 3.11 and 3.12. Either adds two words to the header. */
+enum { MANAGED_DICT = 1 << 4, MANAGED_WEAK_REFERENCES = 1 << 3 };
+
 struct kind {
     PyTypeObject *type;
     uint32_t number; /* in its table */

@@ -1,9 +1,11 @@
 #include "runtime/memory/column.h"
 
+#include "runtime/memory/pagemap.h"
+
 #include <stdint.h>
 #include <sys/mman.h>
 
-enum { FIRST_CAPACITY = 64 << 10, HUGE_PAGE = 2 << 20 };
+enum { FIRST_CAPACITY = 64 << 10 };
 
 bool column_reserve(struct column *column, size_t more)
 {

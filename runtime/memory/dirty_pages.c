@@ -145,6 +145,8 @@ void dirty_pages_track(void)
     if (unusable || anonymous_bytes() < LEAST_RESIDENT)
         return;
     int pagemap = pagemap_open();
+    if (pagemap < 0)
+        return;
     if (faults == NO_DESCRIPTOR)
         start(pagemap);
     if (!unusable)

@@ -78,7 +78,7 @@ static bool piece_differs(struct forked *forked, uint64_t address, size_t size)
     if (forked->parent == NO_DESCRIPTOR)
         return true;
     ssize_t theirs = pread(forked->parent, forked->theirs, size, (off_t)address);
-    if (theirs == 0 || forked->own == NO_DESCRIPTOR)
+    if (theirs == 0)
         return false;
     return theirs != (ssize_t)size ||
            pread(forked->own, forked->ours, size, (off_t)address) != (ssize_t)size ||

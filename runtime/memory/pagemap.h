@@ -13,6 +13,8 @@
 #define PAGEMAP_SWAPPED (UINT64_C(1) << 62)
 #define PAGEMAP_PRESENT (UINT64_C(1) << 63)
 
+enum { HUGE_PAGE = 2 << 20 };
+
 /* Its ioctl, from Linux 6.7. It is spelled out because a build machine's headers may be older. */
 struct scan {
     uint64_t size, flags, start, end, walk_end, vector, vector_length, max_pages;

@@ -1,5 +1,6 @@
 #include "runtime/memory/transfer.h"
 
+#include "runtime/memory/pagemap.h"
 #include "runtime/os/hands.h"
 
 #include <errno.h>
@@ -11,7 +12,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-enum { VECTOR_LIMIT = 512, PIPE_SIZE = 1 << 20, HUGE_PAGE = 2 << 20 };
+enum { VECTOR_LIMIT = 512, PIPE_SIZE = 1 << 20 };
 
 size_t transfer_pipes_for(uint64_t size)
 {

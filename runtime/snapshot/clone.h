@@ -1,5 +1,5 @@
 /*
- * The one place where a worker forks.
+ * How snapshots and workers are forked.
  *
  * It does not use fork(), for two reasons. A copy must be the kernel's child, or the user's
  * os.wait() would hang on it; CLONE_PARENT gives that in one step. A double fork copies the page

@@ -15,7 +15,6 @@
 enum {
     COLLAPSE = 25, /* MADV_COLLAPSE, which older headers lack */
     SMALL_PAGE = 4096,
-    HUGE_PAGE = 2 << 20,
     PIECES = HUGE_PAGE / SMALL_PAGE,
     /* Reading smaps takes as long as a fork, which is little beside this many faults. */
     LEAST_FAULTS = (128 << 20) / SMALL_PAGE,

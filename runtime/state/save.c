@@ -205,7 +205,7 @@ static bool replace_last_state(struct saving *saving, const struct save_order *o
     if (!is_saved)
         folder_sweep(&saving->folder, saving->earlier.items, saving->earlier.count);
     /* Unless the new manifest is known to be on the disk, the last one may yet be needed. */
-    else if (folder_sync(&saving->folder, trouble))
+    else if ((is_saved = folder_sync(&saving->folder, trouble)))
         folder_sweep(&saving->folder, now.items, now.count);
     free(now.items);
     return is_saved;

@@ -3,7 +3,6 @@
 from afresh import _native
 from afresh.compiled import toolkit
 from afresh.trials.api import isolated
-from afresh.trials.records import ContextDied
 
 
 class CheckFailed(RuntimeError):
@@ -33,7 +32,7 @@ def check(*, quiet: bool) -> None:
     """Tries each visible GPU in a throwaway context, which has ended by the time this returns."""
     try:
         verdicts = isolated(_check_each_device)()
-    except (RuntimeError, ContextDied) as error:
+    except RuntimeError as error:
         raise CheckFailed(f"the GPU could not be checked: {error}") from None
     text = "\n".join(line for _, line in verdicts)
     if not verdicts or not all(passed for passed, _ in verdicts):

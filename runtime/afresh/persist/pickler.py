@@ -234,7 +234,7 @@ class _Pickler(Walker):
         why = "" if isinstance(error, TypeError) else f" ({in_brief(error)})"
         self.release(f"{describe(obj)} that cannot be pickled{why}")
 
-    # The rest is adapters.Carry.
+    # The rest is plugins.api.Carry.
 
     def release(self, what: str) -> NoReturn:
         raise (NeedsKeep if self._not_kept is self.current else Released)(what)

@@ -91,7 +91,7 @@ class Lore:
 
 
 class Walker(cloudpickle.Pickler):  # type: ignore[misc]
-    """Subclasses add the rest of adapters.Carry, and say what becomes of the unpicklable."""
+    """Subclasses add the rest of plugins.api.Carry, and say what becomes of the unpicklable."""
 
     watch: Callable[[type], None] | None = None  # after a crash, told of each class before its turn
     # The receiver has twins of the libraries' objects, and is given their changes. Without that,
