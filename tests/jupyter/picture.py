@@ -8,9 +8,8 @@ from pathlib import Path
 from lab import jupyterlab
 
 CELLS = {
-    "data": """import keras, numpy as np, pandas as pd, tensorflow as tf
-
-X = np.random.rand(60_000, 784).astype("float32")
+    "imports": "import keras, numpy as np, pandas as pd, tensorflow as tf",
+    "data": """X = np.random.rand(60_000, 784).astype("float32")
 labels = pd.DataFrame({"digit": np.random.randint(10, size=len(X))})
 class_weights, epochs = tf.ones(10), 2
 
