@@ -30,15 +30,23 @@ PAUSE_S = 0.2
 LINES = 100_000
 PRINTED = "".join(f"{n}\n" for n in range(LINES))
 # The least that any kernel built on IPython has to do. For each line, it times one cell.
+# With "fork" in the line, a sleeping copy then takes the place of the last, as a snapshot does.
 BARE_SHELL = """
-import io, sys, time
+import io, os, signal, sys, time
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 shell = InteractiveShell.instance(config=Config(HistoryManager={"enabled": False}))
 sys.stdout = io.StringIO()
-for _ in sys.stdin:
+signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+alive, last = os.pipe(), 0
+for line in sys.stdin:
     started = time.perf_counter()
     assert shell.run_cell("1+1", store_history=True).result == 2
+    if "fork" in line:
+        if not (copy := os.fork()):
+            os.close(alive[1]), os.read(alive[0], 1), os._exit(0)
+        last and os.kill(last, signal.SIGKILL)
+        last = copy
     print(time.perf_counter() - started, file=sys.__stdout__, flush=True)
 """
 
@@ -48,8 +56,8 @@ def bare_shell():
     return subprocess.Popen([sys.executable, "-c", BARE_SHELL], text=True, **pipes)
 
 
-def time_bare_cell(shell):
-    print(file=shell.stdin, flush=True)
+def time_bare_cell(shell, then=""):
+    print(then, file=shell.stdin, flush=True)
     return float(shell.stdout.readline())
 
 
@@ -170,15 +178,17 @@ def paced(turns):
 
 
 def back_to_back(turns):
-    with warm_kernels(unsaved=UNSAVED) as kernels:
-        times = {name: [] for name in kernels}
+    with warm_kernels(unsaved=UNSAVED) as kernels, bare_shell() as shell:
+        times, bare = {name: [] for name in kernels}, []
         faults = page_faults(kernels["afresh"])
         for _ in range(turns):
             for name, kernel in kernels.items():
                 times[name] += [seconds(add, kernel) for _ in range(50)]
+            bare += [time_bare_cell(shell, "fork") for _ in range(50)]
         faults = (page_faults(kernels["afresh"]) - faults) / len(times["afresh"])
     report("Round trip of 1+1, back to back", 0.8, times)
     print(f"  each cell copies {faults:.0f} pages from the snapshot before it")
+    report_floor({"run_cell and a fork in a bare process": bare}, times)
 
 
 def printing(turns):

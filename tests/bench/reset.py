@@ -1,5 +1,9 @@
 """A reset beside restarting ipykernel and running the set-up again: TensorFlow and 4 GiB."""
 
+import ctypes
+import os
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 
 from client import ipykernel_spec
@@ -31,9 +35,22 @@ def measure_restarts():
         return [seconds(restart, kernel) for _ in range(3)]
 
 
+def copy_through_linux(source):
+    """The floor: no process can read another's private memory but by a system call."""
+
+    def copy(target, part):
+        ours, theirs = ((ctypes.c_size_t * 2)(a.ctypes.data, a.nbytes) for a in (target, part))
+        one, flags = ctypes.c_ulong(1), ctypes.c_ulong(0)
+        copied = ctypes.CDLL(None).process_vm_readv(os.getpid(), ours, one, theirs, one, flags)
+        assert copied == part.nbytes
+
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        list(pool.map(copy, np.split(np.empty_like(source), 64), np.split(source, 64)))
+
+
 def measure_first_copy():
     """Beside memcpy: into new memory, as a reset must copy, and into memory that is mapped."""
-    first, beyond_next, into_new, into_mapped = [], [], [], []
+    first, beyond_next, into_new, into_mapped, floor = [], [], [], [], []
     source = np.ones(4 * GIB, "uint8")
     for _ in range(5):
         with running() as kernel:
@@ -41,6 +58,7 @@ def measure_first_copy():
                 kernel.run(cell)
             source.copy()  # a virtual machine is slow to give pages that it has not used lately
             into_new.append(seconds(source.copy))
+            floor.append(seconds(copy_through_linux, source))
             first.append(seconds(reset, kernel))
             assert kernel.status()["last_reset"]["copied"] >= source.nbytes
             kernel.run(WORK)
@@ -53,6 +71,7 @@ def measure_first_copy():
     for title, times in ("new", into_new), ("mapped", into_mapped):
         speeds = f"{ratio(times, first):.2f}x and {ratio(times, beyond_next):.2f}x"
         print(f"  {speeds} the speed of memcpy to {title} memory, {spread(times)}")
+    print(f"  the floor, by process_vm_readv: {spread(floor)}, {ratio(into_new, floor):.2f}x")
 
 
 def measure_resets(set_up):
