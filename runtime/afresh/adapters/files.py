@@ -283,7 +283,7 @@ def by_its_attributes(file: object, state: Any, fill: Any = set_attributes) -> R
 def _start_decompressing(reader: Any, attributes: dict[str, Any]) -> None:
     set_attributes(reader, attributes)
     source = reader._fp.file if _full_name(type(reader._fp)) == "gzip._PaddedFile" else reader._fp
-    start = 0 if reader._pos else source.tell()
+    start = 0 if reader._pos or reader._eof else source.tell()
     reader._rewind()
     source.seek(start)
 
