@@ -354,3 +354,13 @@ while True:
 assert got == [1, None, 2, None, StopIteration, None], got
 """)
     assert shared.execute("if True:\n    next(items)\n    %reset_gpu").ename == "StopIteration"
+
+
+def test_an_iterator_that_the_drawn_one_draws_on_is_released(shared):
+    shared.make_unclean()
+    shared.run(f"""
+numbers = iter(range(9))
+for pair in zip(numbers, (c for _ in {STUCK} for c in "abc")):
+    %reset_gpu --quiet
+    break""")
+    assert "its items were drawn for the loop" in shared.execute("list(numbers)").evalue

@@ -2,6 +2,7 @@
 
 import ast
 import collections
+import io
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -71,28 +72,42 @@ def draw_ahead(namespace: Namespace, cell: Cell, depth: int) -> Draw:
     generators = {n: v for n, v in variables.items() if type(v) is GeneratorType and v.gi_frame}
     target = statement.target
     in_use = [variables.get(node.id) for node in ast.walk(target) if type(node) is ast.Name]
+    sources = _variables_within(drawn_from, variables, statement)
     draw = Draw(drawn_from)
     try:
         draw.run(in_use, lambda item: fingerprints.take(namespace.fixtures(), item))
     finally:
         setattr(holder, attribute, draw.rest)
         variables.update({name: draw.rest for name, v in variables.items() if v is drawn_from})
-    for name, generator in generators.items():
-        # It would come back finished, while the loop still has items of it to give.
-        if generator is not drawn_from and generator.gi_frame is None:
-            del variables[name]
+    # These would come back further on, while the loop still has items of theirs to give.
+    finished = [n for n, g in generators.items() if g is not drawn_from and g.gi_frame is None]
+    for name in dict.fromkeys(finished + sources * (draw.count <= DRAW_LIMIT)):
+        if variables.pop(name, None) is not None:
             cell.used_up.append(name)
     return draw
 
 
-def _runs_users_code(iterator: object) -> bool:
-    """Such a generator may read what the loop's body changes, and drawing early hides that."""
-    modules, seen, waiting = Names().user_modules, set(), [iterator]
+def _with_inner(iterator: object) -> Iterator[Any]:
+    seen, waiting = set(), [iterator]
     while waiting:
         seen.add(id(found := waiting.pop()))
-        if type(found) is GeneratorType and found.gi_frame:
-            namespace = found.gi_frame.f_globals
-            if namespace.get("__name__") in modules:
-                return True
+        yield found
         waiting += [inner for inner in inner_iterators(found) if id(inner) not in seen]
-    return False
+
+
+def _variables_within(iterator: object, variables: dict[str, Any], loop: ast.For) -> list[str]:
+    """Those that it draws on. A file that the body leaves alone is still wanted, to be closed."""
+    inner = {id(found) for found in _with_inner(iterator) if found is not iterator}
+    named = {node.id for part in loop.body for node in ast.walk(part) if type(node) is ast.Name}
+    return [
+        name
+        for name, value in variables.items()
+        if id(value) in inner and (name in named or not isinstance(value, io.IOBase))
+    ]
+
+
+def _runs_users_code(iterator: object) -> bool:
+    """Such a generator may read what the loop's body changes, and drawing early hides that."""
+    modules = Names().user_modules
+    frames = (found.gi_frame for found in _with_inner(iterator) if type(found) is GeneratorType)
+    return any(frame and frame.f_globals.get("__name__") in modules for frame in frames)
