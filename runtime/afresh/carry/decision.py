@@ -207,6 +207,10 @@ class _Decision:
             for scope, name in root.keys:
                 if not fate.released:
                     bindings[scope][name] = number
+        for scope, bound in bindings.items():
+            if self.scopes[scope].is_ordered:
+                in_order = [name for name in list(self.scopes[scope].entries) if name in bound]
+                bindings[scope] = dict.fromkeys(in_order, 0) | bound
         return bindings
 
     def _modules_with_arrays(self) -> set[str]:

@@ -1,6 +1,7 @@
 """What a carry needs from whoever runs the user's code."""
 
 import builtins
+import itertools
 import math
 import sys
 from collections.abc import Hashable
@@ -25,6 +26,7 @@ class Scope:
 
     holder: object = None  # the module or class that it stands for
     is_resident = False  # its open files go on, because no cell would open them again
+    is_ordered = False  # a program may go through its names, as with vars()
 
     def __init__(self, entries: dict[Any, Any], prefix: str | None = None) -> None:
         self.entries = entries
@@ -45,9 +47,22 @@ class Scope:
     def unbind(self, name: Any) -> None:
         self.entries.pop(name, None)
 
+    def table(self) -> dict[Any, Any]:
+        return self.entries
+
+    def put_in_order(self, names: dict[Hashable, Any]) -> None:
+        """New names are bound as their values are loaded, which is in another order."""
+        table = self.table()
+        wanted = [name for name in names if name in table]
+        pairs = zip(wanted, [name for name in list(table) if name in names], strict=False)
+        for name, _ in itertools.dropwhile(lambda pair: pair[0] == pair[1], pairs):
+            table[name] = table.pop(name)
+
 
 class PlainVariables(Scope):
     """The user's own, with no shell's among them."""
+
+    is_ordered = True
 
     def label(self, name: Any) -> str | None:
         return None if str(name).startswith("__") and str(name).endswith("__") else str(name)

@@ -243,6 +243,11 @@ class Receiver:
         for number, reference in manifest.in_place.items():
             self._bind(number, self.at_hand.twins[reference])
 
+    def _put_in_order(self) -> None:
+        for name, bindings in self.manifest.bindings.items():
+            if self.scopes[name].is_ordered:
+                self.scopes[name].put_in_order(bindings)
+
     def _begin_loading(self) -> None:
         self.superseded = Superseded(self.heap.census, self.manifest.outlived)
         if self.pairs:
@@ -255,6 +260,7 @@ class Receiver:
     def _end_loading(self) -> None:
         with self.at_hand.in_use():
             self.new_classes = self.loader.load()
+        self._put_in_order()
         self._restore_the_rest()
 
     def _load(self) -> None:
@@ -340,6 +346,7 @@ class Receiver:
                 announce(number)
                 if error := self._load_root(number, loader):
                     failures[number] = error
+            self._put_in_order()
             if self.pairs:
                 self.pairs.copies = loader.memo
         return failures

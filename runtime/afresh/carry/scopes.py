@@ -11,6 +11,7 @@ from afresh.pickling.classes import (
     is_enum_machinery,
     is_made_with,
     set_attribute,
+    table_of,
     virtual_subclasses,
 )
 from afresh.pickling.names import Names
@@ -27,7 +28,7 @@ _REGISTERED = "register()"  # stands for an abstract class's virtual subclasses
 class ModuleGlobals(Scope):
     """With the module's class, if it has been given one, as lazy modules are."""
 
-    is_resident = True
+    is_resident = is_ordered = True
 
     def __init__(self, name: str, module: object) -> None:
         super().__init__(globals_of(module), f"{name}.")
@@ -46,6 +47,8 @@ class ModuleGlobals(Scope):
 
 
 class ClassAttributes(Scope):
+    is_ordered = True
+
     def __init__(self, cls: type) -> None:
         entries: Any = vars(cls)
         super().__init__(entries, f"{cls.__qualname__}.")
@@ -58,6 +61,9 @@ class ClassAttributes(Scope):
         if issubclass(self.cls, Enum):
             entries[_MEMBERS] = self.cls._member_map_
         return entries | {name: getattr(self.cls, name) for name in _CLASS_FIELDS}
+
+    def table(self) -> dict[Any, Any]:
+        return table_of(self.cls)
 
     def label(self, name: Any) -> str | None:
         return None if name in _CLASS_FIELDS else super().label(name)

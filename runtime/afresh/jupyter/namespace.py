@@ -25,6 +25,8 @@ _PARTS = (
 
 
 class _Notebook(Scope):
+    is_ordered = True
+
     def __init__(self, shell: ZMQInteractiveShell) -> None:
         super().__init__(shell.user_ns, "")
         self.hidden = shell.user_ns_hidden
