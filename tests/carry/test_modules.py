@@ -302,3 +302,43 @@ settings = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(module=settings)
 """)
     assert kernel.value("settings.rate") == 3
+
+
+@pytest.mark.parametrize("way", ["{}\n%reset_gpu", "with afresh.gpu_scope():\n    {}"])
+@pytest.mark.parametrize("name", ["settings", "bare.settings"])
+def test_a_module_that_is_imported_afresh_is_not_its_former_self(kernel, name, way):
+    file = kernel.folder / f"{name.replace('.', '/')}.py"
+    file.parent.mkdir(exist_ok=True)
+    file.write_text("rate = 1\ndef read(): return rate")
+    kernel.run(f"import afresh, sys, {name}\nold, read = {name}, {name}.read")
+    if "reset" in way:
+        kernel.make_unclean()
+    file.write_text("rate = 222\ndef read(): return rate")
+    kernel.run(way.format(f"old.rate = 5; del sys.modules[{name!r}]; import {name}"))
+    for _ in range(2):
+        assert kernel.value(f"read(), old.rate, {name}.read()") == (5, 5, 222)
+        assert kernel.value(f"{name} is sys.modules[{name!r}] is not old")
+        kernel.make_unclean()
+        kernel.reset()
+
+
+def test_a_stub_that_is_made_again_is_not_its_former_self(kernel):
+    stub = "import sys, types; {0} = sys.modules['cfg'] = types.ModuleType('cfg'); {0}.x = {1}"
+    kernel.run(stub.format("old", 1))
+    kernel.make_unclean()
+    kernel.run(stub.format("new", 2))
+    kernel.reset()
+    assert kernel.value("old.x, new.x, sys.modules['cfg'] is new") == (1, 2, True)
+
+
+def test_new_names_keep_their_order(kernel):
+    (kernel.folder / "options.py").touch()
+    kernel.run("import options, sys\nclass Options: pass")
+    kernel.make_unclean()
+    kernel.run("""
+holders = Options, options, sys.modules["__main__"]
+for holder in holders:
+    holder.z, holder.b, holder.c, holder.a, holder.y = [1], 2, None, "s", 2""")
+    kernel.reset()
+    orders = kernel.value("[[n for n in vars(h) if n in [*'zbcay']] for h in holders]")
+    assert orders == 3 * [list("zbcay")]

@@ -296,6 +296,18 @@ def test_timers_run_on_and_signals_stay_blocked(kernel):
     kernel.reset()
     assert 800 < kernel.value("s.alarm(0)") <= 1000
     assert kernel.value("[n.name for n in s.pthread_sigmask(s.SIG_BLOCK, ())]") == ["SIGUSR1"]
+    kernel.run("pass")  # now the host has it blocked
+    kernel.make_unclean()
+    kernel.run("s.pthread_sigmask(s.SIG_UNBLOCK, {s.SIGUSR1})")
+    kernel.reset()
+    assert kernel.value("list(s.pthread_sigmask(s.SIG_BLOCK, ()))") == []
+
+
+def test_the_arguments_and_the_path_keep_their_types(kernel):
+    kernel.make_unclean()
+    kernel.run("import pathlib, sys; sys.argv = ['fit', 3]; sys.path.append(pathlib.Path('/x'))")
+    kernel.reset()
+    assert kernel.value("sys.argv, sys.path[-1] == pathlib.Path('/x')") == (["fit", 3], True)
 
 
 def test_a_warning_that_has_been_shown_is_not_shown_again_after_a_reset(kernel):

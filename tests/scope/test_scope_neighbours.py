@@ -255,3 +255,14 @@ def test_at_exit_variables_are_finalised_while_their_libraries_are_whole(place):
         """
     )
     assert output == ("[1]\n", "")
+
+
+def test_signals_stay_blocked_as_the_block_leaves_them(place):
+    source = """
+    import signal
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGWINCH})
+    with scope():
+        signal.pthread_sigmask(signal.SIG_SETMASK, {signal.SIGUSR2})
+    assert signal.pthread_sigmask(signal.SIG_SETMASK, ()) == {signal.SIGUSR2}
+    """
+    place.run(IMPORTS, source)

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from afresh import _native
 from afresh.carry.stubs import Stubs, Survey, is_import
 from afresh.pickling import first_values, import_record
 from afresh.pickling.file_guard import FileGuard, Work
@@ -22,6 +23,10 @@ from afresh.process import muting
 from afresh.util.modules import ModuleNames, globals_of, unusual_modules, user_file
 
 late_packages: set[str] = set()  # importing these makes a process unclean, so they come last
+
+
+def _is_new(module: object) -> bool:
+    return _native.age(module) != _native.AGE_HOST
 
 
 def _users() -> dict[str, str]:
@@ -39,13 +44,17 @@ class Imports:
     users: dict[str, str]  # each with its file
     stubs: Stubs
     late_packages: set[str]
+    renewed: set[str]  # the user's modules and stubs that are not the host's, which may have others
 
     @classmethod
     def capture(cls) -> "Imports":
         survey, users, names = Survey(), _users(), ModuleNames()
         asked_for = [name for name in import_record.outermost if name in sys.modules]
         stubs = Stubs.capture(survey, names)
-        return cls(names, {*survey.by_hand, *users}, asked_for, users, stubs, late_packages)
+        own = (*users, *stubs.modules) if _native.is_noting_births() else ()
+        renewed = {name for name in own if _is_new(sys.modules.get(name))}
+        not_libraries = {*survey.by_hand, *users}
+        return cls(names, not_libraries, asked_for, users, stubs, late_packages, renewed)
 
     def missing(self) -> list[str]:
         """The libraries that this process lacks, in the order to import them in."""
@@ -66,6 +75,9 @@ class Imports:
         """As the user did, to import a file afresh or to put a stub in a module's place."""
         for name in _users().keys() - self.users.keys():
             del sys.modules[name]
+        for name in self.renewed & sys.modules.keys():
+            if not _is_new(sys.modules[name]):
+                del sys.modules[name]
         self.stubs.prepare(lambda name: name in self.users or name not in self.not_libraries)
 
     def make_users(self) -> None:
@@ -83,7 +95,10 @@ class Imports:
         for name in self.users:
             package, _, child = name.rpartition(".")
             if package in sys.modules and package not in self.users:
-                globals_of(sys.modules[package]).setdefault(child, sys.modules[name])
+                entries = globals_of(sys.modules[package])
+                is_its_former_self = globals_of(entries.get(child)).get("__name__") == name
+                if child not in entries or (is_its_former_self and name in self.renewed):
+                    entries[child] = sys.modules[name]
 
     @contextlib.contextmanager
     def users_withheld(self, on_demand: Callable[[], object]) -> Iterator[None]:

@@ -19,6 +19,7 @@ from typing import Any
 from afresh import _native
 from afresh.carry import journal
 from afresh.pickling import walker
+from afresh.pickling.names import SIMPLE
 from afresh.plugins.state import Objects, StateProvider
 from afresh.process import snapshots
 
@@ -85,6 +86,12 @@ def _set_limit(which: int, limits: tuple[int, ...]) -> None:
         resource.setrlimit(which, limits)  # type: ignore[arg-type]
 
 
+def _sure_to_load(item: object) -> object:
+    """Before anything has been imported. Imports ignore a Path, so it must not become a str."""
+    is_path = type(item).__module__.partition(".")[0] == "pathlib"
+    return item if is_path or type(item) in (*SIMPLE, bytes) else str(item)
+
+
 def _higher(one: int, other: int) -> int:
     return resource.RLIM_INFINITY if resource.RLIM_INFINITY in (one, other) else max(one, other)
 
@@ -93,8 +100,8 @@ def _higher(one: int, other: int) -> int:
 class ProcessState:
     environment: dict[bytes, bytes]
     directory: str
-    path: list[str]
-    argv: list[str]
+    path: list[Any]
+    argv: list[Any]
     umask: int
     settings: dict[str, Any]
     put_directly: dict[bytes, bytes | None]  # where C sees another environment than os.environ
@@ -109,8 +116,8 @@ class ProcessState:
         return cls(
             environment=dict(os.environb),
             directory=directory,
-            path=list(map(str, sys.path)),
-            argv=list(map(str, sys.argv)),
+            path=list(map(_sure_to_load, sys.path)),
+            argv=list(map(_sure_to_load, sys.argv)),
             umask=_umask(),
             settings={name: read() for name, (read, _) in _SETTINGS.items()},
             put_directly=dict(journal.environment.items() - os.environb.items()),
@@ -199,5 +206,7 @@ class Alarms(StateProvider):
             timers, blocked = self._saved
             for which, times in zip(self._TIMERS, timers, strict=True):
                 signal.setitimer(which, *times)
-            signal.pthread_sigmask(signal.SIG_BLOCK, blocked)
+            others = signal.pthread_sigmask(signal.SIG_BLOCK, blocked) - blocked - {signal.SIGINT}
+            if not snapshots.host.is_parent:  # which holds some back until its block is over
+                signal.pthread_sigmask(signal.SIG_UNBLOCK, others)
         return []

@@ -37,6 +37,8 @@ class _LastError(StateProvider):
                 error,
                 error.__traceback__,
             )
+            if sys.version_info >= (3, 12):
+                sys.last_exc = error
         return []
 
     def forget(self) -> None:

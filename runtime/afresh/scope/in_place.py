@@ -58,7 +58,8 @@ class InPlace(Receiver):
         super().__init__(namespace, link)
         self._patches: mmap.mmap | None = None
         self._is_rehearsal = False
-        self.made_modules: list[str] = []  # the user's, which are empty until the commit
+        # Where it has put a module that is empty until the commit: what was there, if anything.
+        self.displaced: dict[str, object] = {}
 
     def _give_up(self, setback: Setback) -> NoReturn:
         raise Declined(setback)
@@ -90,7 +91,8 @@ class InPlace(Receiver):
                 break
             culprits = [outcome.result] if outcome.result in missing else missing
             unwelcome_packages.update(map(adapters.package_of, culprits))
-        self.made_modules += [name for name in opening.imports.users if name not in sys.modules]
+        made = opening.imports.renewed.union(opening.imports.users.keys() - sys.modules.keys())
+        self.displaced |= {name: sys.modules.get(name) for name in made}
         self._import_welcome(opening)
 
     def _missing(self, opening: Opening) -> list[str]:

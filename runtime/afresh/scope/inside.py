@@ -207,6 +207,7 @@ class Inside:
                 redirected=[
                     n for n, file in self._standard.items() if identity(n) not in (file, None)
                 ],
+                blocked=set(signal.pthread_sigmask(signal.SIG_BLOCK, ())),
                 has_used_cuda=vendor.is_initialised() or bool(children),
                 family=[self.pid, *children],
                 left_at=left_at,

@@ -35,6 +35,7 @@ class Farewell:
     released: list[Key]
     fault: str | None  # why the program must not go on as if all were well
     redirected: list[int]  # the standard descriptors that it has put elsewhere. They follow.
+    blocked: set[int]  # signals
     has_used_cuda: bool
     family: list[int]  # the fork, and its children
     left_at: float

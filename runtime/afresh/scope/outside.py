@@ -181,7 +181,7 @@ class Outside:
         link = Link(out_of_the_way(descriptor))
         self._cleanup.callback(link.close)
         self._receiver = receiver = InPlace(self.run.namespace, link)
-        self._undo.callback(_forget_modules, receiver.made_modules)
+        self._undo.callback(_put_back, receiver.displaced)
         with contextlib.suppress(EOFError, ConnectionError):
             link.expect(HandBack)
             if receiver.prepare():
@@ -212,6 +212,7 @@ class Outside:
         for key, why in failures.items():
             if label := receiver.label(key):
                 report.release(label, f"it could not be loaded ({why})")
+        self.run.signals.end_with_blocked(farewell.blocked)
         report.problems += receiver.problems
         losses.mark_released(self.run, report, [*farewell.released, *failures])
         return receiver.extras
@@ -239,6 +240,8 @@ class Outside:
         run.signals.release(self._interrupt_handler)
 
 
-def _forget_modules(names: list[str]) -> None:
-    for name in names:
+def _put_back(modules: dict[str, Any]) -> None:
+    for name, module in modules.items():
         sys.modules.pop(name, None)
+        if module is not None:
+            sys.modules[name] = module

@@ -39,7 +39,6 @@ class Signals:
         self._caught: dict[int, float] = {}  # and not yet passed on, each with its time
         self._heard: dict[int, float] = {}
         self.ever_caught: set[int] = set()
-        self._blocked: set[Any] | None = None  # before `hold`
         self.may_raise = False
         self.interrupts_to_spare: int | None = None  # counted once the block has ended
         # Another thread may take one, and its handler would then run here all the same.
@@ -114,22 +113,24 @@ class Signals:
     def insist_no_more(self) -> None:
         self.interrupts_to_spare = -1
 
+    def end_with_blocked(self, numbers: set[int]) -> None:
+        self._mask = set(numbers)
+
     def hold(self) -> None:
         """Not even the program's own handlers may run, until `release`."""
-        self._blocked = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
 
     def release(self, interrupt_handler: Any = None) -> None:
         """Delivers those that have come since the block ended."""
         os.close(self._hearing)
         os.close(self._telling)
-        blocked = signal.pthread_sigmask(signal.SIG_BLOCK, PASSED_ON)
-        blocked = blocked if self._blocked is None else self._blocked
+        signal.pthread_sigmask(signal.SIG_BLOCK, PASSED_ON)
         self._restore(list(self._handlers))
         if interrupt_handler is not None:
             signal.signal(signal.SIGINT, interrupt_handler)
         for number in self._caught:
             signal.raise_signal(number)
-        signal.pthread_sigmask(signal.SIG_SETMASK, blocked.difference(PASSED_ON) | self._mask)
+        signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
 
     def forget(self, number: int) -> None:
         self._caught.pop(number, None)
