@@ -252,19 +252,20 @@ static void on_publish(const struct letter *letter)
     struct capture *capture = &letter->kernel->capture;
     const struct bytes *parts = letter->frame->parts;
     capture_flush(capture);
-    bool taken = iopub_publish(&letter->kernel->iopub,
-                               &(struct draft){
-                                   .type = parts[0],
-                                   .parent = parts[1].size ? parts[1] : capture_parent(capture),
-                                   .metadata = parts[2],
-                                   .content = parts[3],
-                                   .buffers = parts + 4,
-                                   .buffer_count = letter->frame->part_count - 4,
-                               });
+    bool taken = iopub_queue(&letter->kernel->iopub,
+                             &(struct draft){
+                                 .type = parts[0],
+                                 .parent = parts[1].size ? parts[1] : capture_parent(capture),
+                                 .metadata = parts[2],
+                                 .content = parts[3],
+                                 .buffers = parts + 4,
+                                 .buffer_count = letter->frame->part_count - 4,
+                             });
     if (taken)
         channel_answer(take_descriptor(letter), 0, bytes_of(""));
     else
         channel_fail(letter->delivery->descriptor, ENOMEM, strerror(ENOMEM));
+    iopub_send(&letter->kernel->iopub);
 }
 
 static void on_sync(const struct letter *letter)

@@ -38,7 +38,7 @@ static void pass_over_stalled_clients(struct iopub *iopub)
     log_line("a client has stopped reading output; going on without it");
 }
 
-static void send_waiting(struct iopub *iopub)
+void iopub_send(struct iopub *iopub)
 {
     while (has_backlog(iopub)) {
         if (sockets_send(iopub->sockets, PORT_IOPUB, STAILQ_FIRST(&iopub->waiting))) {
@@ -67,11 +67,10 @@ static bool enqueue(struct iopub *iopub, struct bytes topic, const struct draft 
         drop_first(iopub);
     STAILQ_INSERT_TAIL(&iopub->waiting, message, in_queue);
     iopub->waiting_bytes += message->size;
-    send_waiting(iopub);
     return true;
 }
 
-bool iopub_publish(struct iopub *iopub, const struct draft *draft)
+bool iopub_queue(struct iopub *iopub, const struct draft *draft)
 {
     if (!iopub->shedding)
         return enqueue(iopub, draft->type, draft);
@@ -86,6 +85,12 @@ bool iopub_publish(struct iopub *iopub, const struct draft *draft)
         enqueue(iopub, note.type, &note);
     }
     return true;
+}
+
+void iopub_publish(struct iopub *iopub, const struct draft *draft)
+{
+    iopub_queue(iopub, draft);
+    iopub_send(iopub);
 }
 
 /* All printed output passes here, and cJSON would copy the quoted text three more times. */
@@ -103,8 +108,8 @@ void iopub_publish_text(struct iopub *iopub, struct bytes parent, const char *st
     buffer_free(&content);
 }
 
-void iopub_publish_status(struct iopub *iopub, const struct request *request,
-                          enum execution_state state)
+void iopub_queue_status(struct iopub *iopub, const struct request *request,
+                        enum execution_state state)
 {
     static const char *const contents[] = {
         [STATE_STARTING] = "{\"execution_state\":\"starting\"}",
@@ -116,6 +121,13 @@ void iopub_publish_status(struct iopub *iopub, const struct request *request,
         draft.parent = request->message.body[BODY_HEADER];
     iopub->told = false;
     enqueue(iopub, draft.type, &draft);
+}
+
+void iopub_publish_status(struct iopub *iopub, const struct request *request,
+                          enum execution_state state)
+{
+    iopub_queue_status(iopub, request, state);
+    iopub_send(iopub);
 }
 
 bool iopub_is_congested(const struct iopub *iopub)
@@ -151,7 +163,7 @@ instant iopub_advance(struct iopub *iopub)
     if (sockets_receive_subscription(iopub->sockets, &event))
         on_subscription(iopub, (struct bytes){zmq_msg_data(&event), zmq_msg_size(&event)});
     zmq_msg_close(&event);
-    send_waiting(iopub);
+    iopub_send(iopub);
     if (!has_backlog(iopub))
         return NEVER;
     /* An XPUB socket always polls as writable, so the only way to learn of room is to try. */

@@ -25,13 +25,21 @@ enum execution_state { STATE_STARTING, STATE_BUSY, STATE_IDLE };
 /* Borrows `sockets` for good. */
 void iopub_open(struct iopub *iopub, struct sockets *sockets);
 
-/* False if memory ran out. */
-bool iopub_publish(struct iopub *iopub, const struct draft *draft);
+void iopub_publish(struct iopub *iopub, const struct draft *draft);
 void iopub_publish_text(struct iopub *iopub, struct bytes parent, const char *stream,
                         struct bytes text);
 /* `request` may be NULL. */
 void iopub_publish_status(struct iopub *iopub, const struct request *request,
                           enum execution_state state);
+
+/*
+ * Publishing in two steps. Sending wakes ZeroMQ's thread and then the client, and either may take
+ * our core, so a worker that is waiting for us is best told in between. False if memory ran out.
+ */
+bool iopub_queue(struct iopub *iopub, const struct draft *draft);
+void iopub_queue_status(struct iopub *iopub, const struct request *request,
+                        enum execution_state state);
+void iopub_send(struct iopub *iopub);
 
 /* True while no more output should be taken on. */
 bool iopub_is_congested(const struct iopub *iopub);

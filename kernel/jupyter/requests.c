@@ -87,7 +87,7 @@ static void open_request(struct requests *requests, const struct request *reques
     /* Completions and the like print nothing, and must not claim a thread's output. */
     if (request_is(request, "execute_request") || is_comm(request))
         capture_set_parent(requests->capture, request->message.body[BODY_HEADER]);
-    iopub_publish_status(requests->iopub, request, STATE_BUSY);
+    iopub_queue_status(requests->iopub, request, STATE_BUSY); /* it goes at the end of this turn */
 }
 
 static void close_request(struct requests *requests, struct request **request)
