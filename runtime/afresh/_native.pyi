@@ -217,7 +217,7 @@ def fork_unnoticed(has_native_threads: bool, /) -> int:
     """
 
 def survey_pages() -> None:
-    """Notes the memory that afresh and IPython fill, among which the hot pages are looked for."""
+    """Adds the memory that is in use to that in which the hot pages are looked for."""
 
 def unshare_hot_pages() -> None:
     """Spares the next cell its copy-on-write faults. Returns early if the kernel sends a frame."""

@@ -35,7 +35,10 @@ void births_note(uintptr_t block, enum age age)
     if (!leaf)
         return;
     uint64_t *word = &leaf->words[births_word(block)];
-    leaf->is_written[births_word(block) / BIRTH_WORDS_PER_PAGE] = true;
+    bool *is_written = &leaf->is_written[births_word(block) / BIRTH_WORDS_PER_PAGE];
+    if (!*is_written)
+        *(volatile uint64_t *)word = 0; /* to read a new page first would cost a second fault */
+    *is_written = true;
     *word = (*word & ~((uint64_t)BIRTH_MARK_MASK << births_shift(block))) |
             (uint64_t)age << births_shift(block);
 }

@@ -21,7 +21,7 @@ enum {
      * cool down before it can show that it is still in use.
      */
     WARM = 4,
-    HOT = 16,
+    HOT = 64,
     OBSERVE_EVERY = 4, /* after the first few, since it takes about as long as the fork */
 };
 
@@ -36,28 +36,49 @@ static uint8_t heats[PAGE_LIMIT];
 static size_t batch_count, page_count, page_size;
 static bool was_idle = true; /* cells that come back to back gain nothing, so they pay nothing */
 
+static uintptr_t end_of(const struct batch *batch)
+{
+    return batch->start + batch->count * page_size;
+}
+
+static void add_if_used(uintptr_t start, uintptr_t end)
+{
+    size_t count = (end - start) / page_size;
+    unsigned char resident[BATCH_PAGES];
+    if (mincore((void *)start, end - start, resident) == 0 && memchr(resident, 1, count)) {
+        batches[batch_count++] = (struct batch){start, count, heats + page_count};
+        page_count += count;
+    }
+}
+
+/* Adds at most one batch, which overlaps no other. Returns where the next may start. */
+static uintptr_t add_from(uintptr_t start, uintptr_t end)
+{
+    if (end - start > BATCH_PAGES * page_size)
+        end = start + BATCH_PAGES * page_size;
+    for (const struct batch *known = batches; known < batches + batch_count; known++) {
+        if (known->start <= start && start < end_of(known))
+            return end_of(known);
+        if (start < known->start && known->start < end)
+            end = known->start;
+    }
+    add_if_used(start, end);
+    return end;
+}
+
 static void add_if_private(const struct mapping *mapping, void *unused)
 {
     (void)unused;
     if (strncmp(mapping->permissions, "rw-p", 4) != 0)
         return;
-    for (uintptr_t at = mapping->start; at < mapping->end; at += BATCH_PAGES * page_size) {
-        size_t left = (mapping->end - at) / page_size;
-        size_t count = left < BATCH_PAGES ? left : BATCH_PAGES;
-        unsigned char resident[BATCH_PAGES];
-        bool is_used =
-            mincore((void *)at, count * page_size, resident) == 0 && memchr(resident, 1, count);
-        if (is_used && batch_count < BATCH_LIMIT && page_count + count <= PAGE_LIMIT) {
-            batches[batch_count++] = (struct batch){at, count, heats + page_count};
-            page_count += count;
-        }
-    }
+    for (uintptr_t at = mapping->start; at < mapping->end && batch_count < BATCH_LIMIT &&
+                                        page_count + BATCH_PAGES <= PAGE_LIMIT;)
+        at = add_from(at, mapping->end);
 }
 
 void hot_pages_survey(void)
 {
     page_size = (size_t)sysconf(_SC_PAGESIZE);
-    batch_count = page_count = 0;
     procfs_each_mapping(add_if_private, NULL);
 }
 

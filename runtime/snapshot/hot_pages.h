@@ -8,7 +8,7 @@
 #ifndef AFRESH_HOT_PAGES_H
 #define AFRESH_HOT_PAGES_H
 
-/* Notes the memory that the process has now. No other is ever looked at, so data costs nothing. */
+/* Notes the memory that the process has now, up to 64 MiB in all. No other is ever looked at. */
 void hot_pages_survey(void);
 /* Just before a snapshot: learns which pages have been written since the last one. */
 void hot_pages_observe(void);

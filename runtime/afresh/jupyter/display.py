@@ -43,6 +43,11 @@ class ResultHook(DisplayHook):
         finally:
             self.is_formatting = False
 
+    @staticmethod
+    def semicolon_at_end_of_expression(expression: str) -> bool:
+        """IPython tokenises the whole cell to find out."""
+        return ";" in expression and bool(DisplayHook.semicolon_at_end_of_expression(expression))
+
     @property
     def prompt_count(self) -> int:
         """The same under every IPython: the shell counts a cell before it runs."""

@@ -120,6 +120,7 @@ class RequestHandler:
         # The carry is left out of start-up, but no fork should have to import it.
         if "afresh.reset.recovery" not in sys.modules:
             importlib.import_module("afresh.reset.recovery")
+            self.shell.put_off.append(_native.survey_pages)
         self.shell.finish_starting()
         current_session().note_variables(self.count)
         self.comm_manager.journal.used.clear()
@@ -257,7 +258,8 @@ class RequestHandler:
     def reply_to_cell(self, reply: Json) -> None:
         content = self.request["content"] or {}
         payload = self.shell.payload_manager.read_payload()
-        self.shell.payload_manager.clear_payload()
+        if payload:
+            self.shell.payload_manager.clear_payload()
         # A request that is not even a cell must not cancel the real ones behind it.
         stops = content.get("stop_on_error", True) and isinstance(content.get("code"), str)
         self.reply(

@@ -217,7 +217,8 @@ class ZMQInteractiveShell(InteractiveShell):
         # Older IPythons count a cell once it has ended, which a cell that resets never does here.
         stored = result and result.info and result.info.store_history
         uncounted = bool(result and stored and result.execution_count == self.execution_count)
-        self.execution_count += uncounted
+        if uncounted:
+            self.execution_count += 1
         # A cell that a magic runs, as %%capture does, has that magic's frames below it: no fork
         # could carry on from there.
         if self.next_cell_is_the_clients:
@@ -226,7 +227,8 @@ class ZMQInteractiveShell(InteractiveShell):
             raised = await self.step_through_cell(result)
         else:
             raised = await self.run_statements(nodelist, cell_name, interactivity, compiler, result)
-        self.execution_count -= uncounted
+        if uncounted:
+            self.execution_count -= 1
         return raised
 
     async def step_through_cell(self, result: ExecutionResult | None) -> bool:
