@@ -14,7 +14,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { DESCRIPTOR_SIZE = 4096, UNKNOWN = -1, ADOPTION_POLL_US = 50 };
+enum { DESCRIPTOR_SIZE = 4096, UNKNOWN = -1, ADOPTION_POLL_US = 50, PROBE_STACK_SIZE = 4096 };
 
 /* Offsets from a pthread_t. They are private to libc, so they are measured on a known thread. */
 static struct {
@@ -81,12 +81,26 @@ static pid_t bare_clone(unsigned long flags)
     return (pid_t)syscall(SYS_clone, flags, NULL, NULL, NULL, NULL);
 }
 
-/* A seccomp profile may refuse the flag, and gVisor may accept it and ignore it. */
+static int end_at_once(void *unused)
+{
+    (void)unused;
+    return 0;
+}
+
+/*
+ * A seccomp profile may refuse the flag, and gVisor may accept it and ignore it. The probe sends no
+ * SIGCHLD, which might be ignored and reap it. It borrows our memory, since after a fork each page
+ * would fault again, so no handler may run in it.
+ */
 static bool try_clone_parent(void)
 {
-    pid_t pid = bare_clone(CLONE_PARENT); /* no SIGCHLD, which might be ignored and reap it */
-    if (pid == 0)
-        _exit(0);
+    _Alignas(max_align_t) char stack[PROBE_STACK_SIZE];
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pid_t pid =
+        clone(end_at_once, stack + sizeof stack, CLONE_PARENT | CLONE_VM | CLONE_VFORK, NULL);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
     return pid > 0 && waitpid(pid, NULL, (int)__WALL) < 0 && errno == ECHILD;
 }
 

@@ -61,7 +61,9 @@ def unwrapped(shell: Any, cell: Cell) -> Cell:
     statements = shell.transform_ast(tree).body
     if not raises:
         statements = _never_raising(statements, shows_last=not (is_quiet or ends_in_reset))
-    return Cell(statements, filename, "none" if is_quiet else "last_expr", stopwatch=Stopwatch())
+    return Cell(
+        statements, filename, "none" if is_quiet else "last_expr", stopwatch=Stopwatch.start()
+    )
 
 
 def show_times(stopwatch: Stopwatch) -> None:

@@ -14,7 +14,7 @@ import stat
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from afresh import _native
 from afresh.plugins.state import Objects, StateProvider
@@ -88,8 +88,7 @@ def _move_aside(file: io.FileIO) -> None:
     file.name = name
 
 
-@dataclass(frozen=True)
-class _Note:
+class _Note(NamedTuple):
     is_users: bool
     identity: tuple[int, int] | None  # of the file that is to cross
     is_bare: bool  # or else a file object owns it, and brings the file

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
 
 @dataclass(eq=False, repr=False)
@@ -24,12 +24,15 @@ def _processor_time(sign: int = 1) -> tuple[float, float]:
     return sign * usage.ru_utime, sign * usage.ru_stime
 
 
-@dataclass(frozen=True)
-class Stopwatch:
+class Stopwatch(NamedTuple):
     """It adds up the processor time of all the contexts that a cell runs in."""
 
-    started: float = field(default_factory=time.monotonic)
-    offsets: tuple[float, float] = field(default_factory=lambda: _processor_time(-1))
+    started: float
+    offsets: tuple[float, float]
+
+    @classmethod
+    def start(cls) -> "Stopwatch":
+        return cls(time.monotonic(), _processor_time(-1))
 
     def read(self) -> tuple[float, float, float]:
         """User, system and wall time."""
