@@ -187,3 +187,33 @@ def test_a_bilevel_image_keeps_the_values_of_its_pixels(kernel):
     kernel.run("image = Image.new('1', (4, 1)); image.putdata([0, 1, 7, 255])")
     reset(kernel)
     assert kernel.value("image.mode, list(image.im)") == ("1", [0, 1, 7, 255])
+
+
+SHARED_IMAGES = """
+grey, deep = np.zeros((3, 4, 5), "uint8"), np.zeros((4, 5), "uint16")
+colour, raw = np.zeros((300, 400, 4), "uint8"), bytearray(32)
+images = [Image.fromarray(array) for array in (grey[1], grey[2, :1], deep, colour, grey[0].T)]
+images.append(Image.frombuffer("L", (5, 4), raw, "raw", "L", 8, -1))
+images.append(Image.frombuffer("P", (5, 4), grey[0], "raw", "P", 0, 1))
+images[-1].im.putpalette("RGB", "RGB", bytes(range(255)))
+images.append(images[0].copy())
+"""
+CHANGE_ARRAYS = """
+for array in grey, deep, colour, np.frombuffer(raw, "uint8"):
+    array += np.arange(array.size).astype(array.dtype).reshape(array.shape)
+"""
+PIXELS = "[zlib.crc32(image.convert('RGBA').tobytes() + image.tobytes()) for image in images]"
+
+
+@pytest.mark.parametrize("carry", [reset, crash])
+@pytest.mark.parametrize("is_in_the_host", [False, True])
+def test_an_image_still_shows_the_array_that_it_was_made_on(kernel, carry, is_in_the_host):
+    imports = "import zlib, numpy as np; from PIL import Image"
+    plain = {}
+    exec(imports + SHARED_IMAGES + 2 * CHANGE_ARRAYS, plain)
+    kernel.run(imports + SHARED_IMAGES * is_in_the_host)
+    kernel.make_unclean()
+    kernel.run(SHARED_IMAGES * (not is_in_the_host) + CHANGE_ARRAYS)
+    carry(kernel)
+    kernel.run(CHANGE_ARRAYS)
+    assert kernel.value(PIXELS) == eval(PIXELS, plain)

@@ -1,25 +1,81 @@
 """Pillow's pixels. An image's own pickling would drop its file, its format and its other frames."""
 
+import ctypes
+import functools
 from typing import Any
 
 from PIL import Image
 
+from afresh import _native
+from afresh.adapters.buffers import part_of_exporter
+from afresh.adapters.mappings import peek
 from afresh.plugins.api import Adapter, Carry, Reduced
 from afresh.plugins.transfer import by_attributes
 
 _PIXELS: type = type(Image.new("1", (1, 1)).im)
+_WORD = ctypes.sizeof(ctypes.c_void_p)
+_FIELDS = 32  # of Pillow's struct, among which its table of rows is looked for
+# The bytes of a pixel, in the modes in which `fromarray` and `frombuffer` make no copy.
+_SHARING = {"L": 1, "P": 1, "I;16": 2, "I;16L": 2, "I;16B": 2, "RGBX": 4, "RGBA": 4, "CMYK": 4}
+
+_Palette = tuple[str, bytes] | None
 
 
-def _pixels(
-    mode: str, size: tuple[int, int], data: bytes, palette: tuple[str, bytes] | None
-) -> Any:
-    pixels: Any = Image.frombytes(mode, size, data).im
+def _pointer(address: int, index: int = 0) -> int:
+    return ctypes.c_size_t.from_address(address + index * _WORD).value
+
+
+def _struct_of(pixels: Any) -> int:
+    return _pointer(id(pixels) + object.__basicsize__)
+
+
+def _tables_of_rows(mode: str) -> set[int]:
+    memory = bytearray(_SHARING[mode])
+    specimen = Image.frombuffer(mode, (1, 1), memory, "raw", mode, 0, 1).im
+    fields = memoryview(peek(_struct_of(specimen), _FIELDS * _WORD)).cast("N")
+    first_row = bytes(ctypes.c_size_t(_native.buffer_address(memory)))
+    return {index for index, field in enumerate(fields) if peek(field, _WORD) == first_row}
+
+
+@functools.cache
+def _table_of_rows() -> int:
+    """Pillow does not tell where the pixels are. Only one of its tables serves every mode."""
+    return min(_tables_of_rows("L") & _tables_of_rows("RGBA"))
+
+
+def _lent_memory(pixels: Any, carry: Carry) -> tuple[object, int] | None:
+    """If the rows lie in an array that crosses: a buffer on them, and the step between two."""
+    width, height = pixels.size
+    if pixels.mode not in _SHARING or not (width and height):
+        return None
+    rows, row = _pointer(_struct_of(pixels), _table_of_rows()), width * _SHARING[pixels.mode]
+    first, last = _pointer(rows), _pointer(rows, height - 1)
+    step = _pointer(rows, 1) - first if height > 1 else row
+    if last != first + step * (height - 1):
+        return None
+    span = min(first, last), abs(step) * height
+    memory = part_of_exporter(*span, carry) or carry.lender(*span)
+    return (memory, step) if memory else None
+
+
+def _with_palette(pixels: Any, palette: _Palette) -> Any:
     if palette:
         try:
             pixels.putpalette(palette[0], *palette)
         except TypeError:  # before Pillow 10.4
             pixels.putpalette(*palette)
     return pixels
+
+
+def _pixels(mode: str, size: tuple[int, int], data: bytes, palette: _Palette) -> Any:
+    return _with_palette(Image.frombytes(mode, size, data).im, palette)
+
+
+def _shared_pixels(
+    mode: str, size: tuple[int, int], memory: Any, step: int, palette: _Palette
+) -> Any:
+    image = Image.frombuffer(mode, size, memory, "raw", mode, abs(step), 1 if step > 0 else -1)
+    return _with_palette(image.im, palette)
 
 
 def _as_mode(mode: str, pixels: Any) -> Any:
@@ -29,13 +85,15 @@ def _as_mode(mode: str, pixels: Any) -> Any:
     return copy
 
 
-def _reduce_pixels(pixels: Any) -> Reduced:
+def _reduce_pixels(pixels: Any, carry: Carry) -> Reduced:
     if pixels.mode == "1" and any(pixels.histogram()[1:255]):
         return _as_mode, ("1", _as_mode("L", pixels))
     palette = None
     if pixels.mode in ("P", "PA"):
         mode = pixels.getpalettemode()
         palette = mode, pixels.getpalette(mode, mode)
+    if lent := _lent_memory(pixels, carry):
+        return _shared_pixels, (pixels.mode, pixels.size, *lent, palette)
     return _pixels, (pixels.mode, pixels.size, Image.Image()._new(pixels).tobytes(), palette)
 
 
@@ -52,7 +110,7 @@ class Pillow(Adapter):
 
     def reduce(self, obj: Any, carry: Carry) -> Reduced | None:
         if type(obj) is _PIXELS:
-            return _reduce_pixels(obj)
+            return _reduce_pixels(obj, carry)
         return by_attributes(obj, vars(obj) | {"draw": None}, _start_drawing)
 
 
