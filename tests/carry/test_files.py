@@ -252,3 +252,28 @@ file = open("members.gz", "rb"); file.seek(len(first))
 packed = gzip.GzipFile(fileobj=file); reader = {reader}; reader.readline()""")
     assert "does not begin at the start" in kernel.execute("%reset_gpu").evalue
     assert kernel.value("reader.read()") in ("B2\n", b"B2\n")
+
+
+@pytest.mark.parametrize("codec", ["bz2", "lzma"])
+def test_nor_does_one_whose_buffer_is_empty(kernel, codec):
+    kernel.make_unclean()
+    kernel.run(f"""
+import {codec} as codec, pathlib
+first = codec.compress(b"A" * 900_000)
+pathlib.Path("members").write_bytes(first + codec.compress(b"B" * 900_000))
+file = open("members", "rb"); file.seek(len(first))
+reader = codec.open(file); reader.read1()""")
+    assert "does not begin at the start" in kernel.execute("%reset_gpu").evalue
+    assert kernel.value("set(reader.read())") == {ord("B")}
+
+
+@pytest.mark.parametrize("codec", ["bz2", "lzma"])
+def test_a_compressed_reader_at_the_end_goes_on_when_its_file_grows(kernel, codec):
+    kernel.make_unclean()
+    kernel.run(f"""
+import {codec} as codec, pathlib
+pathlib.Path("growing").write_bytes(codec.compress(b"first"))
+reader = codec.open("growing"); reader.read1()""")
+    kernel.reset()
+    kernel.run("with open('growing', 'ab') as file: file.write(codec.compress(b'second'))")
+    assert kernel.value("reader.read()") == b"second"

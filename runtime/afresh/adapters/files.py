@@ -288,11 +288,22 @@ def _start_decompressing(reader: Any, attributes: dict[str, Any]) -> None:
     source.seek(start)
 
 
-def _landmark(file: Any) -> bytes | int | None:
-    """Of where a compressed file's buffer is: what it holds, or else gzip's checksum so far."""
-    if file.tell() < file.raw.tell():
+def _look_ahead(file: Any) -> bytes:
+    """Meeting the end must leave no trace, since the file may grow."""
+    end = {name: getattr(file.raw, name) for name in ("_eof", "_size")}
+    try:
         return bytes(file.peek()[:_LANDMARK_SIZE])
-    return file.raw._crc if getattr(file.raw, "_stream_size", 0) else None
+    except EOFError:
+        return b""
+    finally:
+        vars(file.raw).update(end)
+
+
+def _landmark(file: Any) -> bytes | int | None:
+    """Of where a compressed file's buffer is: what comes next, or else gzip's checksum so far."""
+    if file.tell() == file.raw.tell() and hasattr(file.raw, "_crc"):
+        return file.raw._crc if getattr(file.raw, "_stream_size", 0) else None
+    return _look_ahead(file) if file.raw.tell() else None
 
 
 def _catch_up(file: Any, state: tuple[dict[str, Any], int, bytes | int | None]) -> None:
@@ -300,8 +311,8 @@ def _catch_up(file: Any, state: tuple[dict[str, Any], int, bytes | int | None]) 
     attributes, position, landmark = state
     _fill(file, (attributes, position))
     if isinstance(landmark, bytes):
-        ahead = file.peek()[: len(landmark)]
-        is_there = bool(ahead) and landmark.startswith(ahead)
+        ahead = _look_ahead(file)
+        is_there = landmark.startswith(ahead[: len(landmark)]) and bool(ahead) == bool(landmark)
     else:
         is_there = landmark is None or landmark == file.raw._crc
     if not is_there:
