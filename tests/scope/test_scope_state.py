@@ -480,3 +480,21 @@ for _ in range(2):
 {before}"""
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_new_variables_are_in_the_order_in_which_the_block_made_them(place):
+    place.run(
+        IMPORTS,
+        """
+        shared = [1]
+        with scope():
+            v_new = np.zeros(3)
+            v_old = shared
+            v_number = 2
+            v_again = v_new
+            v_module = os
+        assert [name[2:] for name in globals() if name[:2] == "v_"] == (
+            "new old number again module".split()
+        )
+        """,
+    )

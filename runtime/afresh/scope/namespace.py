@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import sys
+from collections.abc import Hashable
 from types import FrameType
 from typing import Any
 
@@ -22,6 +23,8 @@ _NUMBER_MARK = "\0"  # between a table's number and a name, in a key
 
 class Variables(Scope):
     """Several tables as one. What the block can name goes by that name, and the rest by a key."""
+
+    is_ordered = True
 
     def __init__(self) -> None:
         self.tables: list[tuple[Scope, str]] = []  # each with the code that it is of
@@ -75,6 +78,12 @@ class Variables(Scope):
     def unbind(self, name: Any) -> None:
         table, own_name = self.place_of(name)
         table.unbind(own_name)
+
+    def put_in_order(self, names: dict[Hashable, Any]) -> None:
+        places = [self._find(name) for name in names]
+        for number, (table, _) in enumerate(self.tables):
+            if table.is_ordered:
+                table.put_in_order({name: None for found, name in places if found == number})
 
 
 class _Held(Scope):
