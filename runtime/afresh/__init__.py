@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from afresh.trials.losses import LostWriteError
     from afresh.trials.records import ContextDied
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 __all__ = [
     "Adapter",
     "Carry",
