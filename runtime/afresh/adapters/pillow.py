@@ -32,7 +32,7 @@ def _struct_of(pixels: Any) -> int:
 def _tables_of_rows(mode: str) -> set[int]:
     memory = bytearray(_SHARING[mode])
     specimen = Image.frombuffer(mode, (1, 1), memory, "raw", mode, 0, 1).im
-    fields = memoryview(peek(_struct_of(specimen), _FIELDS * _WORD)).cast("N")
+    fields = memoryview(peek(_struct_of(specimen), _FIELDS * _WORD)).cast("P")
     first_row = bytes(ctypes.c_size_t(_native.buffer_address(memory)))
     return {index for index, field in enumerate(fields) if peek(field, _WORD) == first_row}
 
