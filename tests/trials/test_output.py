@@ -55,3 +55,16 @@ def test_a_script_that_has_no_standard_streams(tmp_path, first):
     )
     command = f"exec {shlex.quote(sys.executable)} job.py <&- >&- 2>&-"
     assert subprocess.run(command, shell=True, cwd=tmp_path).returncode == 7
+
+
+def test_a_line_in_a_logs_buffer_is_not_blamed_on_the_result(kernel):
+    kernel.run("""
+import afresh, pandas as pd
+log = open("log", "a")
+def fit():
+    print("begun", file=log)
+    return pd.DataFrame({"loss": [1.5]})""")
+    assert kernel.value("afresh.isolated(fit)().loss.tolist(), open('log').read()") == (
+        [1.5],
+        "begun\n",
+    )

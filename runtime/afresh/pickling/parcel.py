@@ -23,7 +23,7 @@ from afresh.pickling.rehearsal import Stage, rehearse
 from afresh.pickling.walker import Released, Skipped, deep_recursion, placeholder
 from afresh.plugins import adapters, waiting
 from afresh.plugins.transfer import Pickled
-from afresh.process.writers import never_freed
+from afresh.process.writers import flush_all, never_freed
 
 REHEARSAL_LIMIT_S = 20  # a fork lacks the other threads, and may wait for one of their locks
 
@@ -150,6 +150,7 @@ class Parcel:
             # A framework that has started may hang in a fork. Unpacking is guarded in any case.
             if not unknown or fate.last:
                 return parcel
+            flush_all()  # or the fork would, and the hooks would get the blame
             outcome = rehearse(functools.partial(parcel._rehearse, outside), REHEARSAL_LIMIT_S)
             if not (refusal := outcome.refusal or outcome.result):
                 return parcel
