@@ -300,3 +300,21 @@ made.append(torch.ones(2))""")
     reset(unclean)
     assert unclean.value("[tensor.is_inference() for tensor in made]") == [True, True, True, False]
     assert unclean.value("made[1].to_dense().tolist()") == [[1, 0], [0, 1]]
+
+
+@pytest.mark.parametrize("data", ["weight.data[:2]", "weight.data.half()"])
+def test_a_gradient_from_before_the_data_was_replaced_stays(unclean, data):
+    unclean.run(f"""
+weight = nn.Parameter(torch.arange(3.0))
+weight.square().sum().backward()
+weight.data, gradient = {data}, weight.grad
+expected = repr((weight, gradient))""")
+    reset(unclean)
+    assert unclean.value("repr((weight, gradient)) == expected and weight.grad is gradient")
+
+
+def test_a_tensor_stays_on_its_bytearray(unclean):
+    unclean.run("raw = bytearray(4); shown = torch.frombuffer(raw, dtype=torch.uint8, offset=2)")
+    reset(unclean)
+    unclean.run("raw[2] = 7")
+    assert unclean.value("shown.tolist()") == [7, 0]

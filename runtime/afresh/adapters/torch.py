@@ -14,6 +14,7 @@ import torch
 
 from afresh import _native
 from afresh.adapters import torch_cuda, torch_workers
+from afresh.adapters.buffers import part_of_exporter
 from afresh.adapters.torch_cuda import set_state, state_bytes
 from afresh.pickling.walker import Released
 from afresh.plugins import waiting
@@ -99,7 +100,11 @@ def _reduce_storage(storage: Any, carry: Carry) -> Reduced:
             return torch.UntypedStorage.from_file, (path, True, size)
         return *carry.memory(storage, address, size, _allocate, size), True, None, None, _share
     borrowed = not storage.resizable()
-    if borrowed and (lender := carry.lender(address, size)) is not None:
+    if (
+        borrowed
+        and size
+        and (lender := part_of_exporter(address, size, carry) or carry.lender(address, size))
+    ):
         return _borrow, (lender,)
     return carry.memory(storage, address, size, _allocate, size, borrowed=borrowed)
 
@@ -164,10 +169,23 @@ def _computed_tensor(*arguments: Any) -> Any:
         return LostGraph.apply(anchor, [_tensor(*arguments)])
 
 
+def _set_gradient(tensor: torch.Tensor, gradient: torch.Tensor) -> None:
+    """Replacing `data` leaves a gradient of the old shape and type, which PyTorch would refuse."""
+    if (gradient.shape, gradient.dtype) == (tensor.shape, tensor.dtype):
+        tensor.grad = gradient
+        return
+    data = tensor.data
+    tensor.data = data.new_empty((), dtype=gradient.dtype).expand(gradient.shape)
+    tensor.grad, tensor.data = gradient, data
+
+
 def _fill_tensor(tensor: torch.Tensor, state: tuple[dict[str, Any], dict[str, Any]]) -> None:
     vars(tensor).update(state[0])
     for name, value in state[1].items():
-        setattr(tensor, name, value)
+        if name == "grad":
+            _set_gradient(tensor, value)
+        else:
+            setattr(tensor, name, value)
 
 
 def _is_dense(tensor: torch.Tensor) -> bool:
