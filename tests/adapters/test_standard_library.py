@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from frameworks import reset
+from frameworks import crash, reset
 
 
 @pytest.fixture(params=["in the host", "made later"])
@@ -96,3 +96,16 @@ def test_a_text_file_knows_the_newlines_that_it_has_met(notebook, encoding):
     reset(notebook)
     assert notebook.value("[file.newlines for file in files]") == [("\r", "\n", "\r\n")] * 3
     assert notebook.value("files[0].read(), files[0].seek(0), files[0].read(2)") == ("", 0, "a\n")
+
+
+@pytest.mark.parametrize("event", [reset, crash])
+@pytest.mark.parametrize("is_in_the_host", [False, True])
+def test_a_variable_is_still_the_decimal_context(kernel, event, is_in_the_host):
+    kernel.run("import decimal" + "; context = decimal.getcontext()" * is_in_the_host)
+    for digits in 3, 4:
+        kernel.make_unclean()
+        kernel.run("context = decimal.getcontext(); context.prec += 1")
+        event(kernel)
+        event(kernel)
+        kernel.run(f"context.prec = {digits}")
+        assert kernel.value("str(decimal.Decimal(1) / 3)") == "0." + digits * "3"

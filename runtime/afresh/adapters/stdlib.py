@@ -121,7 +121,7 @@ class StandardLibrary(Adapter):
         return {
             "random": random.getstate(),
             "warnings": list(warnings.filters),
-            "decimal": decimal.getcontext().copy(),
+            "decimal": decimal.getcontext(),
         }
 
     def restore_settings(self, settings: Any) -> None:
