@@ -217,3 +217,29 @@ def test_an_image_still_shows_the_array_that_it_was_made_on(kernel, carry, is_in
     carry(kernel)
     kernel.run(CHANGE_ARRAYS)
     assert kernel.value(PIXELS) == eval(PIXELS, plain)
+
+
+def test_a_drawing_goes_on_with_a_font_that_is_in_memory(kernel):
+    kernel.run("from PIL import Image, ImageDraw, ImageFont")
+    kernel.make_unclean()
+    kernel.run("""
+image, font = Image.new("L", (60, 60)), ImageFont.load_default(30)
+drawing = ImageDraw.Draw(image)
+def write():
+    image.paste(0, (0, 0, 60, 60))
+    drawing.text((0, 0), "hi", fill=255), drawing.text((0, 20), "ho", fill=255, font=font)
+    return image.tobytes()
+expected = write()""")
+    reset(kernel)
+    assert kernel.value("write() == expected and any(expected)")
+
+
+def test_a_tokenizer_goes_on_splitting_special_tokens(kernel):
+    kernel.run("import tokenizers")
+    kernel.make_unclean()
+    kernel.run("""
+tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE({"a": 0, "b": 1}, []))
+tokenizer.add_special_tokens(["ab"])
+tokenizer.encode_special_tokens = True""")
+    reset(kernel)
+    assert kernel.value("tokenizer.encode('ab').ids") == [0, 1]

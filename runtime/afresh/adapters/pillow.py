@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import sys
 from typing import Any
 
 from PIL import Image
@@ -102,15 +103,31 @@ def _start_drawing(drawing: Any, attributes: dict[str, Any]) -> None:
     drawing.draw = vars(Image)["core"].draw(drawing.im, drawing.mode != drawing.im.mode)
 
 
+def _is_font(cls: type) -> bool:
+    return (cls.__module__, cls.__name__) == ("PIL.ImageFont", "FreeTypeFont")
+
+
+def _load_font(font: Any, attributes: dict[str, Any]) -> None:
+    """Its own pickling would read the stream that it came from again, from the end."""
+    vars(font).update(attributes)
+    options = font.size, font.index, font.encoding, font.font_bytes, font.layout_engine
+    font.font = vars(sys.modules["PIL.ImageFont"])["core"].getfont("", *options)
+
+
 class Pillow(Adapter):
     module = "PIL.Image"
 
     def handles(self, cls: type) -> bool:
-        return cls is _PIXELS or any(base.__module__ == "PIL.ImageDraw" for base in cls.__mro__)
+        is_drawing = any(base.__module__ == "PIL.ImageDraw" for base in cls.__mro__)
+        return cls is _PIXELS or is_drawing or _is_font(cls)
 
     def reduce(self, obj: Any, carry: Carry) -> Reduced | None:
         if type(obj) is _PIXELS:
             return _reduce_pixels(obj, carry)
+        if _is_font(type(obj)):
+            is_in_memory = "font_bytes" in vars(obj)
+            state = vars(obj) | {"font": None}
+            return by_attributes(obj, state, _load_font) if is_in_memory else None
         return by_attributes(obj, vars(obj) | {"draw": None}, _start_drawing)
 
 

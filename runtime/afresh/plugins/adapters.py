@@ -81,6 +81,7 @@ _BUILT_IN = {
     "optuna": "optuna",
     "faiss": "faiss",
     "shapely": "shapely",
+    "tokenizers": "tokenizers",
     "filelock._core": "filelock",
     "fsspec.spec": "fsspec",
     "huggingface_hub.utils._http": "huggingface_hub",
@@ -111,7 +112,10 @@ _BY_MAJOR_VERSION = {("keras", "2"): "keras2"}
 _LIBRARY_OF = {file: module for module, file in _BUILT_IN.items()}
 _LIBRARY_OF |= {file: module for (module, _), file in _BY_MAJOR_VERSION.items()}
 # Their adapters do not vouch for their pickling hooks.
-_UNVOUCHED = {"filelock", "fsspec", "google", "huggingface_hub", "mlflow", "spacy", "transformers"}
+_UNVOUCHED = {
+    *("filelock", "fsspec", "google", "huggingface_hub", "mlflow", "spacy"),
+    *("tokenizers", "transformers"),
+}
 KNOWN_PACKAGES = ({module.partition(".")[0] for module in _BUILT_IN} | {"scipy"}) - _UNVOUCHED
 _loaded: dict[str, Adapter] = {}
 _off: dict[str, str] = {}
