@@ -570,6 +570,9 @@ def run_cell(path: bytes, own_libraries: bytes, has_threads: bool, notebook: obj
 def buffer_address(exporter: object, /) -> int:
     """Of its first item."""
 
+def thread_storage(handle: int, /) -> tuple[int, int]:
+    """The address and size of this thread's data in a dlopen'd library. Zeros until it has any."""
+
 def file_mappings() -> list[tuple[int, int, int, int, str, str]]:
     """In order of address: the start, end, offset, inode, permissions and path of each."""
 

@@ -5,6 +5,7 @@
 #include "runtime/os/cuda_start.h"
 #include "runtime/os/hidden_cards.h"
 #include "runtime/os/holders.h"
+#include "runtime/os/library.h"
 #include "runtime/os/procfs.h"
 #include "runtime/os/thread_pools.h"
 #include "runtime/snapshot/descriptors.h"
@@ -140,6 +141,16 @@ static PyObject *py_set_pool_size(PyObject *Py_UNUSED(module), PyObject *argumen
     Py_RETURN_NONE;
 }
 
+static PyObject *py_thread_storage(PyObject *Py_UNUSED(module), PyObject *number)
+{
+    void *handle = PyLong_AsVoidPtr(number);
+    if (PyErr_Occurred())
+        return NULL;
+    struct span storage = library_thread_storage(handle);
+    return Py_BuildValue("KK", (unsigned long long)storage.address,
+                         (unsigned long long)storage.size);
+}
+
 int bind_system(PyObject *module)
 {
     static PyMethodDef functions[] = {
@@ -154,6 +165,7 @@ int bind_system(PyObject *module)
         {"written_files", py_written_files, METH_NOARGS, NULL},
         {"pool_sizes", py_pool_sizes, METH_NOARGS, NULL},
         {"set_pool_size", py_set_pool_size, METH_VARARGS, NULL},
+        {"thread_storage", py_thread_storage, METH_O, NULL},
         {"describe_ending", py_describe_ending, METH_VARARGS, NULL},
         {0},
     };

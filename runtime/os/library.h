@@ -2,6 +2,8 @@
 #ifndef AFRESH_OS_LIBRARY_H
 #define AFRESH_OS_LIBRARY_H
 
+#include "runtime/memory/spans.h"
+
 struct symbol {
     const char *name;
     void *slot; /* the address of a function pointer */
@@ -17,5 +19,8 @@ struct library {
 
 /* `flags` are dlopen's, and `symbols` ends with a null name. A failure leaves no slot changed. */
 struct library library_open(const char *file, int flags, const struct symbol *symbols);
+
+/* The calling thread's copy of its thread-local data. Empty until that thread has used any. */
+struct span library_thread_storage(void *handle);
 
 #endif

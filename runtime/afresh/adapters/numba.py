@@ -9,7 +9,7 @@ from typing import Any
 from numba.core.caching import NullCache
 from numba.core.registry import CPUDispatcher
 
-from afresh.adapters import numba_code
+from afresh.adapters import numba_code, numba_random
 from afresh.plugins.api import Adapter, Carry, Reduced
 from afresh.plugins.transfer import same
 
@@ -72,7 +72,7 @@ def _compiled(dispatcher: Any) -> tuple[list[Any], _Frozen]:
 
 class Numba(Adapter):
     module = "numba"
-    covers_attributes = True
+    covers_attributes = forks_lose_settings = True
 
     def handles(self, cls: type) -> bool:
         return cls is CPUDispatcher
@@ -93,6 +93,15 @@ class Numba(Adapter):
             return same, (twin,)
         attributes = {name: value for name, value in vars(obj).items() if name not in _machinery()}
         return *make, (codes, frozen, signatures, attributes), None, None, _fill
+
+    def save_settings(self) -> Any:
+        return numba_random.states()
+
+    def restore_settings(self, settings: Any) -> None:
+        numba_random.set_states(settings)
+
+    def reseed(self) -> None:
+        numba_random.reseed()
 
 
 ADAPTER = Numba()

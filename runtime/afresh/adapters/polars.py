@@ -9,6 +9,7 @@ from typing import Any
 
 import polars as pl
 
+from afresh.adapters import polars_random
 from afresh.plugins.api import Adapter, Carry, Reduced
 from afresh.plugins.transfer import Pickled, with_public_attributes
 
@@ -77,6 +78,15 @@ class Polars(Adapter):
     def reduce(self, obj: Any, carry: Carry) -> Reduced | None:
         reduced = _reduce(obj)
         return reduced and with_public_attributes(obj, reduced)
+
+    def save_settings(self) -> Any:
+        return polars_random.state()
+
+    def restore_settings(self, settings: Any) -> None:
+        polars_random.set_state(settings)
+
+    def reseed(self) -> None:
+        polars_random.reseed()
 
 
 ADAPTER = Polars()

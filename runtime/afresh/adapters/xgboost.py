@@ -10,6 +10,7 @@ from typing import Any
 
 import xgboost
 
+from afresh.adapters import xgboost_random
 from afresh.adapters.xgboost_handles import Saved, is_waiting, one_thread, wait
 from afresh.plugins.api import Adapter, Carry, Reduced
 from afresh.plugins.transfer import Homecoming, by_attributes
@@ -56,10 +57,12 @@ class XGBoost(Adapter):
     def save_settings(self) -> Any:
         settings = xgboost.get_config()
         settings.pop("nthread", None)  # the value that is read back is not the one that was set
-        return settings
+        return settings, xgboost_random.state()
 
     def restore_settings(self, settings: Any) -> None:
-        xgboost.set_config(**settings)
+        xgboost.set_config(**settings[0])
+        if settings[1]:
+            xgboost_random.set_state(settings[1])
 
     def finish(self) -> list[str]:
         away, _away[:] = list(_away), []

@@ -32,6 +32,9 @@ def is_waiting(obj: Any) -> bool:
     return type(vars(obj).get("handle")) is Saved
 
 
+_preparations: set[Callable[[], None]] = set()
+
+
 class _Handle:
     def __init__(self) -> None:
         self.loading = threading.RLock()
@@ -39,6 +42,8 @@ class _Handle:
     def __get__(self, obj: Any, cls: type | None = None) -> Any:
         if obj is None or "handle" not in vars(obj):
             raise AttributeError("handle")
+        for prepare in _preparations if isinstance(obj, xgboost.Booster) else ():
+            prepare()
         if is_waiting(obj):
             with self.loading:
                 if is_waiting(obj):
@@ -67,3 +72,8 @@ def _let_wait(cls: Any) -> None:
 def wait(obj: Any, attributes: dict[str, Any]) -> None:
     _let_wait(xgboost.Booster if isinstance(obj, xgboost.Booster) else xgboost.DMatrix)
     vars(obj).update(attributes)
+
+
+def before_a_booster_is_used(prepare: Callable[[], None]) -> None:
+    _let_wait(xgboost.Booster)
+    _preparations.add(prepare)

@@ -99,6 +99,8 @@ class Adapter:
     # Whether `reduce` gives all that matters of a native object's attributes, so that the rest,
     # such as its library's machinery, need not be compared.
     covers_attributes = False
+    # Whether the library's own fork handlers discard its settings, so a gpu_scope restores them.
+    forks_lose_settings = False
 
     def handles(self, cls: type) -> bool:
         """Whether `reduce` should see objects of this class. The answer is cached."""

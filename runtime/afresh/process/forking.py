@@ -11,7 +11,7 @@ from array import array
 from types import FrameType
 
 from afresh import _native
-from afresh.plugins import library
+from afresh.plugins import adapters, library
 from afresh.plugins.held_back import KERNELS_MACHINERY
 from afresh.process import litter, snapshots, tracing, writers
 from afresh.process.ending import Ending
@@ -112,8 +112,7 @@ def fork_with_handlers() -> int:
         return os.fork()
 
 
-def fork() -> int:
-    """As os.fork, but the fork is the same program going on, and so need not be noticed."""
+def _fork_quietly() -> int:
     if threading.active_count() == len(sys._current_frames()) == 1:
         if (pid := _native.fork_unnoticed(len(os.listdir("/proc/self/task")) > 1)) == 0:
             threading.current_thread()._native_id = os.getpid()  # type: ignore[attr-defined]
@@ -121,6 +120,15 @@ def fork() -> int:
     state = random.getstate()
     if (pid := fork_with_handlers()) == 0:
         random.setstate(state)
+    return pid
+
+
+def fork() -> int:
+    """As os.fork, but the fork is the same program going on, and so need not be noticed."""
+    saved = [(a, a.save_settings()) for a in adapters.active() if a.forks_lose_settings]
+    if (pid := _fork_quietly()) == 0:
+        for adapter, settings in saved:
+            adapter.restore_settings(settings)
     return pid
 
 

@@ -1,0 +1,86 @@
+"""Random streams that only a native library holds. Plain Python is the oracle."""
+
+import ast
+import subprocess
+import sys
+
+import pytest
+
+from frameworks import crash, reset
+
+# The imports, and then `seed()` and `draw()`.
+LIBRARIES = {
+    "numba": (
+        "import numba, random, numpy as np",
+        """
+@numba.njit
+def seed(): np.random.seed(1); random.seed(2)
+@numba.njit
+def draw(): return np.random.normal(), random.random()
+""",
+    ),
+    "polars": (
+        "import polars as pl",
+        """
+def seed(): pl.set_random_seed(1)
+def draw(): return pl.Series(range(1000)).sample(4).to_list()
+""",
+    ),
+    "xgboost": (
+        "import xgboost, numpy as np",
+        """
+X, options = np.random.RandomState(0).rand(200, 5), {"subsample": 0.5, "nthread": 1, "seed": 7}
+def train(booster):
+    return xgboost.train(options, xgboost.DMatrix(X, X[:, 0], nthread=1), 2, xgb_model=booster)
+def seed(): global booster; booster = train(None)
+def draw():
+    global booster
+    booster = train(booster)
+    return booster.inplace_predict(X[:3]).tolist()
+""",
+    ),
+}
+SEEDED = "seed(); drawn = [draw()]\n"
+DRAW = "drawn.append(draw())\n"
+
+
+def in_plain_python(library, code):
+    program = "\n".join((*LIBRARIES[library], code, "print(drawn)"))
+    return ast.literal_eval(subprocess.check_output([sys.executable, "-c", program], text=True))
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_a_seeded_stream_goes_on(kernel, library):
+    imports, functions = LIBRARIES[library]
+    kernel.run(imports)
+    kernel.make_unclean()
+    kernel.run(functions + SEEDED)
+    for events in [reset], [reset, reset], [crash]:
+        kernel.run("%reset_gpu --dry-run")
+        kernel.make_unclean()
+        for event in events:
+            event(kernel)
+        kernel.run(DRAW)
+    reset(kernel)
+    kernel.run("seed();" + DRAW)
+    assert kernel.value("drawn") == in_plain_python(library, SEEDED + 3 * DRAW + "seed();" + DRAW)
+
+
+@pytest.mark.parametrize("library", ["numba", "xgboost"])  # Polars's threads would refuse a block
+def test_it_goes_into_a_block_and_out_again(library):
+    block = f"with afresh.gpu_scope(quiet=True): {DRAW}"
+    code = f"import afresh\n{SEEDED}{block}{DRAW}{block}"
+    assert in_plain_python(library, code) == in_plain_python(library, SEEDED + 3 * DRAW)
+
+
+@pytest.mark.parametrize("library", ["numba", "polars"])
+def test_without_a_seed_no_context_or_trial_repeats_a_draw(kernel, library):
+    kernel.run("import afresh\n" + "".join(LIBRARIES[library]))
+    reset(kernel)
+    kernel.run("drawn = [draw()]")
+    for _ in range(2):
+        kernel.make_unclean()
+        kernel.run(DRAW)
+        reset(kernel)
+    kernel.run("drawn += [draw(), afresh.isolated(draw)(), afresh.isolated(draw)()]")
+    assert kernel.value("len(set(map(str, drawn)))") == 6
