@@ -296,15 +296,16 @@ class NumPy(Adapter):
         printing.pop("override_repr", None)
         # NumPy imports its random module on first use, and seeds it then.
         state = np.random.get_state(legacy=False) if "numpy.random" in sys.modules else None
-        return state, np.geterr(), np.geterrcall(), printing
+        return state, np.geterr(), np.geterrcall(), printing, np.getbufsize()
 
     def restore_settings(self, settings: Any) -> None:
-        state, errors, on_error, printing = settings
+        state, errors, on_error, printing, buffer_size = settings
         if state:
             np.random.set_state(state)
         np.seterr(**errors)
         np.seterrcall(on_error)
         np.set_printoptions(**printing)
+        np.setbufsize(buffer_size)  # which decides how some sums are rounded
 
     def reseed(self) -> None:
         if "numpy.random" in sys.modules:

@@ -4,6 +4,7 @@ import contextlib
 import os
 import pickle
 import threading
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -59,12 +60,51 @@ def _reduce_query(query: Any) -> Reduced:
     return _query, (type(query), state, objects)
 
 
-def _reduce(obj: Any) -> Reduced | None:
+def _categories_in(dtype: Any) -> Iterator[Any]:
+    """The tables that give categories their codes. Polars has them from 1.32."""
+    if isinstance(dtype, pl.Categorical) and hasattr(dtype, "categories"):
+        yield dtype.categories
+    for field in getattr(dtype, "fields", ()):
+        yield from _categories_in(field.dtype)
+    if inner := getattr(dtype, "inner", None):
+        yield from _categories_in(inner)
+
+
+def _numbered(table: Any, names: list[str]) -> Any:
+    """The table lasts as long as this series or any other that uses it."""
+    return pl.Series(names, dtype=pl.Categorical(table))
+
+
+_tables: weakref.WeakKeyDictionary[Carry, dict[Any, Pickled]] = weakref.WeakKeyDictionary()
+
+
+def _whole_table(table: Any, carry: Carry) -> Pickled:
+    known = _tables.setdefault(carry, {})
+    if table not in known:
+        known[table] = Pickled((_numbered, (table, table.to_series().to_list())))
+    return known[table]
+
+
+def _coded_series(_tables: list[Any], state: bytes) -> Any:
+    """Loaded by itself, it would number its categories in the order in which it has them."""
+    series = pl.Series()
+    series.__setstate__(state)
+    return series
+
+
+def _reduce_series(series: Any, carry: Carry) -> Reduced | None:
+    # Pickling would join the chunks on the thread pool, and after a crash there is none.
+    if series.n_chunks() > 1:
+        return _series, (series.get_chunks(),)
+    tables = [_whole_table(table, carry) for table in _categories_in(series.dtype)]
+    return (_coded_series, (tables, series.__getstate__())) if tables else None
+
+
+def _reduce(obj: Any, carry: Carry) -> Reduced | None:
     if isinstance(obj, pl.LazyFrame | pl.Expr):
         return _reduce_query(obj)
-    # Pickling would join the chunks on the thread pool, and after a crash there is none.
     if isinstance(obj, pl.Series):
-        return (_series, (obj.get_chunks(),)) if obj.n_chunks() > 1 else None
+        return _reduce_series(obj, carry)
     columns = {column.name: column for column in obj.get_columns()}  # a list would rename ""
     return (pl.DataFrame, (columns,)) if columns else None
 
@@ -76,14 +116,21 @@ class Polars(Adapter):
         return cls in (pl.DataFrame, pl.Series, pl.LazyFrame, pl.Expr)
 
     def reduce(self, obj: Any, carry: Carry) -> Reduced | None:
-        reduced = _reduce(obj)
+        reduced = _reduce(obj, carry)
         return reduced and with_public_attributes(obj, reduced)
 
     def save_settings(self) -> Any:
-        return polars_random.state()
+        formats = {k: v for k, v in pl.Config.state().items() if k.startswith("set_")}
+        return polars_random.state(), formats
 
     def restore_settings(self, settings: Any) -> None:
-        polars_random.set_state(settings)
+        stream, formats = settings
+        if stream:
+            polars_random.set_state(stream)
+        for setter, value in formats.items():
+            getattr(pl.Config, setter)(value)
+        if hasattr(pl.Config, "reload_env_vars"):  # its other options are in the environment
+            pl.Config.reload_env_vars()
 
     def reseed(self) -> None:
         polars_random.reseed()

@@ -38,6 +38,7 @@ _BUILT_IN = {
     "matplotlib": "matplotlib",
     "matplotlib.pyplot": "pyplot",
     "PIL.Image": "pillow",
+    "scipy.special": "scipy",
     "sklearn": "sklearn",
     "tqdm": "tqdm",
     "IPython": "ipython",
@@ -116,7 +117,7 @@ _UNVOUCHED = {
     *("filelock", "fsspec", "google", "huggingface_hub", "mlflow", "spacy"),
     *("tokenizers", "transformers"),
 }
-KNOWN_PACKAGES = ({module.partition(".")[0] for module in _BUILT_IN} | {"scipy"}) - _UNVOUCHED
+KNOWN_PACKAGES = {module.partition(".")[0] for module in _BUILT_IN} - _UNVOUCHED
 _loaded: dict[str, Adapter] = {}
 _off: dict[str, str] = {}
 registered: list[Adapter] = []
