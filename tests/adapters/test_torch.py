@@ -205,6 +205,10 @@ def configure(on):
     torch.backends.quantized.engine = torch.backends.quantized.supported_engines[0 if on else -1]
     torch.backends.mha.set_fastpath_enabled(not on); torch.set_warn_always(on)
     torch.utils.deterministic.fill_uninitialized_memory = not on
+    torch.__future__.set_swap_module_params_on_conversion(on)
+    import torch._dynamo as dynamo, torch._inductor.config as inductor
+    dynamo.config.suppress_errors = inductor.triton.cudagraphs = on
+    torch.compiler.set_stance("force_eager" if on else "default")
 
 def settings():
     return str([
@@ -214,6 +218,8 @@ def settings():
         torch.backends.mkldnn.deterministic, torch.backends.cudnn.benchmark_limit,
         torch.backends.quantized.engine, torch.backends.mha.get_fastpath_enabled(),
         torch.is_warn_always_enabled(), torch.utils.deterministic.fill_uninitialized_memory,
+        torch.__future__.get_swap_module_params_on_conversion(), torch._dynamo.eval_frame._stance,
+        torch._dynamo.config.suppress_errors, torch._inductor.config.triton.cudagraphs,
     ])
 """)
     for on in (True, False):
@@ -318,3 +324,14 @@ def test_a_tensor_stays_on_its_bytearray(unclean):
     reset(unclean)
     unclean.run("raw[2] = 7")
     assert unclean.value("shown.tolist()") == [7, 0]
+
+
+def test_gradients_keep_a_type_of_their_own(unclean):
+    unclean.run("""
+weight = torch.ones(2, dtype=torch.bfloat16, requires_grad=True)
+weight.grad_dtype = torch.float32""")
+    for total in 2, 4:
+        reset(unclean)
+        unclean.run("(2 * weight).sum().backward()")
+        assert unclean.value("repr(weight.grad)") == f"tensor([{total}., {total}.])"
+        unclean.make_unclean()

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 import torch
 
 from afresh import _native
-from afresh.adapters import torch_cuda, torch_workers
+from afresh.adapters import torch_compiler, torch_cuda, torch_workers
 from afresh.adapters.buffers import part_of_exporter
 from afresh.adapters.torch_cuda import set_state, state_bytes
 from afresh.pickling.walker import Released
@@ -37,7 +37,7 @@ _FLAGS = (
     "cuda.matmul.allow_fp16_reduced_precision_reduction",
     "cuda.matmul.allow_bf16_reduced_precision_reduction",
     *("fp32_precision", "cuda.matmul.fp32_precision", "cudnn.fp32_precision"),
-    *("cudnn.conv.fp32_precision", "cudnn.rnn.fp32_precision"),
+    *("cudnn.conv.fp32_precision", "cudnn.rnn.fp32_precision", "opt_einsum.enabled"),
 )
 # Under torch, each getter with its setter.
 _SWITCHES = {
@@ -51,6 +51,13 @@ _SWITCHES = {
         "_C._set_deterministic_fill_uninitialized_memory"
     ),
     "backends.mha.get_fastpath_enabled": "backends.mha.set_fastpath_enabled",
+    "_C._check_sparse_tensor_invariants": "_C._set_check_sparse_tensor_invariants",
+    **{
+        f"__future__.get_{way}_module_params_on_conversion": (
+            f"__future__.set_{way}_module_params_on_conversion"
+        )
+        for way in ("overwrite", "swap")
+    },
     "multiprocessing.get_sharing_strategy": "multiprocessing.set_sharing_strategy",
     **{
         f"backends.cuda.{kind}_sdp_enabled": f"backends.cuda.enable_{kind}_sdp"
@@ -171,7 +178,8 @@ def _computed_tensor(*arguments: Any) -> Any:
 
 def _set_gradient(tensor: torch.Tensor, gradient: torch.Tensor) -> None:
     """Replacing `data` leaves a gradient of the old shape and type, which PyTorch would refuse."""
-    if (gradient.shape, gradient.dtype) == (tensor.shape, tensor.dtype):
+    wanted = getattr(tensor, "grad_dtype", tensor.dtype) or gradient.dtype
+    if (gradient.shape, gradient.dtype) == (tensor.shape, wanted):
         tensor.grad = gradient
         return
     data = tensor.data
@@ -220,6 +228,8 @@ def _reduce_tensor(tensor: torch.Tensor, carry: Carry) -> Reduced | None:
         carry.vouch(source[0], tensor)
     names = ("grad", *_HOOKS) if tensor.is_leaf else ()
     fields = {name: value for name in names if (value := getattr(tensor, name, None)) is not None}
+    if tensor.is_leaf and getattr(tensor, "grad_dtype", tensor.dtype) != tensor.dtype:
+        fields = {"grad_dtype": tensor.grad_dtype} | fields
     state = (dict(vars(tensor)), fields) if fields or vars(tensor) else None
     arguments = cls, *source, tensor.is_leaf and tensor.requires_grad, device, tensor.is_inference()
     make = _tensor if tensor.is_leaf else _computed_tensor
@@ -412,6 +422,7 @@ class PyTorch(Adapter):
         return values | {
             "random": state_bytes(torch.default_generator),
             "cuda": torch_cuda.save(),
+            "compiler": torch_compiler.save(),
             "device": _default_device(),
             "anomalies": (torch.is_anomaly_enabled(), torch.is_anomaly_check_nan_enabled()),
             "autocast": _autocast(),
@@ -448,6 +459,7 @@ class PyTorch(Adapter):
             torch.cuda.empty_cache()
         late, self._late = self._late, None
         if late:
+            torch_compiler.restore(late["compiler"])
             if late["flushes denormals"] != _flushes_denormals():
                 torch.set_flush_denormal(late["flushes denormals"])
             if late["inference"] != torch.is_inference_mode_enabled():
