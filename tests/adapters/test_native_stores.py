@@ -243,3 +243,35 @@ tokenizer.add_special_tokens(["ab"])
 tokenizer.encode_special_tokens = True""")
     reset(kernel)
     assert kernel.value("tokenizer.encode('ab').ids") == [0, 1]
+
+
+def test_a_canvas_keeps_what_it_has_drawn(kernel):
+    kernel.run("""
+import zlib
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure""")
+    kernel.make_unclean()
+    kernel.run("canvas = FigureCanvasAgg(Figure()); canvas.figure.subplots().plot([1, 2])")
+    kernel.run("canvas.draw()")
+    expected = kernel.value("zlib.crc32(canvas.buffer_rgba())")
+    reset(kernel)
+    assert kernel.value("zlib.crc32(canvas.buffer_rgba())") == expected
+
+
+def test_a_faiss_index_keeps_the_options_that_its_saved_form_lacks(corpus_kernel):
+    kernel, found = corpus_kernel, "[index.search(X[:5], 3)[1].tolist() for index in indexes]"
+    kernel.run("import faiss, numpy as np; faiss.omp_set_num_threads(1)")
+    kernel.make_unclean()
+    kernel.run("""
+X = np.random.RandomState(0).rand(500, 8).astype("float32")
+kinds = "IVF4,Flat", "PCA4,IVF4,PQ2x2", "IVF4_HNSW4,SQ8,RFlat"
+indexes = [faiss.index_factory(8, kind) for kind in kinds]
+for index in indexes:
+    index.train(X), index.add(X)
+    inner = faiss.extract_index_ivf(index)
+    inner.nprobe, inner.max_codes, inner.cp.seed = 3, 10, 5
+del inner""")
+    expected = kernel.value(found)
+    reset(kernel)
+    assert kernel.value(found) == expected
+    assert kernel.value("[faiss.extract_index_ivf(i).cp.seed for i in indexes]") == [5, 5, 5]

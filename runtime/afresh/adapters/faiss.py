@@ -1,5 +1,6 @@
 """Faiss. An index that is built on another points to it, but its own pickling makes a copy."""
 
+import inspect
 from typing import Any
 
 import faiss
@@ -8,12 +9,44 @@ from afresh.plugins.api import Adapter, Carry, Reduced
 from afresh.plugins.transfer import by_attributes
 
 _POINTERS = "quantizer", "index", "storage", "base_index", "refine_index"
+_STRUCTS = "cp", "pq", "sq", "hnsw"
+_BOOKKEEPING = "own", "this", "use_precomputed_table"  # they describe the memory of this very copy
 _KEPT_ALIVE = "referenced_objects"
 
 
-def _fill(index: Any, state: tuple[Any, dict[str, Any], dict[str, Any]]) -> None:
-    image, parts, attributes = state
+def _part(holder: Any, name: str) -> Any:
+    part = getattr(holder, name)
+    return faiss.downcast_index(part) if isinstance(part, faiss.Index) else part
+
+
+def _fields(cls: type) -> list[str]:
+    found = inspect.getmembers(cls, lambda member: type(member) is property)
+    return [name for name, field in found if field.fset and not name.startswith(_BOOKKEEPING)]
+
+
+def _options(holder: Any) -> dict[str, Any]:
+    """Faiss's saved form leaves out many, such as `max_codes` and the seed for training."""
+    options: dict[str, Any] = {}
+    for name in _fields(type(holder)):
+        if type(value := getattr(holder, name)) in (bool, int, float):
+            options[name] = value
+        elif name in (*_POINTERS, *_STRUCTS) and value is not None:
+            options[name] = _options(_part(holder, name))
+    return options
+
+
+def _set_options(holder: Any, options: dict[str, Any]) -> None:
+    for name in options.keys() & _fields(type(holder)):
+        if type(options[name]) is dict:
+            _set_options(_part(holder, name), options[name])
+        elif getattr(holder, name) != options[name]:
+            setattr(holder, name, options[name])
+
+
+def _fill(index: Any, state: tuple[Any, ...]) -> None:
+    image, parts, attributes, *options = state  # a saved state may be without the last
     index.this = faiss.deserialize_index(image).this
+    _set_options(index, options[0] if options else {})
     vars(index).update(attributes)
     for name, part in parts.items():
         getattr(index, name).thisown = True  # so the copy is freed
@@ -39,7 +72,8 @@ class Faiss(Adapter):
         parts = {name: indexes[at] for name, at in pointers.items() if at in indexes}
         if indexes.keys() - pointers.values():
             carry.release("a Faiss index that is made of others")
-        return by_attributes(obj, (faiss.serialize_index(obj), parts, attributes), _fill)
+        state = faiss.serialize_index(obj), parts, attributes, _options(obj)
+        return by_attributes(obj, state, _fill)
 
 
 ADAPTER = Faiss()
