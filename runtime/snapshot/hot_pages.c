@@ -41,6 +41,11 @@ static uintptr_t end_of(const struct batch *batch)
     return batch->start + batch->count * page_size;
 }
 
+static bool has_room(void)
+{
+    return batch_count < BATCH_LIMIT && page_count + BATCH_PAGES <= PAGE_LIMIT;
+}
+
 static void add_if_used(uintptr_t start, uintptr_t end)
 {
     size_t count = (end - start) / page_size;
@@ -71,8 +76,7 @@ static void add_if_private(const struct mapping *mapping, void *unused)
     (void)unused;
     if (strncmp(mapping->permissions, "rw-p", 4) != 0)
         return;
-    for (uintptr_t at = mapping->start; at < mapping->end && batch_count < BATCH_LIMIT &&
-                                        page_count + BATCH_PAGES <= PAGE_LIMIT;)
+    for (uintptr_t at = mapping->start; at < mapping->end && has_room();)
         at = add_from(at, mapping->end);
 }
 
