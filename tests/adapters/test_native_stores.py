@@ -272,6 +272,7 @@ for index in indexes:
     inner.nprobe, inner.max_codes, inner.cp.seed = 3, 10, 5
 del inner""")
     expected = kernel.value(found)
-    reset(kernel)
-    assert kernel.value(found) == expected
-    assert kernel.value("[faiss.extract_index_ivf(i).cp.seed for i in indexes]") == [5, 5, 5]
+    for cell in "%reset_gpu", "%save_state saved\ndel indexes\n%load_state saved":
+        kernel.run(cell)
+        assert kernel.value(found) == expected
+        assert kernel.value("[faiss.extract_index_ivf(i).cp.seed for i in indexes]") == [5, 5, 5]

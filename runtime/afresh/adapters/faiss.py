@@ -43,10 +43,9 @@ def _set_options(holder: Any, options: dict[str, Any]) -> None:
             setattr(holder, name, options[name])
 
 
-def _fill(index: Any, state: tuple[Any, ...]) -> None:
-    image, parts, attributes, *options = state  # a saved state may be without the last
+def _fill(index: Any, state: tuple[Any, dict[str, Any], dict[str, Any]]) -> None:
+    image, parts, attributes = state
     index.this = faiss.deserialize_index(image).this
-    _set_options(index, options[0] if options else {})
     vars(index).update(attributes)
     for name, part in parts.items():
         getattr(index, name).thisown = True  # so the copy is freed
@@ -54,6 +53,11 @@ def _fill(index: Any, state: tuple[Any, ...]) -> None:
         setattr(index, "own_refine_index" if name == "refine_index" else "own_fields", False)
     if parts:
         vars(index)[_KEPT_ALIVE] = list(parts.values())
+
+
+def _fill_with_options(index: Any, state: tuple[Any, dict[str, Any]]) -> None:
+    _fill(index, state[0])
+    _set_options(index, state[1])
 
 
 class Faiss(Adapter):
@@ -72,8 +76,8 @@ class Faiss(Adapter):
         parts = {name: indexes[at] for name, at in pointers.items() if at in indexes}
         if indexes.keys() - pointers.values():
             carry.release("a Faiss index that is made of others")
-        state = faiss.serialize_index(obj), parts, attributes, _options(obj)
-        return by_attributes(obj, state, _fill)
+        state = faiss.serialize_index(obj), parts, attributes
+        return by_attributes(obj, (state, _options(obj)), _fill_with_options)
 
 
 ADAPTER = Faiss()

@@ -169,7 +169,7 @@ PLACES: dict[str, dict[str, str]] = {
         "xgboost.load_quantiles": "_load_quantiles",
     },
     "adapters.xgboost_quantiles": {"xgboost.Bins": "Bins"},
-    "adapters.faiss": {"faiss.fill": "_fill"},
+    "adapters.faiss": {"faiss.fill": "_fill", "faiss.fill_with_options": "_fill_with_options"},
     "adapters.spacy": {"spacy.span": "_span", "spacy.token": "_token"},
     "adapters.lightgbm": {"lightgbm.fill_dataset": "_fill_dataset"},
 }
