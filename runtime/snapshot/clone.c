@@ -81,6 +81,14 @@ static pid_t bare_clone(unsigned long flags)
     return (pid_t)syscall(SYS_clone, flags, NULL, NULL, NULL, NULL);
 }
 
+sigset_t clone_block_signals(void)
+{
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    return before;
+}
+
 static int end_at_once(void *unused)
 {
     (void)unused;
@@ -95,9 +103,7 @@ static int end_at_once(void *unused)
 static bool try_clone_parent(void)
 {
     _Alignas(max_align_t) char stack[PROBE_STACK_SIZE];
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
+    sigset_t before = clone_block_signals();
     pid_t pid =
         clone(end_at_once, stack + sizeof stack, CLONE_PARENT | CLONE_VM | CLONE_VFORK, NULL);
     pthread_sigmask(SIG_SETMASK, &before, NULL);

@@ -10,6 +10,7 @@
 #ifndef AFRESH_SNAPSHOT_CLONE_H
 #define AFRESH_SNAPSHOT_CLONE_H
 
+#include <signal.h>
 #include <stdbool.h>
 #include <sys/types.h>
 
@@ -19,6 +20,9 @@ bool clone_calibrate(void);
 /* Call before clone_sibling. It may leave the parent a child to reap, so that must be the kernel.
  */
 void clone_calibrate_siblings(void);
+
+/* Blocks them all in the calling thread. Returns the mask that it had. */
+sigset_t clone_block_signals(void);
 
 /*
  * As fork, but the new process is a sibling, leads its own group and dies with the kernel. Signals

@@ -92,17 +92,9 @@ static void serve_forks(bool is_lifeboat)
     }
 }
 
-static sigset_t block_signals(void)
-{
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    return before;
-}
-
 void snapshot_become(void)
 {
-    sigset_t before = block_signals();
+    sigset_t before = clone_block_signals();
     dirty_pages_forget();
     greet_kernel();
     serve_forks(false);
@@ -204,7 +196,7 @@ enum snapshot_result snapshot_take(bool clean, const struct descriptor_set *own)
     spare_release();
     hot_pages_observe();
     bool awaited = !clean || descriptors_need_letting_go(own);
-    sigset_t before = block_signals();
+    sigset_t before = clone_block_signals();
     huge_pages_mend();
     enum snapshot_result result = SNAPSHOT_FAILED;
     for (int attempt = 0; attempt < SNAPSHOT_ATTEMPTS && result == SNAPSHOT_FAILED; attempt++)
