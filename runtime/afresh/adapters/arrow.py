@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from afresh import _native
-from afresh.adapters.buffers import part_of_exporter
+from afresh.adapters.buffers import lent_bytes
 from afresh.adapters.mappings import mapped_bytes, mapping_around
 from afresh.plugins.api import Adapter, Carry, Reduced
 from afresh.plugins.transfer import Pickled, by_attributes, same
@@ -37,7 +37,7 @@ def _reduce_buffer(buffer: Any, holder: Any, carry: Carry) -> Reduced:
     address, size = buffer.address, buffer.size
     if not size:
         return pa.allocate_buffer, (0,)
-    memory = part_of_exporter(address, size, carry) or carry.lender(address, size)
+    memory = lent_bytes(address, size, carry)
     mapping = mapping_around(address, size, carry)
     if mapping and mapping.shows_the_file:
         if not mapping.is_writable and (twin := carry.twin(holder)) is not None:

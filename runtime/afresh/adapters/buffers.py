@@ -47,8 +47,7 @@ def _part(exporter: Any, offset: int, size: int) -> memoryview:
     return memoryview(exporter).cast("B")[offset : offset + size]
 
 
-def part_of_exporter(address: int, size: int, carry: Carry) -> object | None:
-    """For a native view that hides its exporter: what unpickles as a buffer on the carried one."""
+def _part_of_exporter(address: int, size: int, carry: Carry) -> object | None:
     if carry not in _exporters:
         found = *carry.instances(bytearray), *carry.instances(array.array)
         _exporters[carry] = sorted(found, key=_native.buffer_address)
@@ -58,6 +57,11 @@ def part_of_exporter(address: int, size: int, carry: Carry) -> object | None:
     offset = address - _native.buffer_address(exporter)
     is_inside = offset + size <= memoryview(exporter).nbytes
     return Pickled((_part, (exporter, offset, size))) if is_inside else None
+
+
+def lent_bytes(address: int, size: int, carry: Carry) -> object | None:
+    """For a native view that hides its exporter: what unpickles as a buffer on the carried one."""
+    return _part_of_exporter(address, size, carry) or carry.lender(address, size)
 
 
 def _layout(view: memoryview) -> _Layout:

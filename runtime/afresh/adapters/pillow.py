@@ -8,7 +8,7 @@ from typing import Any
 from PIL import Image
 
 from afresh import _native
-from afresh.adapters.buffers import part_of_exporter
+from afresh.adapters.buffers import lent_bytes
 from afresh.adapters.mappings import peek
 from afresh.plugins.api import Adapter, Carry, Reduced
 from afresh.plugins.transfer import by_attributes
@@ -54,8 +54,7 @@ def _lent_memory(pixels: Any, carry: Carry) -> tuple[object, int] | None:
     step = _pointer(rows, 1) - first if height > 1 else row
     if last != first + step * (height - 1):
         return None
-    span = min(first, last), abs(step) * height
-    memory = part_of_exporter(*span, carry) or carry.lender(*span)
+    memory = lent_bytes(min(first, last), abs(step) * height, carry)
     return (memory, step) if memory else None
 
 

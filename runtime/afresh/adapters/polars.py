@@ -85,7 +85,7 @@ def _whole_table(table: Any, carry: Carry) -> Pickled:
     return known[table]
 
 
-def _coded_series(_tables: list[Any], state: bytes) -> Any:
+def _coded_series(_loaded_first: list[Any], state: bytes) -> Any:
     """Loaded by itself, it would number its categories in the order in which it has them."""
     series = pl.Series()
     series.__setstate__(state)

@@ -61,12 +61,8 @@ def _address() -> int:
                 if address - _MARGIN <= word < address + _SIZE + _MARGIN:
                     ctypes.memmove(word, before[start][word - start :][:_WORD], _WORD)
             return address
-    pl.set_random_seed(_entropy())
+    reseed()
     raise LookupError("afresh does not know where this Polars keeps its random state")
-
-
-def _entropy() -> int:
-    return int.from_bytes(os.urandom(8), "little")
 
 
 def state() -> bytes | None:
@@ -82,4 +78,4 @@ def set_state(saved: bytes) -> None:
 
 
 def reseed() -> None:
-    pl.set_random_seed(_entropy())
+    pl.set_random_seed(int.from_bytes(os.urandom(8), "little"))

@@ -14,7 +14,7 @@ import torch
 
 from afresh import _native
 from afresh.adapters import torch_compiler, torch_cuda, torch_workers
-from afresh.adapters.buffers import part_of_exporter
+from afresh.adapters.buffers import lent_bytes
 from afresh.adapters.torch_cuda import set_state, state_bytes
 from afresh.pickling.walker import Released
 from afresh.plugins import waiting
@@ -107,11 +107,7 @@ def _reduce_storage(storage: Any, carry: Carry) -> Reduced:
             return torch.UntypedStorage.from_file, (path, True, size)
         return *carry.memory(storage, address, size, _allocate, size), True, None, None, _share
     borrowed = not storage.resizable()
-    if (
-        borrowed
-        and size
-        and (lender := part_of_exporter(address, size, carry) or carry.lender(address, size))
-    ):
+    if borrowed and size and (lender := lent_bytes(address, size, carry)):
         return _borrow, (lender,)
     return carry.memory(storage, address, size, _allocate, size, borrowed=borrowed)
 

@@ -31,8 +31,10 @@ def _address() -> int | None:
 
 
 def state() -> bytes | None:
+    if _waiting:
+        return _waiting
     address = _address()
-    return _waiting or (ctypes.string_at(address, _SIZE) if address else None)
+    return ctypes.string_at(address, _SIZE) if address else None
 
 
 def _begin() -> None:
