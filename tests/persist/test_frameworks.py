@@ -143,3 +143,13 @@ def test_cupys_arrays_keep_their_views(start_kernel, tmp_path):
         assert kernel.status()["clean"]
         kernel.run("assert view.data.ptr == whole.data.ptr + 40 and view.get()[0] == 5")
         kernel.reset()
+
+
+def test_views_of_a_plain_array_are_saved_on_it(kernel):
+    kernel.run("""
+import array, pyarrow, torch
+raw = array.array("B", [1, 2, 3])
+tensor, buffer = torch.frombuffer(raw, dtype=torch.uint8, offset=1), pyarrow.py_buffer(raw)""")
+    kernel.run("%save_state saved\ndel raw, tensor, buffer\n%load_state saved")
+    kernel.run("raw[1] = 7")
+    assert kernel.value("tensor.tolist(), list(buffer.to_pybytes())") == ([7, 3], [1, 7, 3])

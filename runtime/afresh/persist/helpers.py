@@ -71,6 +71,7 @@ PLACES: dict[str, dict[str, str]] = {
         "buffer.memory_view": "_memory_view",
         "buffer.released_view": "_released_view",
         "buffer.of_stream": "_buffer_of",
+        "buffer.part": "_part",
     },
     "adapters.mappings": {
         "mapping.map": "_map",
