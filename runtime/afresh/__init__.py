@@ -63,9 +63,10 @@ _HOMES = {
     "status": "afresh.diagnostics.status",
 }
 _NEED_A_SESSION = "gpu_scope", "isolated", "launch", "refit"
-# The launcher and the kernel's workers are afresh's own programs.
-_IS_STANDALONE = not (
-    sys.orig_argv[1:3] == ["-m", "afresh"] or "afresh.worker.main" in "".join(sys.orig_argv[:3])
+# The launcher, the kernel's workers and its scribe are afresh's own programs.
+_IS_STANDALONE = sys.orig_argv[1:3] != ["-m", "afresh"] and not any(
+    program in "".join(sys.orig_argv[:3])
+    for program in ("afresh.worker.main", "afresh.history.scribe")
 )
 if _IS_STANDALONE:
     __import__("afresh.standalone.watchers", fromlist=["begin"]).begin()
