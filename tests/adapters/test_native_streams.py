@@ -1,11 +1,12 @@
 """Random streams that only a native library holds. Plain Python is the oracle."""
 
 import ast
+import os
 import subprocess
-import sys
 
 import pytest
 
+from client import ROOT, corpus_python
 from frameworks import crash, reset
 
 # The imports, and then `seed()` and `draw()`.
@@ -17,6 +18,22 @@ LIBRARIES = {
 def seed(): np.random.seed(1); random.seed(2)
 @numba.njit
 def draw(): return np.random.normal(), random.random()
+""",
+    ),
+    "opencv": (
+        "import cv2, numpy as np",
+        """
+def seed(): cv2.setRNGSeed(1); cv2.setNumThreads(1); cv2.setUseOptimized(False)
+def draw(): return cv2.randn(np.zeros(3), 0, 1).tolist(), cv2.getNumThreads(), cv2.useOptimized()
+""",
+    ),
+    "faiss": (
+        "import faiss, numpy as np; faiss.omp_set_num_threads(1)",
+        """
+def seed(): global index; index = faiss.IndexHNSWFlat(1, 2)
+def draw():
+    index.add(np.arange(9, dtype="float32")[:, None])
+    return faiss.vector_to_array(index.hnsw.levels).tolist()
 """,
     ),
     "polars": (
@@ -46,12 +63,13 @@ DRAW = "drawn.append(draw())\n"
 
 def in_plain_python(library, code):
     program = "\n".join((*LIBRARIES[library], code, "print(drawn)"))
-    return ast.literal_eval(subprocess.check_output([sys.executable, "-c", program], text=True))
+    command, env = [corpus_python(), "-c", program], {"PYTHONPATH": str(ROOT / "runtime")}
+    return ast.literal_eval(subprocess.check_output(command, env=os.environ | env, text=True))
 
 
 @pytest.mark.parametrize("library", LIBRARIES)
-def test_a_seeded_stream_goes_on(kernel, library):
-    imports, functions = LIBRARIES[library]
+def test_a_seeded_stream_goes_on(corpus_kernel, library):
+    kernel, (imports, functions) = corpus_kernel, LIBRARIES[library]
     kernel.run(imports)
     kernel.make_unclean()
     kernel.run(functions + SEEDED)
@@ -66,15 +84,16 @@ def test_a_seeded_stream_goes_on(kernel, library):
     assert kernel.value("drawn") == in_plain_python(library, SEEDED + 3 * DRAW + "seed();" + DRAW)
 
 
-@pytest.mark.parametrize("library", ["numba", "xgboost"])  # Polars's threads would refuse a block
+@pytest.mark.parametrize("library", sorted(LIBRARIES.keys() - {"polars"}))  # which starts threads
 def test_it_goes_into_a_block_and_out_again(library):
     block = f"with afresh.gpu_scope(quiet=True): {DRAW}"
     code = f"import afresh\n{SEEDED}{block}{DRAW}{block}"
     assert in_plain_python(library, code) == in_plain_python(library, SEEDED + 3 * DRAW)
 
 
-@pytest.mark.parametrize("library", ["numba", "polars"])
-def test_without_a_seed_no_context_or_trial_repeats_a_draw(kernel, library):
+@pytest.mark.parametrize("library", ["numba", "opencv", "polars"])
+def test_without_a_seed_no_context_or_trial_repeats_a_draw(corpus_kernel, library):
+    kernel = corpus_kernel
     kernel.run("import afresh\n" + "".join(LIBRARIES[library]))
     reset(kernel)
     kernel.run("drawn = [draw()]")

@@ -9,7 +9,7 @@ from frameworks import shared_kernel
 APART = {
     *("cupy", "tf_keras", "duckdb", "lightgbm", "lmdb", "soundfile"),
     *("tensorboard.summary.writer.event_file_writer", "tensorboardX"),
-    *("spacy.tokens", "mlflow.utils.thread_utils", "faiss", "catboost", "shapely"),
+    *("spacy.tokens", "mlflow.utils.thread_utils", "faiss", "catboost", "shapely", "cv2"),
 }
 notebook = shared_kernel("""
 import importlib, afresh

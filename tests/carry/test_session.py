@@ -31,6 +31,7 @@ os.mkdir("below"); os.chdir("below"); os.umask(0o027)
 os.environ["ADDED"] = "é"; del os.environ["REMOVED"]; sys.path.append("/nowhere")
 plt.rcParams["lines.linewidth"] = 7; pd.set_option("display.max_rows", 3)
 np.set_printoptions(precision=2); decimal.getcontext().prec = 5
+decimal.DefaultContext.prec = 7; decimal.DefaultContext.traps[decimal.Inexact] = True
 warnings.filterwarnings("error", "mine"); logging.getLogger("a.b").setLevel(logging.DEBUG)
 logging.basicConfig(filename="log", format="%(name)s: %(message)s")
 random.seed(1); random.random(); np.random.seed(1); np.random.rand()
@@ -45,7 +46,7 @@ STATE = """(
     os.getcwd(), os.umask(0o027), dict(os.environ), sys.path, plt.rcParams["lines.linewidth"],
     pd.get_option("display.max_rows"), str(np.ones(1) / 3), str(decimal.Decimal(1) / 3),
     repr(warnings.filters), random.getstate(), np.random.get_state()[1].tolist(), In[:4],
-    np.random.get_state()[2], get_ipython().InteractiveTB.mode,
+    np.random.get_state()[2], get_ipython().InteractiveTB.mode, repr(decimal.Context()),
 )"""
 
 

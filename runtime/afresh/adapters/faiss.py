@@ -1,5 +1,6 @@
 """Faiss. An index that is built on another points to it, but its own pickling makes a copy."""
 
+import ctypes
 import inspect
 from typing import Any
 
@@ -12,6 +13,7 @@ _POINTERS = "quantizer", "index", "storage", "base_index", "refine_index"
 _STRUCTS = "cp", "pq", "sq", "hnsw"
 _BOOKKEEPING = "own", "this", "use_precomputed_table"  # they describe the memory of this very copy
 _KEPT_ALIVE = "referenced_objects"
+_STREAM_SIZE = 625 * 8  # a std::mt19937: its words, and its position among them
 
 
 def _part(holder: Any, name: str) -> Any:
@@ -32,6 +34,10 @@ def _options(holder: Any) -> dict[str, Any]:
             options[name] = value
         elif name in (*_POINTERS, *_STRUCTS) and value is not None:
             options[name] = _options(_part(holder, name))
+        elif type(value) is faiss.RandomGenerator:  # it gives an HNSW index its levels
+            options[name] = ctypes.string_at(int(value.this), _STREAM_SIZE)
+        elif type(value) is type(holder.this):  # SWIG would print that it cannot free it
+            value.disown()
     return options
 
 
@@ -39,6 +45,8 @@ def _set_options(holder: Any, options: dict[str, Any]) -> None:
     for name in options.keys() & _fields(type(holder)):
         if type(options[name]) is dict:
             _set_options(_part(holder, name), options[name])
+        elif type(options[name]) is bytes:
+            ctypes.memmove(int(getattr(holder, name).this), options[name], _STREAM_SIZE)
         elif getattr(holder, name) != options[name]:
             setattr(holder, name, options[name])
 

@@ -1,7 +1,6 @@
 """The standard library: what must not be pickled, what pickle gets wrong, and its settings."""
 
 import copyreg
-import decimal
 import functools
 import gc
 import random
@@ -118,15 +117,10 @@ class StandardLibrary(Adapter):
         return [sys.stdout, sys.stderr]  # either may be a buffer of the user's
 
     def save_settings(self) -> Any:
-        return {
-            "random": random.getstate(),
-            "warnings": list(warnings.filters),
-            "decimal": decimal.getcontext(),
-        }
+        return {"random": random.getstate(), "warnings": list(warnings.filters)}
 
     def restore_settings(self, settings: Any) -> None:
         random.setstate(settings["random"])
-        decimal.setcontext(settings["decimal"])
         if warnings.filters != settings["warnings"]:  # a change has each warning shown again
             warnings.resetwarnings()
             warnings.filters.extend(settings["warnings"])  # type: ignore[attr-defined]

@@ -27,6 +27,7 @@ _BUILT_IN = {
     "re": "parsers",
     "argparse": "argparse",
     "csv": "csv",
+    "decimal": "decimal",
     "ctypes": "ctypes",
     "_hashlib": "hashes",
     "sqlite3": "sqlite",
@@ -38,6 +39,7 @@ _BUILT_IN = {
     "matplotlib": "matplotlib",
     "matplotlib.pyplot": "pyplot",
     "PIL.Image": "pillow",
+    "cv2": "opencv",
     "scipy.special": "scipy",
     "sklearn": "sklearn",
     "tqdm": "tqdm",
@@ -115,7 +117,7 @@ _LIBRARY_OF |= {file: module for (module, _), file in _BY_MAJOR_VERSION.items()}
 # Their adapters do not vouch for their pickling hooks.
 _UNVOUCHED = {
     *("filelock", "fsspec", "google", "huggingface_hub", "mlflow", "spacy"),
-    *("tokenizers", "transformers"),
+    *("cv2", "tokenizers", "transformers"),
 }
 KNOWN_PACKAGES = {module.partition(".")[0] for module in _BUILT_IN} - _UNVOUCHED
 _loaded: dict[str, Adapter] = {}
