@@ -25,10 +25,12 @@ class Decimal(Adapter):
         return (_default_context, (obj.copy(),)) if obj is decimal.DefaultContext else None
 
     def save_settings(self) -> Any:
-        return decimal.getcontext(), decimal.DefaultContext  # which is restored by being loaded
+        return decimal.getcontext(), decimal.DefaultContext.copy()
 
     def restore_settings(self, settings: Any) -> None:
-        decimal.setcontext(settings[0])
+        current, default = settings
+        decimal.setcontext(current)
+        _default_context(default)
 
 
 ADAPTER = Decimal()
