@@ -222,6 +222,9 @@ def survey_pages() -> None:
 def unshare_hot_pages() -> None:
     """Spares the next cell its copy-on-write faults. Returns early if the kernel sends a frame."""
 
+def copy_ahead(on: bool, /) -> None:
+    """Speeds up rewrites of what a snapshot shares. Each snapshot, or test for threads, ends it."""
+
 def become_snapshot() -> None:
     """This process, which must be clean, goes to sleep. Returns only in forks of it."""
 

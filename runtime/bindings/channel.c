@@ -2,6 +2,7 @@
 #include "runtime/bindings/channel.h"
 
 #include "protocol/channel.h"
+#include "runtime/os/clock.h"
 #include "runtime/snapshot/spare.h"
 
 #include <poll.h>
@@ -59,9 +60,7 @@ static PyObject *raise_refusal(const struct frame *frame)
 
 static int64_t now_ms(void)
 {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (int64_t)time.tv_sec * 1000 + time.tv_nsec / 1000000;
+    return now_us() / 1000;
 }
 
 /* 1 if there is something to receive, 0 at the deadline, or -1 with an exception set. */

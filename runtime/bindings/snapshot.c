@@ -6,6 +6,7 @@
 #include "runtime/memory/births.h"
 #include "runtime/snapshot/cleanliness.h"
 #include "runtime/snapshot/clone.h"
+#include "runtime/snapshot/copy_ahead.h"
 #include "runtime/snapshot/hot_pages.h"
 #include "runtime/snapshot/postponed.h"
 #include "runtime/snapshot/snapshot.h"
@@ -125,6 +126,12 @@ static PyObject *py_survey_pages(PyObject *Py_UNUSED(module), PyObject *Py_UNUSE
     Py_RETURN_NONE;
 }
 
+static PyObject *py_copy_ahead(PyObject *Py_UNUSED(module), PyObject *on)
+{
+    (on == Py_True ? copy_ahead_start : copy_ahead_stop)();
+    Py_RETURN_NONE;
+}
+
 static PyObject *py_logbook(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
 {
     char *logbook = snapshot_logbook();
@@ -151,6 +158,7 @@ int bind_snapshot(PyObject *module)
         {"fork_unnoticed", py_fork_unnoticed, METH_O, NULL},
         {"survey_pages", py_survey_pages, METH_NOARGS, NULL},
         {"unshare_hot_pages", py_unshare_hot_pages, METH_NOARGS, NULL},
+        {"copy_ahead", py_copy_ahead, METH_O, NULL},
         {"logbook", py_logbook, METH_NOARGS, NULL},
         {"set_watchdog", py_set_watchdog, METH_O, NULL},
         {0},

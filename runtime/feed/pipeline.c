@@ -1,5 +1,6 @@
 #include "runtime/feed/pipeline.h"
 
+#include "runtime/os/clock.h"
 #include "runtime/os/hands.h"
 
 #include <errno.h>
@@ -65,12 +66,7 @@ static size_t least(size_t a, size_t b)
 
 static struct timespec in_ms(long ms)
 {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    time.tv_nsec += ms * 1000000;
-    time.tv_sec += time.tv_nsec / 1000000000;
-    time.tv_nsec %= 1000000000;
-    return time;
+    return time_in_us(CLOCK_MONOTONIC, ms * 1000);
 }
 
 static bool has_passed(struct timespec time)

@@ -16,6 +16,12 @@
 
 enum { USER_MODE_ONLY = 1, FEATURE_ASYNC = 1 << 15 };
 
+/* UFFDIO_WRITEPROTECT, which older headers lack. */
+struct protection {
+    uint64_t start, size, is_on;
+};
+#define SET_PROTECTION _IOWR(UFFDIO, 6, struct protection)
+
 enum {
     /* Below this, hashing at a reset costs less than protecting the pages after each cell. */
     LEAST_RESIDENT = 256 << 20,
@@ -152,6 +158,12 @@ void dirty_pages_track(void)
     if (!unusable)
         procfs_each_mapping(protect_if_data, &pagemap);
     descriptor_close(&pagemap);
+}
+
+void dirty_pages_give_up(struct span span)
+{
+    if (faults != NO_DESCRIPTOR)
+        ioctl(faults, SET_PROTECTION, &(struct protection){span.address, span.size, false});
 }
 
 void dirty_pages_unchanged(struct buffer *spans)

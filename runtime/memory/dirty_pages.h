@@ -9,9 +9,13 @@
 #define AFRESH_MEMORY_DIRTY_PAGES_H
 
 #include "protocol/bytes.h"
+#include "runtime/memory/spans.h"
 
 /* Starts a new period. Call as the host is taken, before anything else can write. */
 void dirty_pages_track(void);
+
+/* These pages count as written from now on, so a write to one costs no fault. */
+void dirty_pages_give_up(struct span span);
 
 /* Appends a `struct span` for each range that is proven unchanged, in order of address. */
 void dirty_pages_unchanged(struct buffer *spans);

@@ -14,6 +14,7 @@
 #define PAGEMAP_PRESENT (UINT64_C(1) << 63)
 
 enum { HUGE_PAGE = 2 << 20 };
+enum { POPULATE_WRITE = 23 }; /* for madvise, since Linux 5.14 */
 
 /* Its ioctl, from Linux 6.7. It is spelled out because a build machine's headers may be older. */
 struct scan {

@@ -4,6 +4,7 @@
 #include "runtime/os/procfs.h"
 #include "runtime/os/symbols.h"
 #include "runtime/snapshot/clone.h"
+#include "runtime/snapshot/copy_ahead.h"
 
 #include <dlfcn.h>
 #include <stdio.h>
@@ -138,6 +139,7 @@ static void check_threads(struct cleanliness *result, struct tolerance tolerance
 {
     static pid_t stubborn; /* it survived a stop before, so there is no point in waiting again */
 
+    copy_ahead_stop();
     /* Look first: stopping a pool that another thread is using would deadlock. */
     struct thread_walk walk = {.result = result, .tolerance = tolerance};
     procfs_each_thread(check_thread, &walk);

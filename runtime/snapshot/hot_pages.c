@@ -10,7 +10,6 @@
 #include <unistd.h>
 
 enum {
-    POPULATE_WRITE = 23, /* MADV_POPULATE_WRITE, which older headers lack */
     PAGE_LIMIT = 16384,
     BATCH_PAGES = 128,
     BATCH_LIMIT = 512,

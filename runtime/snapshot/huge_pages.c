@@ -2,6 +2,7 @@
 
 #include "protocol/channel.h"
 #include "runtime/memory/pagemap.h"
+#include "runtime/os/clock.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -10,7 +11,6 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <time.h>
 
 enum {
     COLLAPSE = 25, /* MADV_COLLAPSE, which older headers lack */
@@ -22,14 +22,7 @@ enum {
     MILLION = 1000000,
 };
 
-static int64_t now_us(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * MILLION + now.tv_nsec / 1000;
-}
-
-static bool is_all_our_own(int pagemap, uintptr_t start)
+bool huge_page_is_our_own(int pagemap, uintptr_t start)
 {
     uint64_t entries[PIECES], common = PAGEMAP_PRESENT | PAGEMAP_EXCLUSIVE;
     if (!pagemap_read(pagemap, start / SMALL_PAGE, PIECES, entries))
@@ -37,6 +30,18 @@ static bool is_all_our_own(int pagemap, uintptr_t start)
     for (size_t i = 0; i < PIECES; i++)
         common &= entries[i];
     return common == (PAGEMAP_PRESENT | PAGEMAP_EXCLUSIVE);
+}
+
+bool huge_page_is_shared(int pagemap, uintptr_t start)
+{
+    uint64_t entry, flags = PAGEMAP_PRESENT | PAGEMAP_EXCLUSIVE | PAGEMAP_FILE_OR_SHARED;
+    return pagemap_read(pagemap, (start + HUGE_PAGE) / SMALL_PAGE - 1, 1, &entry) &&
+           (entry & flags) == PAGEMAP_PRESENT;
+}
+
+bool huge_pages_gather(uintptr_t start, uintptr_t end)
+{
+    return madvise((void *)start, end - start, COLLAPSE) == 0;
 }
 
 static bool is_interrupted(void)
@@ -51,7 +56,7 @@ static bool mend(int pagemap, uintptr_t start, uintptr_t end, int64_t deadline)
     start = (start + HUGE_PAGE - 1) / HUGE_PAGE * HUGE_PAGE;
     for (uintptr_t at = start; at + HUGE_PAGE <= end; at += HUGE_PAGE) {
         bool has_failed =
-            is_all_our_own(pagemap, at) && madvise((void *)at, HUGE_PAGE, COLLAPSE) < 0;
+            huge_page_is_our_own(pagemap, at) && !huge_pages_gather(at, at + HUGE_PAGE);
         bool has_run_out = has_failed && (errno == ENOMEM || errno == EBUSY);
         if (has_run_out || now_us() > deadline || is_interrupted())
             return false;

@@ -5,6 +5,7 @@
 #include "runtime/memory/dirty_pages.h"
 #include "runtime/memory/readable.h"
 #include "runtime/snapshot/clone.h"
+#include "runtime/snapshot/copy_ahead.h"
 #include "runtime/snapshot/hot_pages.h"
 #include "runtime/snapshot/huge_pages.h"
 #include "runtime/snapshot/spare.h"
@@ -193,6 +194,7 @@ enum snapshot_result snapshot_take(bool clean, const struct descriptor_set *own)
 {
     if (clean)
         fflush(NULL); /* or a C library's log would be written again by every revival */
+    copy_ahead_stop();
     spare_release();
     hot_pages_observe();
     bool awaited = !clean || descriptors_need_letting_go(own);

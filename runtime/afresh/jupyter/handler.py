@@ -235,6 +235,7 @@ class RequestHandler:
         loop.forget_cancellation()
         shell.cell, shell.next_cell_is_the_clients = None, False
         self.reply_to_cell(reply)
+        _native.copy_ahead(False)
         # The kernel may go on to another cell now, so this one's tasks must say whose they are.
         self.request = dict(self.request)
         if shell.exit_now:

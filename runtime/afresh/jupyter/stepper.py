@@ -16,10 +16,11 @@ from typing import Any, cast
 
 from IPython.core.interactiveshell import ExecutionResult
 
+from afresh import _native
 from afresh.jupyter import syntax, timed_cell
 from afresh.jupyter.reset_sites import RESET, ResetSites, is_magic
 from afresh.plugins import adapters
-from afresh.process import forking
+from afresh.process import forking, snapshots
 from afresh.process.snapshots import Woken
 from afresh.session import callees
 from afresh.session.cell import Cell, Sequel, Step, inner_iterators
@@ -90,6 +91,8 @@ class Stepper:
             is_last = top.index == len(cell.statements) - 1
             modules, started = len(sys.modules), time.monotonic()
             self.sites = ResetSites([node], self.shell.user_ns)
+            if snapshots.ENABLED:
+                _native.copy_ahead(True)
             # IPython would catch the Woken of a snapshot that any of these takes.
             if top.inside is not None or node in self.sites.stepped or is_magic(node, "park_gpu"):
                 raised = await self.run(node, result)
