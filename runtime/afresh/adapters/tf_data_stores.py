@@ -10,11 +10,14 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.core.framework import tensor_pb2
 from tensorflow.python.data.ops import dataset_ops
-from tensorflow.python.ops import gen_dataset_ops
+from tensorflow.python.ops import gen_dataset_ops, gen_experimental_dataset_ops
 
 _NUMBERS = {"output_types": [tf.int64], "output_shapes": [[]]}
 _ELEMENTS_AT_ONCE = 256
+_PART = b"\n\x14tensorflow::Iterator"  # how each part of an iterator's checkpoint begins
+_DRAWS = b"epoch_num_random_samples"
 
 
 class _Bare(dataset_ops.DatasetSource):  # type: ignore[misc]
@@ -57,8 +60,21 @@ def _position(iterator: Any) -> bytes:
 
 @functools.cache
 def _start() -> bytes:
+    """The position before any draw. No iterator has it, since making one draws."""
     fixed = gen_dataset_ops.anonymous_seed_generator(1, 1, False)
-    return _position(_shuffler(fixed.handle))
+    state = tensor_pb2.TensorProto.FromString(_position(_shuffler(fixed.handle)))
+    for encoded in state.tensor_content.split(_PART)[1:]:
+        part = state.variant_val.add()
+        part.ParseFromString(_PART + encoded)
+        if _DRAWS in (keys := part.metadata.split(b"@@")[1:]):
+            values = gen_experimental_dataset_ops.uncompress_element(
+                tf.io.parse_tensor(part.tensors.pop().SerializeToString(), tf.variant),
+                *([tf.int64] * len(keys), [[]] * len(keys)),
+            )
+            values[keys.index(_DRAWS)] *= 0
+            part.tensors.extend(tf.make_tensor_proto(value.numpy()) for value in values)
+    state.ClearField("tensor_content")
+    return bytes(state.SerializeToString())
 
 
 class Seeds:
