@@ -240,6 +240,8 @@ body.summary()
 longer = keras.Model(body.input, layers.Dropout(0.1)(body.output))
 assert longer.predict(X, verbose=0).tolist() == body.predict(X, verbose=0).tolist()
 model.save_weights("kept.weights.h5")
+if keras.backend.backend() == "tensorflow":
+    __import__("tensorflow").train.Checkpoint(optimizer=model.optimizer).save("checkpoint")
 """)
 
 

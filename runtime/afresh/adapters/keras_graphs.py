@@ -24,7 +24,8 @@ def rekey(optimizer: object, renamed: dict[Any, Any]) -> None:
     for table in vars(optimizer).values():
         if isinstance(table, dict) and not renamed.keys().isdisjoint(table):
             entries = {renamed.get(key, key): value for key, value in table.items()}
-            table.clear()
+            for key in list(table):
+                del table[key]  # TensorFlow's proxy would not see clear(), and then refuse to save
             table.update(entries)
         elif isinstance(table, set) and not renamed.keys().isdisjoint(table):
             members = {renamed.get(key, key) for key in table}
