@@ -113,6 +113,27 @@ def test_losing_an_autograd_graph_is_reported(unclean):
         reset(unclean)
 
 
+def test_no_way_of_asking_passes_over_a_lost_graph(unclean):
+    unclean.run("""
+weight = torch.ones(2, 2, requires_grad=True); penalty = weight.square().sum()
+ragged = torch.nested.as_nested_tensor([weight * 2, weight[:1]], layout=torch.jagged)
+grad = torch.autograd.grad""")
+    for _ in range(2):
+        assert not reset(unclean)["left"]
+        for asking in (
+            "grad(weight.sum() + penalty, weight)",
+            "grad(penalty * 2, weight, allow_unused=True)",
+            "grad(weight.sum() + penalty, [penalty, weight])",
+            "(weight.sum() + penalty).backward(inputs=[weight])",
+            "(weight.sum() + ragged.values().sum()).backward()",
+        ):
+            assert "computed before a reset" in unclean.execute(asking).evalue
+        assert unclean.value("grad(penalty * 3, penalty)[0].item()") == 3
+        assert unclean.value("grad(weight.sum() * 5, weight)[0].max().item()") == 5
+        unclean.make_unclean()
+    unclean.run("del weight, penalty, ragged")
+
+
 def test_shared_memory_is_shared_again_but_not_with_the_host(notebook):
     notebook.run("counts = torch.zeros(4).share_memory_(); first = counts[:1]")
     for count in (1, 2):

@@ -4,6 +4,7 @@ Each look at a table makes new Python objects for its columns and buffers. So it
 here all the way down, and only the outermost object can show that the host has the memory.
 """
 
+import contextlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,6 +13,7 @@ import pyarrow as pa
 from afresh import _native
 from afresh.adapters.buffers import lent_bytes
 from afresh.adapters.mappings import mapped_bytes, mapping_around
+from afresh.pickling.names import Names
 from afresh.plugins.api import Adapter, Carry, Reduced
 from afresh.plugins.transfer import Pickled, by_attributes, same
 
@@ -90,6 +92,29 @@ def _cannot_change(obj: Any, carry: Carry) -> bool:
     return True
 
 
+def _is_registered(extension: Any) -> bool:
+    """Arrow says so only by reading a column back as that type."""
+    schema = pa.schema({"column": extension})
+    return type(pa.ipc.read_schema(schema.serialize())[0].type) is type(extension)
+
+
+def _users_extensions() -> list[tuple[Any, bool]]:
+    """All that were ever registered, each with whether it still is. Libraries see to their own."""
+    if not (types := getattr(pa.lib, "_python_extension_types_registry", ())):
+        return []
+    names = Names()
+    return [(each, _is_registered(each)) for each in types if names.is_users(type(each))]
+
+
+def _register(extensions: list[tuple[Any, bool]]) -> None:
+    for extension, is_wanted in extensions:
+        if _is_registered(extension) != is_wanted:
+            with contextlib.suppress(KeyError):
+                pa.unregister_extension_type(extension.extension_name)
+            if is_wanted:
+                pa.register_extension_type(extension)
+
+
 class Arrow(Adapter):
     module = "pyarrow"
 
@@ -106,11 +131,12 @@ class Arrow(Adapter):
         return by_attributes(obj, {k: {} if k == "_cache" else v for k, v in vars(obj).items()})
 
     def save_settings(self) -> Any:
-        return pa.cpu_count(), pa.io_thread_count()
+        return pa.cpu_count(), pa.io_thread_count(), _users_extensions()
 
     def restore_settings(self, settings: Any) -> None:
         pa.set_cpu_count(settings[0])  # the threads start only when they have work
         pa.set_io_thread_count(settings[1])
+        _register(settings[2])
 
 
 ADAPTER = Arrow()

@@ -102,8 +102,26 @@ def _reduce_array(obj: Any, carry: Carry) -> Reduced:
     return _key_on_the_cpu, (Pickled(reduced), jax.random.key_impl(obj))
 
 
+def _options() -> dict[str, Any]:
+    options = dict(jax.config.values)
+    device = options.get("jax_default_device")
+    if isinstance(device, jax.Device) and device.id == 0:  # a name starts no runtime
+        options["jax_default_device"] = device.platform
+    return options
+
+
+def _hold_devices(options: dict[str, Any]) -> list[str]:
+    """The settings that cannot be made again without starting JAX."""
+    mesh = getattr(getattr(config, "device_context", None), "value", None)
+    has_device = isinstance(options.get("jax_default_device"), jax.Device)
+    return ["jax.set_mesh"] * bool(mesh and not mesh.empty) + ["jax_default_device"] * has_device
+
+
 class Jax(Adapter):
     module = "jax"
+
+    def __init__(self) -> None:
+        self._lost: list[str] = []
 
     def handles(self, cls: type) -> bool:
         is_array = cls.__name__ in ("ArrayImpl", "PRNGKeyArray")
@@ -121,20 +139,22 @@ class Jax(Adapter):
 
     def save_settings(self) -> Any:
         simple = (bool, int, float, str, type(None))
-        return {
+        return _hold_devices(options := _options()), {
             name: value
-            for name, value in jax.config.values.items()
+            for name, value in options.items()
             if isinstance(value, simple) or hasattr(type(value), "__members__")
         }
 
     def restore_settings(self, settings: Any) -> None:
-        present = jax.config.values
-        for name, value in settings.items():
+        present, (self._lost, options) = jax.config.values, settings
+        for name, value in options.items():
             if name in present and present[name] != value:
                 jax.config.update(name, value)
 
     def finish(self) -> list[str]:
-        return _homecoming.problems()
+        lost, self._lost = self._lost, []
+        problems = [f"The choice of devices by {way} was lost: make it again." for way in lost]
+        return problems + _homecoming.problems()
 
 
 def _admit_stand_ins() -> None:

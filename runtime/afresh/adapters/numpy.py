@@ -301,6 +301,8 @@ class NumPy(Adapter):
     def restore_settings(self, settings: Any) -> None:
         state, errors, on_error, printing, buffer_size = settings
         if state:
+            if np.random.get_state(legacy=False)["bit_generator"] != state["bit_generator"]:
+                np.random.set_bit_generator(getattr(np.random, state["bit_generator"])())
             np.random.set_state(state)
         np.seterr(**errors)
         np.seterrcall(on_error)

@@ -12,7 +12,7 @@ import threading
 import warnings
 import weakref
 from collections import OrderedDict, defaultdict
-from types import MappingProxyType
+from types import CoroutineType, MappingProxyType
 from typing import Any
 
 from afresh.pickling.instances import reduce_instance
@@ -60,6 +60,14 @@ def _rearm(finalizer: Any, state: tuple[Any, ...]) -> None:
     finalizer.atexit = at_exit
 
 
+def _finished_coroutine(name: str, qualified_name: str) -> Any:
+    async def nothing() -> None: ...
+
+    (coroutine := nothing()).close()
+    coroutine.__name__, coroutine.__qualname__ = name, qualified_name
+    return coroutine
+
+
 def _live_resource(obj: Any) -> str | None:
     connections = sys.modules.get("multiprocessing.connection")
     if isinstance(obj, socket.socket):
@@ -85,7 +93,7 @@ class StandardLibrary(Adapter):
             issubclass(cls, kinds)
             or cls in (weakref.finalize, functools.cached_property, MappingProxyType, *DICT_VIEWS)
             or (issubclass(cls, DESCRIPTORS) and cls not in DESCRIPTORS)
-            or cls in (defaultdict, struct.Struct, random.SystemRandom)
+            or cls in (defaultdict, struct.Struct, random.SystemRandom, CoroutineType)
             or cls.__module__ == "multiprocessing.connection"
         )
 
@@ -102,6 +110,8 @@ class StandardLibrary(Adapter):
             return _reduce_descriptor(obj)
         if cls is random.SystemRandom:
             return cls, ()
+        if cls is CoroutineType and obj.cr_frame is None:
+            return _finished_coroutine, (obj.__name__, obj.__qualname__)
         if cls is struct.Struct:
             return cls, (obj.format,)
         if cls is defaultdict and getattr(obj.default_factory, "__self__", None) is obj:

@@ -5,15 +5,14 @@ Kept tensors are rebuilt on the CPU, and go back to their devices together or no
 
 import contextlib
 import functools
-import operator
 import sys
 from collections.abc import Hashable
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 
 from afresh import _native
-from afresh.adapters import torch_compiler, torch_cuda, torch_workers
+from afresh.adapters import torch_compiler, torch_cuda, torch_graphs, torch_settings, torch_workers
 from afresh.adapters.buffers import lent_bytes
 from afresh.adapters.torch_cuda import set_state, state_bytes
 from afresh.pickling.walker import Released
@@ -29,46 +28,6 @@ _HANDLED = (
     *(torch.Tensor, torch.UntypedStorage, torch.TypedStorage, torch.Generator),
     *(torch.nn.Module, torch.optim.Optimizer, torch.utils.data.DataLoader, _BATCHES, _SCALER),
 )
-# Under torch.backends. Where two overlap, the later is the more exact.
-_FLAGS = (
-    *("cudnn.enabled", "cudnn.benchmark", "cudnn.deterministic", "cudnn.allow_tf32"),
-    *("cudnn.benchmark_limit", "mkldnn.enabled", "mkldnn.deterministic", "quantized.engine"),
-    *("cuda.matmul.allow_tf32", "cuda.matmul.allow_fp16_accumulation"),
-    "cuda.matmul.allow_fp16_reduced_precision_reduction",
-    "cuda.matmul.allow_bf16_reduced_precision_reduction",
-    *("fp32_precision", "cuda.matmul.fp32_precision", "cudnn.fp32_precision"),
-    *("cudnn.conv.fp32_precision", "cudnn.rnn.fp32_precision", "opt_einsum.enabled"),
-)
-# Under torch, each getter with its setter.
-_SWITCHES = {
-    "get_default_dtype": "set_default_dtype",
-    "get_float32_matmul_precision": "set_float32_matmul_precision",
-    "get_deterministic_debug_mode": "set_deterministic_debug_mode",
-    "is_grad_enabled": "set_grad_enabled",
-    "is_autocast_cache_enabled": "set_autocast_cache_enabled",
-    "is_warn_always_enabled": "set_warn_always",
-    "_C._get_deterministic_fill_uninitialized_memory": (
-        "_C._set_deterministic_fill_uninitialized_memory"
-    ),
-    "backends.mha.get_fastpath_enabled": "backends.mha.set_fastpath_enabled",
-    "_C._check_sparse_tensor_invariants": "_C._set_check_sparse_tensor_invariants",
-    **{
-        f"__future__.get_{way}_module_params_on_conversion": (
-            f"__future__.set_{way}_module_params_on_conversion"
-        )
-        for way in ("overwrite", "swap")
-    },
-    "multiprocessing.get_sharing_strategy": "multiprocessing.set_sharing_strategy",
-    **{
-        f"backends.cuda.{kind}_sdp_enabled": f"backends.cuda.enable_{kind}_sdp"
-        for kind in ("flash", "mem_efficient", "math", "cudnn")
-    },
-}
-# These start threads, or would put what is still to be loaded on a device.
-_LATE_SWITCHES = {
-    "get_num_threads": "set_num_threads",
-    "get_num_interop_threads": "set_num_interop_threads",
-}
 
 _homecoming = Homecoming("PyTorch", "They are whole, on the CPU.")
 _away: list[tuple[torch.Tensor, str]] = []  # kept tensors, and the devices that they belong on
@@ -151,25 +110,19 @@ def _tensor(
     return tensor
 
 
-class LostGraph(torch.autograd.Function):  # type: ignore[misc]
-    """Stands where a tensor's history was, so that no gradient silently stops there."""
+def _with_lost_graph(values: torch.Tensor) -> Any:
+    with _mode(False):
+        return torch_graphs.with_lost_graph(values)
 
-    @staticmethod
-    def forward(_context: Any, _anchor: Any, values: list[Any]) -> Any:
-        return values[0]
 
-    @staticmethod
-    def backward(_context: Any, _gradient: Any) -> NoReturn:
-        raise RuntimeError(
-            "this tensor was computed before a reset or in a gpu_scope, and its autograd graph "
-            "ended with that process. Compute it again, or detach() it."
-        )
+def _part_of(base: torch.Tensor, place: tuple[Any, ...]) -> torch.Tensor:
+    offset, shape, strides = place
+    with _mode(False), torch.enable_grad():
+        return base.as_strided(shape, strides, offset)
 
 
 def _computed_tensor(*arguments: Any) -> Any:
-    with _mode(False), torch.enable_grad():
-        anchor = torch.empty(0, device="cpu", requires_grad=True)
-        return LostGraph.apply(anchor, [_tensor(*arguments)])
+    return _with_lost_graph(_tensor(*arguments))
 
 
 def _set_gradient(tensor: torch.Tensor, gradient: torch.Tensor) -> None:
@@ -188,6 +141,8 @@ def _fill_tensor(tensor: torch.Tensor, state: tuple[dict[str, Any], dict[str, An
     for name, value in state[1].items():
         if name == "grad":
             _set_gradient(tensor, value)
+        elif name == "retains_grad":
+            tensor.retain_grad()
         else:
             setattr(tensor, name, value)
 
@@ -196,13 +151,33 @@ def _is_dense(tensor: torch.Tensor) -> bool:
     return tensor.layout is torch.strided and not (tensor.is_quantized or tensor.is_nested)
 
 
+def _is_plain_view(tensor: torch.Tensor) -> bool:
+    """Of a tensor with no gradient as yet. Writing to either may give both a graph."""
+    base = tensor._base
+    if base is None or base.requires_grad or tensor.requires_grad or not _is_dense(base):
+        return False
+    kinds = [
+        (type(t), t.dtype, t.is_conj(), t.is_neg(), t.untyped_storage()._cdata)
+        for t in (tensor, base)
+    ]
+    return kinds[0] == kinds[1] and type(base) is torch.Tensor and not _on_device(base)
+
+
+def _autograd_fields(tensor: torch.Tensor) -> dict[str, Any]:
+    names = ("grad", *_HOOKS) if tensor.is_leaf else ("grad",) * tensor.retains_grad
+    fields = {name: value for name in names if (value := getattr(tensor, name, None)) is not None}
+    if tensor.is_leaf and getattr(tensor, "grad_dtype", tensor.dtype) != tensor.dtype:
+        fields = {"grad_dtype": tensor.grad_dtype} | fields
+    return {"retains_grad": True} | fields if tensor.retains_grad else fields
+
+
 def _reduce_tensor(tensor: torch.Tensor, carry: Carry) -> Reduced | None:
     cls, device = type(tensor), None
     is_wrapper = cls.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
     if is_wrapper and _on_device(tensor):
         carry.release(f"a {cls.__name__} on a device")
     if is_wrapper or tensor.is_meta or torch.nn.parameter.is_lazy(tensor):
-        return None
+        return None if tensor.is_leaf else (_with_lost_graph, (tensor.detach(),))
     data: Any = None
     if not _on_device(tensor):
         if not tensor.is_leaf:
@@ -222,11 +197,11 @@ def _reduce_tensor(tensor: torch.Tensor, carry: Carry) -> Reduced | None:
     source = (tensor.untyped_storage(), _layout(tensor)) if data is None else (data, None)
     if data is None:
         carry.vouch(source[0], tensor)
-    names = ("grad", *_HOOKS) if tensor.is_leaf else ()
-    fields = {name: value for name in names if (value := getattr(tensor, name, None)) is not None}
-    if tensor.is_leaf and getattr(tensor, "grad_dtype", tensor.dtype) != tensor.dtype:
-        fields = {"grad_dtype": tensor.grad_dtype} | fields
+    fields = _autograd_fields(tensor)
     state = (dict(vars(tensor)), fields) if fields or vars(tensor) else None
+    if data is None and _is_plain_view(tensor):
+        carry.vouch(tensor._base, tensor)
+        return _part_of, (tensor._base, source[1][1]), state, None, None, _fill_tensor
     arguments = cls, *source, tensor.is_leaf and tensor.requires_grad, device, tensor.is_inference()
     make = _tensor if tensor.is_leaf else _computed_tensor
     return make, arguments, state, None, None, _fill_tensor
@@ -324,25 +299,6 @@ def _reduce_scaler(scaler: Any, carry: Carry) -> Reduced | None:
     return None
 
 
-def _read(path: str) -> Any:
-    """None for what this version lacks, or refuses to say because a newer flag has been set."""
-    try:
-        value = operator.attrgetter(path)(torch)
-        return value() if callable(value) else value
-    except (AttributeError, RuntimeError):
-        return None
-
-
-def _apply(values: dict[str, Any], setters: dict[str, str | None]) -> None:
-    for path, setter in setters.items():
-        if values[path] is not None and values[path] != _read(path):
-            if setter:
-                operator.attrgetter(setter)(torch)(values[path])
-            else:
-                owner, _, name = path.rpartition(".")
-                setattr(operator.attrgetter(owner)(torch), name, values[path])
-
-
 def _default_device() -> Any:
     # torch.get_default_device() makes a tensor there.
     return getattr(getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None), "device", None)
@@ -356,9 +312,6 @@ def _flushes_denormals() -> bool:
 def _autocast() -> dict[str, tuple[bool, torch.dtype]]:
     devices = ("cpu", "cuda") if hasattr(torch, "get_autocast_dtype") else ()  # from 2.4
     return {on: (torch.is_autocast_enabled(on), torch.get_autocast_dtype(on)) for on in devices}
-
-
-_EARLY: dict[str, Any] = _SWITCHES | dict.fromkeys(f"backends.{flag}" for flag in _FLAGS)
 
 
 class PyTorch(Adapter):
@@ -414,7 +367,9 @@ class PyTorch(Adapter):
         return _module_contents(obj) if issubclass(type(obj), torch.nn.Module) else None
 
     def save_settings(self) -> Any:
-        values = {path: _read(path) for path in (*_EARLY, *_LATE_SWITCHES)}
+        values = {
+            path: torch_settings.read(path) for path in torch_settings.EARLY | torch_settings.LATE
+        }
         return values | {
             "random": state_bytes(torch.default_generator),
             "cuda": torch_cuda.save(),
@@ -442,7 +397,7 @@ class PyTorch(Adapter):
         for device, (is_enabled, dtype) in settings["autocast"].items():
             torch.set_autocast_enabled(device, is_enabled)
             torch.set_autocast_dtype(device, dtype)
-        _apply(settings, _EARLY)
+        torch_settings.apply(settings, torch_settings.EARLY)
         self._late = settings
 
     def finish(self) -> list[str]:
@@ -465,7 +420,7 @@ class PyTorch(Adapter):
             if late["device"] != _default_device():
                 torch.set_default_device(late["device"])
             try:
-                _apply(late, dict(_LATE_SWITCHES))
+                torch_settings.apply(late, torch_settings.LATE)
             except RuntimeError as error:
                 problems.append(f"PyTorch's number of threads could not be restored: {error}")
         return problems

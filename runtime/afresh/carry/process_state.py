@@ -69,6 +69,7 @@ _SETTINGS: dict[str, tuple[Callable[[], Any], Callable[[Any], object]]] = {
     "priority": (lambda: os.getpriority(os.PRIO_PROCESS, 0), _set_priority),
     "cores": (lambda: os.sched_getaffinity(0), lambda cores: os.sched_setaffinity(0, cores)),
     "encodings": (_encodings, _set_encodings),
+    "dlopen flags": (sys.getdlopenflags, sys.setdlopenflags),
     "csv field size": (csv.field_size_limit, csv.field_size_limit),
 }
 if hasattr(sys, "get_int_max_str_digits"):  # since Python 3.10.7

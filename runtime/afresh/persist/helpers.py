@@ -66,7 +66,11 @@ PLACES: dict[str, dict[str, str]] = {
         "trial.Records": "Records",
         "trial.TrialTraceback": "TrialTraceback",
     },
-    "adapters.stdlib": {"python.descriptor": "_descriptor", "python.read_only": "_read_only"},
+    "adapters.stdlib": {
+        "python.descriptor": "_descriptor",
+        "python.read_only": "_read_only",
+        "python.finished_coroutine": "_finished_coroutine",
+    },
     "adapters.buffers": {
         "buffer.memory_view": "_memory_view",
         "buffer.released_view": "_released_view",
@@ -127,6 +131,8 @@ PLACES: dict[str, dict[str, str]] = {
         "torch.typed": "_typed",
         "torch.tensor": "_tensor",
         "torch.computed_tensor": "_computed_tensor",
+        "torch.with_lost_graph": "_with_lost_graph",
+        "torch.part_of": "_part_of",
         "torch.fill_tensor": "_fill_tensor",
         "torch.fill_optimizer": "_fill_optimizer",
         "torch.generator": "_generator",
@@ -171,7 +177,12 @@ PLACES: dict[str, dict[str, str]] = {
     },
     "adapters.xgboost_quantiles": {"xgboost.Bins": "Bins"},
     "adapters.faiss": {"faiss.fill": "_fill", "faiss.fill_with_options": "_fill_with_options"},
-    "adapters.spacy": {"spacy.span": "_span", "spacy.token": "_token"},
+    "adapters.spacy": {
+        "spacy.span": "_span",
+        "spacy.token": "_token",
+        "spacy.set_field": "_set_field",
+        "spacy.fill_vocabulary": "_fill_vocabulary",
+    },
     "adapters.lightgbm": {"lightgbm.fill_dataset": "_fill_dataset"},
 }
 # The files of the adapters that states use. The others deal in what only one process has, or add

@@ -38,7 +38,8 @@ _PROCESS = (
 _CROSSING = (
     *("torch.nn.modules.module", "torch.optim.optimizer", "torch.hub", "torch.distributions"),
     *("torch.serialization", "torch._weights_only_unpickler", "torch.utils.data._utils.collate"),
-    *("torch.utils._pytree", "multiprocessing.context"),
+    *("torch.utils._pytree", "torch.fx._symbolic_trace", "multiprocessing.context"),
+    *("flax.configurations", "flax.core.spmd", "flax.nnx.variablelib"),
 )
 _BUILT_IN = dict.fromkeys((*_DEVICES, *_ON_JAX, *_PROCESS), True) | dict.fromkeys(_CROSSING, False)
 # What runs another kernel and its debugger, hosted notebooks' included.

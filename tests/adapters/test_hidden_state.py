@@ -1,0 +1,99 @@
+"""What libraries' own pickling leaves out, and what they hold natively. Plain Python is the oracle."""
+
+import subprocess
+
+import pytest
+
+from client import corpus_python
+from frameworks import reset
+
+# The imports, a cell before the reset, and one after it that prints.
+CASES = {
+    "tf.data's seeds": (
+        "import tensorflow as tf; Dataset = tf.data.Dataset",
+        """
+tf.random.set_seed(1); numbers = Dataset.range(9)
+sampled = Dataset.sample_from_datasets([numbers] * 2, seed=1, rerandomize_each_iteration=True)
+data = numbers.shuffle(9, seed=3), numbers.shuffle(9), sampled
+first = [list(map(int, each)) for each in data]""",
+        "print(first, [list(map(int, each)) for each in data])",
+    ),
+    "PyTorch's views and retained gradients": (
+        "import torch",
+        """
+weight = torch.ones(3, requires_grad=True); rows = torch.zeros(2, 3); row = rows[0]
+hidden = weight * 2; hidden.retain_grad(); hidden.square().sum().backward()
+torch.backends.mkldnn.conv.fp32_precision = "bf16"; torch.autograd.set_multithreading_enabled(False)
+torch.backends.cuda.allow_fp16_bf16_reduction_math_sdp(True)""",
+        """
+row.copy_(weight * 2); (rows.sum() + weight.sum()).backward()
+print(weight.grad, hidden.grad, hidden.retains_grad, row._base is rows)
+print(torch.backends.mkldnn.conv.fp32_precision, torch.autograd.is_multithreading_enabled())
+print(torch.backends.cuda.fp16_bf16_reduction_math_sdp_allowed())""",
+    ),
+    "spaCy": (
+        "import spacy.matcher; nlp = spacy.blank('en')",
+        """
+nlp.vocab["btw"].is_stop, nlp.vocab["not"].is_stop = True, False
+nlp.tokenizer.faster_heuristics = False
+matcher = spacy.matcher.Matcher(nlp.vocab)
+matcher.add("A", [[{"LOWER": "very", "OP": "+"}, {"LOWER": "good"}]], greedy="LONGEST")""",
+        """
+text = nlp("btw not very very good")
+print([word for word in text if word.is_stop], matcher(text, as_spans=True))
+print(len(nlp.vocab), nlp.tokenizer.faster_heuristics)""",
+    ),
+    "Flax, JAX and Orbax": (
+        "import flax.linen, flax.nnx, jax, os, orbax.checkpoint as orbax",
+        """
+flax.config.update("flax_return_frozendict", True)
+flax.linen.set_logical_axis_rules((("batch", "data"),))
+class Count(flax.nnx.Variable): pass
+flax.nnx.register_variable_name("count", Count)
+jax.config.update("jax_default_device", jax.devices("cpu")[0])
+manager = orbax.CheckpointManager(os.path.abspath(f"checkpoints {os.getpid()}"))
+def save(step):
+    manager.save(step, args=orbax.args.StandardSave({"step": step})); manager.wait_until_finished()
+save(0)""",
+        """
+save(1)
+print(flax.config.flax_return_frozendict, flax.linen.get_logical_axis_rules(), manager.all_steps())
+print(flax.nnx.variable_name_from_type(Count), str(jax.config.jax_default_device)[:3])""",
+    ),
+    "NumPy's, SciPy's and Arrow's": (
+        "import numpy as np, pyarrow as pa",
+        """
+from scipy.stats.sampling import DiscreteGuideTable
+np.random.set_bit_generator(np.random.PCG64(3))
+sampler = DiscreteGuideTable([0.2] * 5, random_state=1); sampler.rvs(9)
+class Label(pa.ExtensionType):
+    def __init__(self, name): super().__init__(pa.int64(), name)
+    def __arrow_ext_serialize__(self): return self.extension_name.encode()
+    @classmethod
+    def __arrow_ext_deserialize__(cls, storage, name): return cls(name.decode())
+schema = pa.schema({name: Label(name) for name in ("stays", "goes")})
+pa.register_extension_type(Label("stays")); pa.register_extension_type(Label("goes"))
+pa.unregister_extension_type("goes")""",
+        "print(np.random.rand(2), sampler.rvs(9), pa.ipc.read_schema(schema.serialize()).types)",
+    ),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_it_is_as_in_plain_python(corpus_kernel, case):
+    kernel, (imports, before, after) = corpus_kernel, CASES[case]
+    command = corpus_python(), "-c", "\n".join(CASES[case])
+    expected = subprocess.check_output(command, cwd=kernel.folder, text=True)
+    kernel.run(imports)
+    kernel.make_unclean()
+    kernel.run(before)
+    for _ in range(2):
+        reset(kernel)
+        kernel.make_unclean()
+    assert kernel.run(after).stdout == expected
+
+
+def test_the_loss_of_jaxs_mesh_is_named(kernel):
+    kernel.run("import jax; jax.set_mesh(jax.make_mesh((1,), ('data',)));")
+    assert "jax.set_mesh was lost" in kernel.run("%reset_gpu --quiet").stderr
+    assert kernel.run("%reset_gpu --quiet").stderr == ""
