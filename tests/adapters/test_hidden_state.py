@@ -1,4 +1,4 @@
-"""What libraries' own pickling leaves out, and what they hold natively. Plain Python is the oracle."""
+"""What libraries' pickling leaves out, and what they hold natively. Plain Python is the oracle."""
 
 import subprocess
 
@@ -9,6 +9,11 @@ from frameworks import reset
 
 # The imports, a cell before the reset, and one after it that prints.
 CASES = {
+    "what os supports": (
+        "import os, shutil",
+        "",
+        "print(os.open in os.supports_dir_fd, shutil.rmtree.avoids_symlink_attacks)",
+    ),
     "tf.data's seeds": (
         "import tensorflow as tf; Dataset = tf.data.Dataset",
         """
@@ -21,7 +26,8 @@ first = [list(map(int, each)) for each in data]""",
     "PyTorch's views and retained gradients": (
         "import torch",
         """
-weight = torch.ones(3, requires_grad=True); rows = torch.zeros(2, 3); row = rows[0]
+weight = torch.ones(3, requires_grad=True)
+rows = torch.nn.Parameter(torch.zeros(2, 3), False); row = rows[0]
 hidden = weight * 2; hidden.retain_grad(); hidden.square().sum().backward()
 torch.backends.mkldnn.conv.fp32_precision = "bf16"; torch.autograd.set_multithreading_enabled(False)
 torch.backends.cuda.allow_fp16_bf16_reduction_math_sdp(True)""",

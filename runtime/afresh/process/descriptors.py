@@ -2,9 +2,21 @@
 
 import fcntl
 import os
+import posix
 import resource
 
+from afresh import _native
+
 _OUT_OF_THE_WAY = 900  # above what programs usually have open, and below select()'s limit
+
+
+def watch_numbers() -> None:
+    """From now on, the functions of os that give out a descriptor note it."""
+    _native.watch_numbers(posix)
+    # That has changed their hashes, and shutil.rmtree asks this set whether it can work safely.
+    members = list(os.supports_dir_fd)
+    os.supports_dir_fd.clear()
+    os.supports_dir_fd.update(members)
 
 
 def limit() -> int:

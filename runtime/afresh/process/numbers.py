@@ -8,7 +8,6 @@ import fcntl
 import functools
 import io
 import os
-import posix
 import socket
 import stat
 import sys
@@ -19,7 +18,7 @@ from typing import Any, NamedTuple
 from afresh import _native
 from afresh.plugins.state import Objects, StateProvider
 from afresh.process import snapshots
-from afresh.process.descriptors import identity, limit, out_of_the_way
+from afresh.process.descriptors import identity, limit, out_of_the_way, watch_numbers
 from afresh.util.modules import INSTALLED_MARK, library_folders
 
 _SELECT_LIMIT = 1024
@@ -107,7 +106,7 @@ class NumberState(StateProvider):
         self._unguarded: list[int] = []
         self._shared: set[int] = set()  # a gpu_scope's parent has these as its fork does
         self._offered: dict[int, tuple[int, int] | None] = {}  # to file objects that had them
-        _native.watch_numbers(posix)
+        watch_numbers()
         _watch_sockets()
 
     def note_entry(self) -> None:

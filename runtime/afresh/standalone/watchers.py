@@ -4,13 +4,13 @@
 """
 
 import importlib.machinery
-import posix
 import sys
 
 from afresh import _native
 from afresh.pickling import import_record
 from afresh.plugins import adapters
 from afresh.plugins.library import FRAMEWORKS
+from afresh.process.descriptors import watch_numbers
 from afresh.util.modules import globals_of, library_folders
 
 
@@ -41,7 +41,7 @@ def watch_imports() -> None:
 def begin() -> None:
     """Catches up with the libraries that the program has imported already."""
     _native.calibrate()
-    _native.watch_numbers(posix)
+    watch_numbers()
     watch_imports()
     for name, module in sys.modules.copy().items():
         if globals_of(module).get("__name__") == name:
