@@ -120,6 +120,17 @@ def test_sqlite_functions_outlive_a_crash(kernel):
     assert kernel.value("db.execute('select f(1)').fetchone()") == ("1",)
 
 
+def test_no_trial_can_spoil_a_zip_archive(kernel):
+    kernel.run("""
+import afresh, zipfile
+with zipfile.ZipFile("a.zip", "w") as archive: archive.writestr("first", "1")
+archive = zipfile.ZipFile("a.zip", "a")""")
+    result = kernel.execute("afresh.isolated(lambda: archive.writestr('second', '2' * 999) or 1)()")
+    assert "open for writing in another process" in result.evalue + str(result.traceback)
+    kernel.run("archive.close()")
+    assert kernel.value("zipfile.ZipFile('a.zip').namelist()") == ["first"]
+
+
 @pytest.mark.parametrize("way", ["afresh.isolated(write)()", "%%cpu\nwrite()"])
 def test_no_trial_can_spoil_a_gzip_stream(kernel, way):
     kernel.run("""

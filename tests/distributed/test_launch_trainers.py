@@ -90,3 +90,14 @@ alone = trainer(1)""")
     assert corpus_kernel.value("afresh.launch(fit, processes=2)") == ONE_STEP_ON_ALL_ROWS
     result = corpus_kernel.execute("afresh.launch(fit, alone, processes=2)")
     assert "Make it inside the function" in result.evalue
+
+
+def test_a_trainer_that_comes_back_has_its_model_and_no_share_of_the_data(notebook):
+    notebook.run("""
+def trained():
+    (trainer := Trainer(Line(), arguments(), train_dataset=rows)).train()
+    return trainer
+returned = afresh.launch(trained, processes=2)[0]""")
+    assert notebook.value("returned.model.weight.item(), returned.state.global_step") == (-3.5, 1)
+    assert "Make a new one" in notebook.execute("returned.predict(rows)").evalue
+    notebook.run("del returned")

@@ -242,11 +242,66 @@ optuna.create_study().optimize(objective, n_trials=2)
     assert "Call trial.suggest_* outside" in result.evalue
 
 
-def test_a_report_to_a_copy_of_the_study_is_named(shared):
+@pytest.mark.parametrize(
+    ("call", "storage"),
+    [("report(0.5, step=1)", None), ("study.stop()", None), ("study.stop()", "sqlite:///stop.db")],
+)
+def test_a_report_or_a_stop_that_the_study_cannot_see_is_an_error(shared, call, storage):
+    shared.run(f"objective = afresh.isolated(lambda trial: trial.{call} or 1)")
+    result = shared.execute(f"optuna.create_study(storage={storage!r}).optimize(objective, 2)")
+    assert result.ename == "LostWriteError"
+
+
+def test_an_insert_that_is_not_committed_is_a_lost_write(kernel):
+    kernel.run("""
+import afresh, sqlite3
+db = sqlite3.connect("rows.db"); db.execute("create table rows(n)")
+def insert(n):
+    db.execute("insert into rows values (?)", (n,))
+    n and db.commit()
+records = afresh.refit(insert, [0, 1])""")
+    assert kernel.value("[type(r.error).__name__ for r in records]") == [
+        "LostWriteError",
+        "NoneType",
+    ]
+    assert kernel.value("db.execute('select * from rows').fetchall()") == [(1,)]
+
+
+def test_a_page_for_the_notebooks_pdf_is_an_error(kernel):
+    kernel.run("""
+import afresh, matplotlib.backends.backend_pdf as backend
+pdf, figure = backend.PdfPages("pages.pdf"), backend.Figure()""")
+    assert (
+        kernel.execute("afresh.isolated(lambda: pdf.savefig(figure) or 1)()").ename
+        == "LostWriteError"
+    )
+
+
+@pytest.mark.parametrize("dropped", ["original", "copy"])
+@pytest.mark.parametrize("is_in_the_host", [True, False])
+def test_a_temporary_folder_that_comes_back_lasts_as_long_as_either(
+    kernel, dropped, is_in_the_host
+):
+    if not is_in_the_host:
+        kernel.make_unclean()
+    kernel.run("""
+import afresh, gc, os, tempfile
+both = {"original": tempfile.TemporaryDirectory(dir=".")}; path = both["original"].name""")
+    kernel.run("both['copy'] = afresh.isolated(lambda: both['original'])()")
+    kernel.run(
+        "own = afresh.isolated(tempfile.TemporaryDirectory)(dir='.'); paths = path, own.name"
+    )
+    kernel.run(f"del both[{dropped!r}]; gc.collect();")
+    assert kernel.value("list(map(os.path.exists, paths))") == [True, True]
+    kernel.run("del both, own; gc.collect();")
+    assert kernel.value("list(map(os.path.exists, paths))") == [False, False]
+
+
+def test_an_attribute_for_a_copy_of_the_study_is_named(shared):
     result = shared.run("""
 @afresh.isolated
 def objective(trial):
-    trial.report(0.5, step=1)
+    trial.set_user_attr("epochs", 1)
     return 1
 optuna.create_study().optimize(objective, n_trials=2)
 """)

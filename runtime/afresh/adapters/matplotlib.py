@@ -1,10 +1,15 @@
-"""Matplotlib's rcParams, and what a canvas has drawn."""
+"""Matplotlib's rcParams, what a canvas has drawn, and the pages of a PDF."""
 
 from typing import Any
 
 import matplotlib as mpl
 
-from afresh.plugins.api import Adapter, Carry, Reduced
+from afresh.plugins.api import Adapter, Carry, Contents, Reduced
+
+_REMEDY = (
+    "a page was added to a PdfPages in a fresh context, where the file's index cannot follow it. "
+    "Return the figure, and save it after the call"
+)
 
 
 def _renderer(cls: Any, options: tuple[Any, ...], pixels: bytes) -> Any:
@@ -25,6 +30,12 @@ class Matplotlib(Adapter):
         return (
             (_renderer, (type(obj), (obj.width, obj.height, obj.dpi), pixels)) if pixels else None
         )
+
+    def contents(self, obj: Any) -> Contents | None:
+        if not any(base.__name__ == "PdfPages" for base in type(obj).__mro__):
+            return None
+        pages = [len(getattr(obj._file, "pageList", ()))]  # asking for the count would open it
+        return Contents(state=pages, vital=pages, remedy=_REMEDY)
 
     def save_settings(self) -> Any:
         # Past RcParams' own lookup, which would choose a backend and import pyplot.

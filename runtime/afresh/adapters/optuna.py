@@ -1,6 +1,7 @@
 """Optuna: a study in memory is copied into each trial's context, and one in a database is not."""
 
 import weakref
+from collections.abc import Sequence
 from typing import Any
 
 import optuna
@@ -8,8 +9,9 @@ import optuna
 from afresh.plugins.api import Adapter, Contents
 
 _REMEDY = (
-    "an Optuna trial was asked for a suggestion in a fresh context, where its study cannot see it. "
-    "Call trial.suggest_* outside the function, and pass in the values"
+    "an Optuna trial made a suggestion, a report or a stop in a fresh context, where its study "
+    "cannot see it. Call trial.suggest_* outside the function, and pass in the values. For "
+    'pruning, give the study a database, as in storage="sqlite:///study.db". Call stop() outside'
 )
 
 
@@ -21,6 +23,11 @@ def _summary(trial: Any) -> str:
     return repr((trial.state, trial.params, trial.intermediate_values, trial.user_attrs))
 
 
+def _contents(study: Any, state: Sequence[object] = (), vital: Sequence[object] = ()) -> Contents:
+    is_stopping = study._stop_flag
+    return Contents(state=[is_stopping, *state], vital=[is_stopping, *vital], remedy=_REMEDY)
+
+
 class Optuna(Adapter):
     module = "optuna"
 
@@ -30,16 +37,17 @@ class Optuna(Adapter):
     def contents(self, obj: Any) -> Contents | None:
         if issubclass(type(obj), optuna.Study):
             if not _is_in_memory(obj):
-                return Contents()
+                return _contents(obj)
             trials = obj.get_trials(deepcopy=False)
-            return Contents(state=[repr(obj.user_attrs), *map(_summary, trials)])
+            return _contents(obj, state=[repr(obj.user_attrs), *map(_summary, trials)])
         if not issubclass(type(obj), optuna.Trial):
             return None
         if not _is_in_memory(obj.study):
             self._shared_trials.add(obj)
-            return Contents()
+            return _contents(obj.study)
         stored = obj.storage.get_trial(obj._trial_id)
-        return Contents(state=[_summary(stored)], vital=[repr(stored.params)], remedy=_REMEDY)
+        vital = [repr(stored.params), repr(stored.intermediate_values)]
+        return _contents(obj.study, state=[_summary(stored)], vital=vital)
 
     def reseed(self) -> None:
         # Their suggestions arrive, but the sampler's progress does not: all would be the same.

@@ -259,8 +259,10 @@ class Sqlite(Adapter):
             return Contents(parts=[obj.connection])
         if not issubclass(type(obj), Connection):
             return None
-        if _is_closed(obj) or _ask(obj, "pragma database_list")[0][2]:  # writes reach its file
+        if _is_closed(obj):
             return Contents()
+        if _ask(obj, "pragma database_list")[0][2]:  # what is committed reaches its file
+            return Contents(state=[obj.in_transaction])
         return Contents(state=[obj.total_changes, *_ask(obj, "pragma schema_version")[0]])
 
     def handles(self, cls: type) -> bool:

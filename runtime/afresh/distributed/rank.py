@@ -12,6 +12,7 @@ from afresh.distributed import quick_import, rendezvous
 from afresh.pickling.parcel import Parcel
 from afresh.plugins import adapters, library
 from afresh.plugins.api import Adapter, Carry, Reduced
+from afresh.plugins.gone import Gone
 from afresh.plugins.transfer import same
 from afresh.trials import trial
 from afresh.trials.template import RunTrial
@@ -59,6 +60,22 @@ class _Unwrapping(Adapter):
         return same, (obj.module,)
 
 
+class _Disbanding(Adapter):
+    """A returned Accelerator would still take its rank's share of the data, and gather nothing."""
+
+    module = "accelerate"
+
+    def handles(self, cls: type) -> bool:
+        return issubclass(cls, sys.modules[self.module].Accelerator)
+
+    def reduce(self, obj: Any, carry: Carry) -> Reduced:
+        explanation = (
+            "this Trainer or Accelerator was one of the ranks of afresh.launch, which have ended. "
+            "Make a new one around its model."
+        )
+        return Gone, ("a rank's Accelerator", explanation)
+
+
 def _use_one_thread() -> None:
     """The libraries that are loaded have read the variable already."""
     os.environ[_THREADS] = "1"
@@ -90,6 +107,8 @@ class RunRank(RunTrial):
         for known in library.imported().values():
             known.become_a_rank()
         adapters.register_adapter(_Unwrapping())
+        if self.place.size > 1:
+            adapters.register_adapter(_Disbanding())
         quick_import.expect("torch._dynamo")  # as the first optimizer is made
         if self.streams:
             random.setstate(self.streams)

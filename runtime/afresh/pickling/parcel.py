@@ -7,13 +7,14 @@ arrays of any size move to host memory.
 import ctypes
 import functools
 import threading
+import weakref
 from array import array
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from afresh import _native
-from afresh.pickling import census, code, hooks, trial_modules
+from afresh.pickling import census, code, hooks, inherited, trial_modules
 from afresh.pickling.at_hand import AtHand
 from afresh.pickling.file_guard import FileChangeError, FileGuard, Work
 from afresh.pickling.loaders import Loader
@@ -68,6 +69,8 @@ class _Packer(Packer):
             self.terms.kept[id(obj)] = obj
             self.fate.last = True
             return waiting.woken, (Pickled(waiting.reduce(obj)),)
+        if type(obj) is weakref.finalize and (reduced := inherited.reduce(obj)):
+            return reduced
         if id(obj) not in self._new_modules:
             return super().reduce(obj)
         if self.is_probe:

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from afresh.carry.namespace import Key, Namespace, variables_of
 from afresh.carry.receiver import Pairs, Receiver, receive
 from afresh.gpu import questions, visibility
-from afresh.pickling import trial_modules
+from afresh.pickling import inherited, trial_modules
 from afresh.pickling.names import Names
 from afresh.pickling.walker import no_collections
 from afresh.plugins import waiting
@@ -161,6 +161,7 @@ class RunTrial(Job):
         for source in session.on_reset:
             session.frontend.run_source(source)
         trial_modules.note_trial_start()
+        inherited.note_trial_start()
         params = receiver.extras[TRIALS][self.number]
         if self.changes:
             params = {**params, **self.changes}
