@@ -129,9 +129,10 @@ grad = torch.autograd.grad""")
         ):
             assert "computed before a reset" in unclean.execute(asking).evalue
         assert unclean.value("grad(penalty * 3, penalty)[0].item()") == 3
+        assert unclean.value("grad((since := penalty * 2) * 4, since)[0].item()") == 4
         assert unclean.value("grad(weight.sum() * 5, weight)[0].max().item()") == 5
         unclean.make_unclean()
-    unclean.run("del weight, penalty, ragged")
+    unclean.run("del weight, penalty, ragged, since")
 
 
 def test_shared_memory_is_shared_again_but_not_with_the_host(notebook):

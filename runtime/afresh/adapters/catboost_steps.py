@@ -48,7 +48,7 @@ def with_features(pool: Any, steps: list[Step]) -> list[Step]:
     (method, (numbers, *rest)), *later = steps
     rows = np.arange(numbers.shape[0])
     for step in later:
-        rows = rows[list(step.arguments[0])] if step.method == "_take_slice" else rows
+        rows = rows[np.array(step.arguments[0], int)] if step.method == "_take_slice" else rows
     features = np.zeros(numbers.shape, np.float32, order=numbers.order)
     features[rows] = pool.get_features()
     return [Step(method, (features, *rest)), *later]

@@ -302,7 +302,7 @@ class NumPy(Adapter):
         state, errors, on_error, printing, buffer_size = settings
         if state:
             if np.random.get_state(legacy=False)["bit_generator"] != state["bit_generator"]:
-                np.random.set_bit_generator(getattr(np.random, state["bit_generator"])())
+                np.random.mtrand.set_bit_generator(getattr(np.random, state["bit_generator"])())
             np.random.set_state(state)
         np.seterr(**errors)
         np.seterrcall(on_error)

@@ -1,5 +1,6 @@
 """Notes the file and the options of each ParquetFile, which its native reader does not tell."""
 
+import contextlib
 import functools
 import weakref
 from typing import Any
@@ -17,6 +18,10 @@ def install(core: Any) -> None:
         origin = Origin.of(source) if options.get("filesystem") is None else None
         plain(self, source, **options)
         if origin:
-            noted[self] = origin, {k: v[:] if type(v) is list else v for k, v in options.items()}
+            with contextlib.suppress(TypeError):  # a subclass may be unhashable
+                noted[self] = (
+                    origin,
+                    {k: v[:] if type(v) is list else v for k, v in options.items()},
+                )
 
     core.ParquetFile.__init__ = note

@@ -23,7 +23,7 @@ class SciPy(Adapter):
         """Its own pickling would start again from the seed."""
         kinds = np.random.RandomState, np.random.Generator
         stream = next((held for held in gc.get_referents(obj) if isinstance(held, kinds)), None)
-        return stream and (*obj.__reduce__(), stream, None, None, _set_stream)
+        return None if stream is None else (*obj.__reduce__(), stream, None, None, _set_stream)
 
     def save_settings(self) -> Any:
         return scipy.special.geterr()

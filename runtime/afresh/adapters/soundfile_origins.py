@@ -1,5 +1,6 @@
 """Notes the file that each SoundFile opens."""
 
+import contextlib
 import functools
 import weakref
 from typing import Any
@@ -14,7 +15,8 @@ def install(soundfile: Any) -> None:
 
     @functools.wraps(plain)
     def note(self: Any, file: Any, *arguments: Any, **keywords: Any) -> Any:
-        noted[self] = Origin.of(file)
+        with contextlib.suppress(TypeError):  # a subclass may be unhashable
+            noted[self] = Origin.of(file)
         return plain(self, file, *arguments, **keywords)
 
     soundfile.SoundFile._open = note

@@ -1,4 +1,4 @@
-"""spaCy. Spans and tokens refuse to be pickled, and the pickles of other objects leave parts out."""
+"""spaCy. Spans and tokens refuse to be pickled, and other objects' pickles leave parts out."""
 
 import copyreg
 import operator

@@ -63,7 +63,8 @@ def _rearm(finalizer: Any, state: tuple[Any, ...]) -> None:
 def _finished_coroutine(name: str, qualified_name: str) -> Any:
     async def nothing() -> None: ...
 
-    (coroutine := nothing()).close()
+    coroutine: Any = nothing()
+    coroutine.close()
     coroutine.__name__, coroutine.__qualname__ = name, qualified_name
     return coroutine
 

@@ -156,11 +156,9 @@ def _is_plain_view(tensor: torch.Tensor) -> bool:
     base = tensor._base
     if base is None or base.requires_grad or tensor.requires_grad or not _is_dense(base):
         return False
-    kinds = [
-        (type(t), t.dtype, t.is_conj(), t.is_neg(), t.untyped_storage()._cdata)
-        for t in (tensor, base)
-    ]
-    return kinds[0] == kinds[1] and type(base) is torch.Tensor and not _on_device(base)
+    kinds = [(t.dtype, t.is_conj(), t.is_neg(), t.untyped_storage()._cdata) for t in (tensor, base)]
+    is_plain = type(tensor) is torch.Tensor and type(base) in (torch.Tensor, torch.nn.Parameter)
+    return is_plain and kinds[0] == kinds[1] and not _on_device(base)
 
 
 def _autograd_fields(tensor: torch.Tensor) -> dict[str, Any]:
@@ -201,7 +199,7 @@ def _reduce_tensor(tensor: torch.Tensor, carry: Carry) -> Reduced | None:
     state = (dict(vars(tensor)), fields) if fields or vars(tensor) else None
     if data is None and _is_plain_view(tensor):
         carry.vouch(tensor._base, tensor)
-        return _part_of, (tensor._base, source[1][1]), state, None, None, _fill_tensor
+        return _part_of, (tensor._base, _layout(tensor)[1]), state, None, None, _fill_tensor
     arguments = cls, *source, tensor.is_leaf and tensor.requires_grad, device, tensor.is_inference()
     make = _tensor if tensor.is_leaf else _computed_tensor
     return make, arguments, state, None, None, _fill_tensor

@@ -29,6 +29,11 @@ def _node_of(end: Any) -> Any:
     return end.grad_fn if isinstance(end, torch.Tensor) else getattr(end, "node", None)
 
 
+def _may_lie_behind(node: Any) -> bool:
+    """A leaf's or a lost one. What has been computed since cannot have gone into a lost graph."""
+    return node is None or node in _nodes or not node.next_functions
+
+
 def _lost_behind(outputs: Sequence[Any]) -> Iterator[Any]:
     waiting, seen = list(map(_node_of, outputs)), {None}
     while waiting:
@@ -47,8 +52,9 @@ def _guard_named_inputs() -> None:
     @functools.wraps(plain)
     def run_backward(outputs: Sequence[Any], *arguments: Any, **options: Any) -> Any:
         _gradients, _retains, _creates, inputs, *_ = arguments
-        for node in _lost_behind(outputs) if _nodes and inputs else ():
-            if any(_node_of(wanted) is not node for wanted in inputs):
+        wanted = list(filter(_may_lie_behind, map(_node_of, inputs))) if _nodes else []
+        for lost in _lost_behind(outputs) if wanted else ():
+            if any(node is not lost for node in wanted):
                 raise RuntimeError(_LOST)
         return plain(outputs, *arguments, **options)
 
