@@ -39,6 +39,12 @@ replaced += [getattr(torch._C, name) for name in (*_ALLOCATORS, "_cuda_getDevice
 scaler = torch.amp.GradScaler("cpu"); scaler.scale(torch.ones(1))""")
     assert notebook.value("[path for path in settings if adapter.read(path) is None]") == []
     assert notebook.value("all('questions' in f.__code__.co_filename for f in replaced)")
+    notebook.run("""
+import sys, torch._dynamo, torch._inductor.config, torch.export
+from afresh.adapters import torch_compiler
+kind = torch.utils._config_module.ConfigModule
+configs = {name for name, module in sys.modules.items() if issubclass(type(module), kind)}""")
+    assert notebook.value("configs ^ torch_compiler._options().keys()") == set()
     assert notebook.value("scaler._scale.item()") == 65536
 
 

@@ -4,6 +4,8 @@ import dataclasses
 import sys
 from typing import Any
 
+from afresh.util.modules import ModuleNames
+
 _SIMPLE = bool, int, float, str, type(None)
 _FRAMES = "torch._dynamo.eval_frame"
 
@@ -16,10 +18,11 @@ def _simple(values: dict[str, Any]) -> dict[str, Any]:
 
 def _options() -> Options:
     kind = getattr(sys.modules.get("torch.utils._config_module"), "ConfigModule", ())
+    modules = {name: sys.modules.get(name) for name in ModuleNames().ending_in("config")}
     return {
         name: _simple(module.get_config_copy())
-        for name, module in sys.modules.copy().items()
-        if issubclass(type(module), kind)
+        for name, module in modules.items()
+        if module is not None and issubclass(type(module), kind)
     }
 
 

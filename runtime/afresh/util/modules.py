@@ -81,6 +81,11 @@ class ModuleNames:
     def __iter__(self) -> Iterator[str]:
         return self._from(1)
 
+    def ending_in(self, suffix: str) -> list[str]:
+        heads = self._packed.split(f"{suffix}\0".encode())[:-1]
+        names = (head.rpartition(b"\0")[2].decode(errors="surrogatepass") for head in heads)
+        return [name + suffix for name in names]
+
     def _from(self, offset: int) -> Iterator[str]:
         return iter(self._packed[offset:].decode(errors="surrogatepass").split("\0")[:-1])
 
