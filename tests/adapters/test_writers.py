@@ -120,15 +120,93 @@ def test_sqlite_functions_outlive_a_crash(kernel):
     assert kernel.value("db.execute('select f(1)').fetchone()") == ("1",)
 
 
-def test_no_trial_can_spoil_a_zip_archive(kernel):
-    kernel.run("""
-import afresh, zipfile
-with zipfile.ZipFile("a.zip", "w") as archive: archive.writestr("first", "1")
-archive = zipfile.ZipFile("a.zip", "a")""")
-    result = kernel.execute("afresh.isolated(lambda: archive.writestr('second', '2' * 999) or 1)()")
-    assert "open for writing in another process" in result.evalue + str(result.traceback)
-    kernel.run("archive.close()")
-    assert kernel.value("zipfile.ZipFile('a.zip').namelist()") == ["first"]
+# How each is opened, given a part, and read back.
+INDEXED = {
+    "zip": (
+        "zipfile.ZipFile('file', 'w')",
+        "w.writestr(n, n)",
+        "zipfile.ZipFile('file').namelist()",
+    ),
+    "tar": (
+        "tarfile.open('file', 'w')",
+        "w.addfile(tarfile.TarInfo(n))",
+        "tarfile.open('file').getnames()",
+    ),
+    "wave": (
+        "wave.open('file', 'w'); w.setparams((1, 1, 8000, 0, 'NONE', ''))",
+        "w.writeframes(n.encode())",
+        "list(wave.open('file').readframes(9).decode())",
+    ),
+    "shelf": ("shelve.Shelf(dbm.dumb.open('file'))", "w[n] = n", "sorted(dbm.dumb.open('file'))"),
+}
+WRITING = "import afresh, dbm.dumb, gc, shelve, tarfile, wave, zipfile"
+
+
+def parts_in(kernel, reading):
+    return [part.decode() if type(part) is bytes else part for part in kernel.value(reading)]
+
+
+@pytest.mark.parametrize("kind", INDEXED)
+def test_a_writer_with_an_index_goes_on_and_no_trial_can_spoil_it(kernel, kind):
+    opening, adding, reading = INDEXED[kind]
+    kernel.run(f"{WRITING}\ndef add(n): {adding}")
+    kernel.run(f"w = {opening}; add('1')")
+    refusal = kernel.execute("afresh.isolated(lambda: add('x') or 1)()")
+    assert refusal.ename == "NameError" and "is open for writing" in refusal.evalue
+    kernel.make_unclean()
+    assert not kernel.reset()["released"]
+    kernel.run("add('2'); w.close()")
+    assert parts_in(kernel, reading) == ["1", "2"]
+
+
+@pytest.mark.parametrize("is_clean", [True, False])
+def test_no_stale_copy_of_a_shelf_writes_its_index(kernel, is_clean):
+    opening, adding, reading = INDEXED["shelf"]
+    kernel.run(f"{WRITING}\ndef add(n): {adding}")
+    kernel.run(f"w = {opening}; add('1')")
+    kernel.run("%save_state saved")
+    kernel.run("with afresh.gpu_scope(): add('2')")
+    kernel.run(f"%%cpu\nw = {opening}; add('3'); w.close()")
+    kernel.run("del w; gc.collect()\n%load_state saved")
+    kernel.run(f"assert 'w' not in globals(); w = {opening}; add('4')")
+    if not is_clean:
+        kernel.make_unclean()
+    assert kernel.execute("add('5'); w.close(); __import__('os').abort()").ename == "ContextDied"
+    kernel.run("globals().pop('w', None); gc.collect();")
+    assert parts_in(kernel, reading) == list("12345")
+
+
+@pytest.mark.parametrize("way", ["%%cpu\nw = leave()", "afresh.refit(lambda _: leave(), [0]);"])
+@pytest.mark.parametrize("kind", ["zip", "Parquet"])
+def test_what_a_trial_leaves_open_is_finished(kernel, way, kind):
+    opening, adding, reading = INDEXED.get(kind) or (
+        "pq.ParquetWriter('file', pa.schema({'n': 'str'}))",
+        "w.write(pa.table({'n': [n]}))",
+        "pq.read_table('file')['n'].to_pylist()",
+    )
+    kernel.run(f"""{WRITING}, pyarrow as pa, pyarrow.parquet as pq
+def leave(n="1"):
+    w = {opening}; {adding}; w.itself = w
+    return w""")
+    kernel.run(way)
+    assert parts_in(kernel, reading) == ["1"]
+
+
+@pytest.mark.parametrize("ending", ["del w; gc.collect();", None])
+def test_a_failed_reset_keeps_no_writer_from_being_finished(kernel, ending):
+    kernel.make_unclean()
+    kernel.run(f"""{WRITING}, socket
+w = zipfile.ZipFile("file", "w"); w.writestr("1", "1")
+class Unloadable:
+    def __reduce__(self): return int, ("x",)
+bad = Unloadable(); bad.socket = socket.socket()""")
+    assert kernel.execute("%reset_gpu").ename == "ResetError"
+    if ending:
+        kernel.run(ending)
+    else:
+        kernel.run("socket.held = w")
+        kernel.stop()
+    assert zipfile.ZipFile(kernel.folder / "file").namelist() == ["1"]
 
 
 @pytest.mark.parametrize("way", ["afresh.isolated(write)()", "%%cpu\nwrite()"])

@@ -60,6 +60,7 @@ def compared(namespace: Namespace, link: Helper, orders: Orders) -> Iterator[Com
     scopes = find_scopes(namespace, names, classes)
     scopes |= state.scopes_to_send() | {EXTRAS: Scope(dict(orders.extras))}
     roots, heap = [Root(None), *find_roots(scopes)], Heap(names)
+    terms = None
     try:
         with guard:  # while the receiver does its imports
             heap.walk(namespace.fixtures(), classes, [root.value for root in roots])
@@ -79,6 +80,8 @@ def compared(namespace: Namespace, link: Helper, orders: Orders) -> Iterator[Com
         yield comparison
     finally:
         heap.census.clear()
+        if terms:
+            terms.forget()
         for root in roots:
             root.value = None
         for scope in scopes.values():

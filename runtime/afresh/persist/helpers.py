@@ -189,7 +189,7 @@ PLACES: dict[str, dict[str, str]] = {
 # little to their library's own pickling, and some would disturb a process that is not afresh's.
 ADAPTERS = {
     *(module.removeprefix("adapters.") for module in PLACES),
-    *("tf_keras", "pytrees", "flax"),
+    *("tf_keras", "pytrees", "flax", "archives"),
 }
 _BY_ID = {
     identifier: (f"afresh.{module}", name)

@@ -136,6 +136,11 @@ class Terms:
     def lore(self) -> Lore:
         return Lore(self.names)
 
+    def forget(self) -> None:
+        """Lets go of the user's objects. An error's traceback may keep the terms alive."""
+        self.exams, self.gone, self.kept, self.crossing = {}, {}, {}, {}
+        self.memory, self.refills, self.sift = Memory(), Refills(), list
+
     def crosses(self, obj: object) -> bool:
         """For what is referred to but not held, and so is not to be brought for that alone."""
         if not self.is_exact or id(obj) in self.crossing:

@@ -20,7 +20,7 @@ _BUILT_IN = {
     "collections": "iterators",
     "traceback": "exceptions",
     "gzip": "gzip",
-    "zipfile": "zipfile",
+    "struct": "archives",
     "io": "files",
     "threading": "threads",
     "functools": "caches",

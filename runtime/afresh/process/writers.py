@@ -219,6 +219,31 @@ def close_writers(objects: Iterable[Any], is_carried: Callable[[object], bool]) 
     return problems
 
 
+def _new_writers() -> list[Any]:
+    """Libraries' own, as Arrow's are, that have been made since the last snapshot."""
+    new = (obj for obj in gc.get_objects() if _native.age(obj) != _native.AGE_HOST)
+    return [obj for obj in new if not issubclass(type(obj), io.IOBase) and is_writer(obj)]
+
+
+def _is_a_log(descriptor: int) -> bool:
+    with contextlib.suppress(OSError):  # another thread has closed it
+        return bool(fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_APPEND)
+    return True
+
+
+@contextlib.contextmanager
+def closed_afterwards() -> Iterator[None]:
+    """In a trial. What it has opened is finished, as it would be when a program ends."""
+    earlier = {id(writer): writer for writer in _unfinished_files()}
+    numbers = set(_native.written_files())
+    try:
+        yield
+    finally:
+        if opened := _programs(set(_native.written_files()) - numbers):
+            found = [] if all(map(_is_a_log, opened)) else _new_writers()
+            close_writers(found, lambda writer: id(writer) in earlier)
+
+
 def _written_pipes() -> list[int]:
     """Without those that the program was started with, which Python's files seldom lie on."""
     found = []

@@ -1,5 +1,6 @@
 """What happens inside a trial's process, on this machine or another."""
 
+import contextlib
 import faulthandler
 import inspect
 import os
@@ -15,7 +16,7 @@ from afresh.pickling.parcel import Parcel
 from afresh.pickling.walker import Released
 from afresh.plugins import adapters
 from afresh.process.ending import Ending
-from afresh.process.writers import flush_all, never_freed
+from afresh.process.writers import closed_afterwards, flush_all, never_freed
 from afresh.trials import deadline, losses
 from afresh.trials.captures import Captured
 from afresh.trials.losses import LostWriteError
@@ -108,10 +109,11 @@ def run(
 ) -> Outcome:
     """`prepare` may fail as the trial itself may."""
     faulthandler.enable(crash_log, all_threads=False)
-    started, pid = time.monotonic(), os.getpid()
+    started, pid, ending = time.monotonic(), os.getpid(), contextlib.ExitStack()
     try:
         with deadline.after(timeout, crash_log):
             fn, trial, watch = prepare()
+            ending.enter_context(closed_afterwards())
             arguments = trial if isinstance(trial, Arguments) else Arguments((trial,), {})
             if watch:
                 watch.begin(arguments.by_name(fn))
@@ -136,5 +138,6 @@ def run(
             _end_fork(error)
         explain(error)
         outcome = _failure(error, shared_classes)
+    ending.close()
     outcome.seconds = time.monotonic() - started
     return outcome

@@ -101,10 +101,11 @@ class Worker:
 
 
 def shut_down() -> NoReturn:
-    from afresh.process.writers import flush_all
+    from afresh.process.writers import close_writers, flush_all
 
     flush_all()
     atexit._run_exitfuncs()
+    close_writers((), lambda _: False)  # as Python's own ending would, whatever still holds them
     flush_all()
     os._exit(0)
 
