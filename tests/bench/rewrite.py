@@ -1,7 +1,11 @@
 """What it costs a cell to rewrite its data in place, with room for the snapshot and without."""
 
 import argparse
+import itertools
+import os
 import time
+
+import numpy as np
 
 import cgroups
 import client
@@ -10,10 +14,9 @@ from measure import GIB, memory, running, seconds, spread
 # The snapshot keeps the old pages until the statement ends, so that waits there to be measured.
 REWRITE = """
 with ThreadPoolExecutor() as pool:
-    list(pool.map(lambda part: np.add(part, 1, out=part), np.array_split(data, os.cpu_count())))
+    list(pool.map(lambda part: np.add(part, 1, out=part), np.array_split(data, {threads})))
     input()"""
 SET_UP = """
-import os
 import numpy as np
 from concurrent.futures import ThreadPoolExecutor
 data = np.ones({size} // 8)"""
@@ -21,17 +24,17 @@ data = np.ones({size} // 8)"""
 
 def warm_up(size):
     """A virtual machine is slow to give pages that it has not used lately."""
-    bytearray(b"1") * (size * 3 // 2)
+    np.ones(size * 2, "uint8")
 
 
 def short_cells(kernel):
     return [seconds(kernel.run, "pass") for _ in range(10)]
 
 
-def rewrite(kernel):
+def rewrite(kernel, threads):
     """Returns the seconds that it took, the memory at its end, and the cell's result."""
     started = time.perf_counter()
-    cell = kernel.send(REWRITE, allow_stdin=True)
+    cell = kernel.send(REWRITE.format(threads=threads), allow_stdin=True)
     channels = kernel.client.stdin_channel, kernel.client.shell_channel
     client.wait_until(lambda: any(channel.msg_ready() for channel in channels), "the rewrite", 600)
     took, used = time.perf_counter() - started, memory(kernel)
@@ -46,15 +49,16 @@ def main():
     parser.add_argument("--gib", type=float, default=4)
     gib = parser.parse_args().gib
     size = int(gib * GIB)
-    print(f"A cell rewrites {gib:g} GiB in place, on all cores")
-    for name, spec in ("afresh", None), ("ipykernel", client.ipykernel_spec()):
+    print(f"A cell rewrites {gib:g} GiB in place")
+    kernels, cores = (("afresh", None), ("ipykernel", client.ipykernel_spec())), os.cpu_count()
+    for threads, (name, spec) in itertools.product((1, cores), kernels):
         with running(spec) as kernel:
             kernel.run(SET_UP.format(size=size))
             before = short_cells(kernel)
             warm_up(size)
-            took, used, result = rewrite(kernel)
+            took, used, result = rewrite(kernel, threads)
             assert result.reply["status"] == "ok", result.traceback
-            print(f"  {name:12} {took:.2f} s, peak {used / size:.2f}x the data")
+            print(f"  {name}, {threads} at once: {took:.2f} s, peak {used / size:.2f}x the data")
             wait, after = seconds(kernel.run, "pass"), short_cells(kernel)
             print(f"    the next cell: {wait:.2f} s; later ones: {spread(after)}")
             print(f"    those before it: {spread(before)}", flush=True)
@@ -65,7 +69,7 @@ def main():
         ):
             kernel.run(SET_UP.format(size=size))
             short_cells(kernel)  # by now the snapshot has been taken
-            took, _, result = rewrite(kernel)
+            took, _, result = rewrite(kernel, cores)
             outcome = result.evalue or f"it finished in {took:.2f} s"
             print(f"  afresh, limited to 1.25x the data: {outcome}\n    {result.stderr.strip()}")
     except cgroups.NoCgroupError as error:
