@@ -40,7 +40,10 @@ def test_unpicklables_in_the_host_are_kept(kernel):
 USED_UP = {
     "an async generator": ("x = (await i for i in range(9))", "list(x.aclose().__await__())"),
     "one in a wrapper": ("import os; x = enumerate(os.scandir('/usr'))", "next(x)"),
-    "a coroutine": ("async def work(): pass\nx = work()", "x.close()"),
+    "a coroutine": (
+        "async def work(): await __import__('asyncio').sleep(0)\nx = work()",
+        "x.send(None)",
+    ),
     "a hash": ("import hashlib; x = hashlib.sha3_256()", "x.update(b'1')"),
     "a compressor": ("import zlib; x = zlib.compressobj()", "x.compress(b'1')"),
     "a scan of a folder": ("import os; x = os.scandir('/usr')", "next(x)"),
