@@ -21,6 +21,9 @@ enum {
     MOST_AREAS = 512,      /* any others are rewritten at Linux's own pace */
     MOST_FRONTS = 64,      /* in one area: one for each thread that writes */
     MOST_AHEAD = 64 << 20, /* what may be copied in vain at the end of a rewrite */
+    LEAST_AHEAD = 8 << 20,
+    /* Faults are quicker than this. Some virtual machines take far longer to give a huge page. */
+    SLOW_PAGE_US = 1500,
     FIRST_PAUSE_US = 5000, /* most statements are over by then */
     LEAST_PAUSE_US = 250,
     MOST_PAUSE_US = 50000,
@@ -80,40 +83,44 @@ static bool survey(struct areas *areas)
 }
 
 /* Scattered writes break pages too, but copy little of each. Only whole ones count. */
-static size_t rewritten_before(int pagemap, uintptr_t end)
+static size_t rewritten_before(int pagemap, uintptr_t end, size_t most)
 {
     size_t size = 0;
-    while (size < MOST_AHEAD && huge_page_is_our_own(pagemap, end - size - HUGE_PAGE))
+    while (size < most && huge_page_is_our_own(pagemap, end - size - HUGE_PAGE))
         size += HUGE_PAGE;
     return size;
 }
 
-/* The page before this run has been broken. If a rewrite is there, it copies as much again. */
-static bool copy_start_of(int pagemap, struct scanned run)
+/*
+ * The page before this run has been broken. If a rewrite is there, it copies as much again, up to
+ * `reach`. Returns the number of pages.
+ */
+static int64_t copy_start_of(int pagemap, struct scanned run, size_t reach)
 {
     if (!huge_page_is_shared(pagemap, run.start))
-        return false;
-    uintptr_t limit = run.start + rewritten_before(pagemap, run.start - HUGE_PAGE), at = run.start;
+        return 0;
+    uintptr_t at = run.start, limit = at + rewritten_before(pagemap, at - HUGE_PAGE, reach);
     for (; at < limit && at < run.end && huge_page_is_shared(pagemap, at); at += HUGE_PAGE) {
         dirty_pages_give_up((struct span){at, HUGE_PAGE});
         madvise((void *)at, 1, POPULATE_WRITE); /* Linux gathers only a page that is in pieces */
     }
     /* In one call, since each waits for the other cores. It passes over the writer's own page. */
-    return at > run.start && (huge_pages_gather(run.start, at) || errno == EAGAIN);
+    bool has_copied = at > run.start && (huge_pages_gather(run.start, at) || errno == EAGAIN);
+    return has_copied ? (int64_t)(at - run.start) / HUGE_PAGE : 0;
 }
 
-/* Returns whether it has copied anything. */
-static bool look(const struct areas *areas)
+/* Returns how many pages it has copied. */
+static int64_t look(const struct areas *areas, size_t reach)
 {
-    bool has_copied = false;
+    int64_t copied = 0;
     for (size_t i = 0; i < areas->count; i++) {
         struct scanned rest = areas->each[i], found[MOST_FRONTS];
         size_t count = find_huge(areas->pagemap, &rest, found, COUNT_OF(found));
         for (size_t k = 0; k < count && !helper.is_stopping; k++)
             if (found[k].start > areas->each[i].start)
-                has_copied |= copy_start_of(areas->pagemap, found[k]);
+                copied += copy_start_of(areas->pagemap, found[k], reach);
     }
-    return has_copied;
+    return copied;
 }
 
 /* False if it is time to stop. */
@@ -135,6 +142,7 @@ static void watch(void *unused)
 {
     (void)unused;
     struct areas areas = {.pagemap = NO_DESCRIPTOR};
+    size_t reach = LEAST_AHEAD;
     long faults = usage().ru_minflt;
     int64_t quiet_since = now_us() - FIRST_PAUSE_US * PATIENCE, rest = 0;
     for (;;) {
@@ -148,11 +156,15 @@ static void watch(void *unused)
         faults = usage().ru_minflt;
         if (!areas.count && !survey(&areas))
             return;
-        int64_t began = clock_us(CLOCK_THREAD_CPUTIME_ID);
-        if (look(&areas))
+        int64_t began = clock_us(CLOCK_THREAD_CPUTIME_ID), copied = look(&areas, reach);
+        int64_t spent = clock_us(CLOCK_THREAD_CPUTIME_ID) - began;
+        if (spent < copied * SLOW_PAGE_US) {
             quiet_since = now_us();
-        else
-            rest += (clock_us(CLOCK_THREAD_CPUTIME_ID) - began) * PATIENCE;
+            reach = reach < MOST_AHEAD ? 2 * reach : reach;
+        } else {
+            rest += spent * PATIENCE;
+            reach = copied ? LEAST_AHEAD : reach;
+        }
     }
 }
 

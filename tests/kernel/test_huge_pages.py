@@ -12,6 +12,7 @@ LINUX = tuple(map(int, platform.release().split(".")[:2]))
 pytestmark = pytest.mark.skipif(LINUX < (6, 1), reason="it needs MADV_COLLAPSE")
 
 SIZE = 256 << 20
+OPEN_FILES = "__import__('os').listdir('/proc/self/fd')"
 SET_UP = f"""
 import numpy as np
 data, untouched = np.ones({SIZE}, "uint8"), np.ones({SIZE}, "uint8")
@@ -50,11 +51,16 @@ def test_pages_are_copied_just_ahead_of_a_rewrite_and_no_further(kernel, event):
     assert kernel.status()["clean"]
     context = psutil.Process(kernel.status()["context_pid"])
     kernel.make_unclean()
-    open_files = kernel.value("__import__('os').listdir('/proc/self/fd')")
-    kernel.run(
-        "during = rewrite(np.split(data, 128), 0.01), __import__('os').listdir('/proc/self/fd')"
-    )
-    assert kernel.value("during[0]") > 1.5 * SIZE and kernel.value("during[1]") == open_files
+    open_files = kernel.value(OPEN_FILES)
+    for _ in range(5):  # it backs off while the machine is slow to give huge pages
+        kernel.run("data = np.ones_like(data)")
+        kernel.run("floor = on_huge_pages() - data.nbytes")
+        kernel.run(f"huge, files = rewrite(np.split(data, 128), 0.01), {OPEN_FILES}")
+        assert kernel.value("files") == open_files
+        if kernel.value("huge - floor") > 16 << 20:
+            break
+    else:
+        pytest.fail("no pages were copied ahead")
     kernel.run("rewrite(np.split(untouched[:: 16 << 10], 64), 0.01)")  # a quarter of the pieces
     kernel.status()  # which waits for the snapshot
     host = psutil.Process(kernel.status()["host_pid"])
