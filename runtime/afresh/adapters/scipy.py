@@ -17,7 +17,8 @@ class SciPy(Adapter):
     module = "scipy.special"
 
     def handles(self, cls: type) -> bool:
-        return cls.__module__.startswith("scipy.stats._unuran") and hasattr(cls, "set_random_state")
+        is_unurans = str(cls.__module__).startswith("scipy.stats._unuran")
+        return is_unurans and hasattr(cls, "set_random_state")
 
     def reduce(self, obj: Any, carry: Carry) -> Reduced | None:
         """Its own pickling would start again from the seed."""
