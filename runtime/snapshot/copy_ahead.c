@@ -151,9 +151,10 @@ static void watch(void *unused)
         if (!pause_for(pause > rest ? pause : rest))
             return;
         rest = LEAST_PAUSE_US;
-        if (usage().ru_minflt - faults < LEAST_FAULTS)
+        long faults_now = usage().ru_minflt;
+        if (faults_now - faults < LEAST_FAULTS)
             continue;
-        faults = usage().ru_minflt;
+        faults = faults_now;
         if (!areas.count && !survey(&areas))
             return;
         int64_t began = clock_us(CLOCK_THREAD_CPUTIME_ID), copied = look(&areas, reach);

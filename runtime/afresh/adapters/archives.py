@@ -8,7 +8,7 @@ import sys
 from typing import Any
 
 from afresh import _native
-from afresh.adapters.files import by_its_attributes
+from afresh.adapters.files import by_its_attributes, full_name
 from afresh.plugins.api import Adapter, Carry, Reduced
 from afresh.plugins.transfer import by_attributes, set_attributes
 from afresh.process import snapshots, supervisor, writers
@@ -20,7 +20,7 @@ _ON_A_FILE = {"zipfile.ZipFile": "fp", "tarfile.TarFile": "fileobj", "wave.Wave_
 
 
 def _kind(cls: type) -> str | None:
-    names = (f"{base.__module__}.{base.__name__}" for base in cls.__mro__)
+    names = map(full_name, cls.__mro__)
     return next((name for name in names if name in (_MEMBER, _SHELF, *_ON_A_FILE)), None)
 
 

@@ -218,7 +218,7 @@ def _reduce_wrapper(file: Any, carry: Carry) -> Reduced:
         carry.release("a file open for writing")
     carry.load_last()
     if _is_pure_python(cls):
-        if _full_name(cls) in _COMPRESSED:
+        if full_name(cls) in _COMPRESSED:
             carry.release("a compressed file open for writing")
         return by_its_attributes(file, vars(file))
     if not isinstance(file, io.TextIOWrapper) or not _leads_to_a_descriptor(file):
@@ -241,7 +241,7 @@ def _flush_text(file: Any, carry: Carry) -> None:
     file.flush()
 
 
-def _full_name(cls: type) -> str:
+def full_name(cls: type) -> str:
     return f"{cls.__module__}.{cls.__name__}"
 
 
@@ -282,7 +282,7 @@ def by_its_attributes(file: object, state: Any, fill: Any = set_attributes) -> R
 
 def _start_decompressing(reader: Any, attributes: dict[str, Any]) -> None:
     set_attributes(reader, attributes)
-    source = reader._fp.file if _full_name(type(reader._fp)) == "gzip._PaddedFile" else reader._fp
+    source = reader._fp.file if full_name(type(reader._fp)) == "gzip._PaddedFile" else reader._fp
     start = 0 if reader._pos or reader._eof else source.tell()
     reader._rewind()
     source.seek(start)
@@ -325,7 +325,7 @@ def _decompresses(cls: type) -> bool:
 
 def _reduce_reader(file: Any, carry: Carry) -> Reduced | None:
     cls = type(file)
-    if _full_name(cls) in _COMPRESSED:
+    if full_name(cls) in _COMPRESSED:
         return by_its_attributes(file, vars(file))
     if file.closed or not file.seekable() or not getattr(_bottom(file), "closefd", True):
         return None

@@ -146,7 +146,8 @@ class Jax(Adapter):
         }
 
     def restore_settings(self, settings: Any) -> None:
-        present, (self._lost, options) = jax.config.values, settings
+        self._lost, options = settings
+        present = jax.config.values
         for name, value in options.items():
             if name in present and present[name] != value:
                 jax.config.update(name, value)

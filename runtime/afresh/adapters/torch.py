@@ -192,14 +192,15 @@ def _reduce_tensor(tensor: torch.Tensor, carry: Carry) -> Reduced | None:
     else:
         carry.move(tensor.numel() * tensor.element_size(), on_device=True, to="CPU tensors")
         data = tensor.detach().cpu()
-    source = (tensor.untyped_storage(), _layout(tensor)) if data is None else (data, None)
+    source: Any = (tensor.untyped_storage(), _layout(tensor)) if data is None else (data, None)
     if data is None:
         carry.vouch(source[0], tensor)
     fields = _autograd_fields(tensor)
     state = (dict(vars(tensor)), fields) if fields or vars(tensor) else None
     if data is None and _is_plain_view(tensor):
         carry.vouch(tensor._base, tensor)
-        return _part_of, (tensor._base, _layout(tensor)[1]), state, None, None, _fill_tensor
+        _dtype, place, *_ = source[1]
+        return _part_of, (tensor._base, place), state, None, None, _fill_tensor
     arguments = cls, *source, tensor.is_leaf and tensor.requires_grad, device, tensor.is_inference()
     make = _tensor if tensor.is_leaf else _computed_tensor
     return make, arguments, state, None, None, _fill_tensor
