@@ -189,6 +189,11 @@ enum channel_result channel_receive(int channel, struct delivery *delivery, int 
     return CHANNEL_GARBAGE;
 }
 
+bool channel_stays_quiet(int channel, int milliseconds)
+{
+    return poll(&(struct pollfd){channel, POLLIN, 0}, 1, milliseconds) == 0;
+}
+
 bool channel_needs_descriptor(int channel)
 {
     char start[2];

@@ -47,6 +47,9 @@ bool channel_send(int channel, const struct frame *frame, int descriptor, int fl
  */
 enum channel_result channel_receive(int channel, struct delivery *delivery, int flags);
 
+/* Waits that long, or until there is something to receive. */
+bool channel_stays_quiet(int channel, int milliseconds);
+
 /* Whether the next frame is a large one, which cannot be received without a free descriptor. */
 bool channel_needs_descriptor(int channel);
 

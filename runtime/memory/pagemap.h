@@ -46,4 +46,19 @@ static inline bool pagemap_read(int pagemap, uint64_t first, size_t count, uint6
     return pread(pagemap, entries, size, (off_t)(first * sizeof *entries)) == (ssize_t)size;
 }
 
+/* In memory and no file's. It is held `exclusively` if it has been written since the last fork. */
+static inline bool pagemap_is_private(uint64_t entry, bool exclusively)
+{
+    return (entry & (PAGEMAP_PRESENT | PAGEMAP_FILE_OR_SHARED | PAGEMAP_EXCLUSIVE)) ==
+           (PAGEMAP_PRESENT | (exclusively ? PAGEMAP_EXCLUSIVE : 0));
+}
+
+enum { PAGEMAP_GROUP = 64 };
+struct page_group {
+    uint64_t first, members; /* a page's number, and a bit for it and each that follows */
+};
+
+/* Copies those that a fork shares. A file that has been mapped in their place is not made dirty. */
+void pagemap_unshare(int pagemap, struct page_group group);
+
 #endif

@@ -1,10 +1,10 @@
 #include "runtime/snapshot/hot_pages.h"
 
 #include "protocol/bytes.h"
+#include "protocol/channel.h"
 #include "runtime/memory/pagemap.h"
 #include "runtime/os/procfs.h"
 
-#include <poll.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -90,18 +90,11 @@ static bool read_states(int pagemap, const struct batch *batch, uint64_t states[
     return pagemap_read(pagemap, batch->start / page_size, batch->count, states);
 }
 
-/* The place may have gone to a mapping of a file since, which must not be made dirty. */
-static bool is_own_memory(uint64_t state, bool exclusively)
-{
-    return (state & (PAGEMAP_PRESENT | PAGEMAP_FILE_OR_SHARED | PAGEMAP_EXCLUSIVE)) ==
-           (PAGEMAP_PRESENT | (exclusively ? PAGEMAP_EXCLUSIVE : 0));
-}
-
 static void observe(const struct batch *batch, const uint64_t *states)
 {
     for (size_t i = 0; i < batch->count; i++) {
         uint8_t *heat = &batch->heat[i];
-        if (*heat <= WARM && is_own_memory(states[i], true))
+        if (*heat <= WARM && pagemap_is_private(states[i], true))
             *heat = (uint8_t)(*heat ? HOT + i % HOT : WARM); /* so that few cool down together */
         else if (*heat > 0)
             --*heat;
@@ -122,32 +115,23 @@ void hot_pages_observe(void)
     close(pagemap);
 }
 
-static void unshare_batch(const struct batch *batch, const uint64_t *states)
+static void unshare_batch(int pagemap, const struct batch *batch)
 {
-    for (size_t first = 0, end; first < batch->count; first = end + 1) {
-        for (end = first; end < batch->count; end++)
-            if (batch->heat[end] <= WARM || !is_own_memory(states[end], false))
-                break;
-        if (end > first)
-            madvise((void *)(batch->start + first * page_size), (end - first) * page_size,
-                    POPULATE_WRITE);
+    for (size_t first = 0; first < batch->count; first += PAGEMAP_GROUP) {
+        struct page_group hot = {.first = batch->start / page_size + first};
+        for (size_t i = 0; i < PAGEMAP_GROUP && first + i < batch->count; i++)
+            hot.members |= (uint64_t)(batch->heat[first + i] > WARM) << i;
+        pagemap_unshare(pagemap, hot);
     }
-}
-
-static bool stays_quiet(int channel, int milliseconds)
-{
-    return poll(&(struct pollfd){channel, POLLIN, 0}, 1, milliseconds) == 0;
 }
 
 void hot_pages_unshare(int channel)
 {
-    was_idle = stays_quiet(channel, IDLE_MS);
+    was_idle = channel_stays_quiet(channel, IDLE_MS);
     int pagemap = was_idle ? pagemap_open() : -1;
     if (pagemap < 0)
         return;
-    uint64_t states[BATCH_PAGES];
-    for (size_t i = 0; i < batch_count && stays_quiet(channel, 0); i++)
-        if (read_states(pagemap, &batches[i], states))
-            unshare_batch(&batches[i], states);
+    for (size_t i = 0; i < batch_count && channel_stays_quiet(channel, 0); i++)
+        unshare_batch(pagemap, &batches[i]);
     close(pagemap);
 }

@@ -34,9 +34,9 @@ bool huge_page_is_our_own(int pagemap, uintptr_t start)
 
 bool huge_page_is_shared(int pagemap, uintptr_t start)
 {
-    uint64_t entry, flags = PAGEMAP_PRESENT | PAGEMAP_EXCLUSIVE | PAGEMAP_FILE_OR_SHARED;
+    uint64_t entry;
     return pagemap_read(pagemap, (start + HUGE_PAGE) / SMALL_PAGE - 1, 1, &entry) &&
-           (entry & flags) == PAGEMAP_PRESENT;
+           pagemap_is_private(entry, false);
 }
 
 bool huge_pages_gather(uintptr_t start, uintptr_t end)

@@ -9,6 +9,7 @@
 #include "runtime/snapshot/hot_pages.h"
 #include "runtime/snapshot/huge_pages.h"
 #include "runtime/snapshot/spare.h"
+#include "runtime/snapshot/working_set.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -144,6 +145,7 @@ static void become_copy(const int ends[2], bool clean, bool awaited,
         take_libcs_locks();
         signal_original();
     }
+    working_set_copy(INHERITED_CHANNEL);
     serve_forks(!clean);
 }
 
@@ -200,6 +202,7 @@ enum snapshot_result snapshot_take(bool clean, const struct descriptor_set *own)
     bool awaited = !clean || descriptors_need_letting_go(own);
     sigset_t before = clone_block_signals();
     huge_pages_mend();
+    working_set_note();
     enum snapshot_result result = SNAPSHOT_FAILED;
     for (int attempt = 0; attempt < SNAPSHOT_ATTEMPTS && result == SNAPSHOT_FAILED; attempt++)
         result = try_snapshot(clean, awaited, own, LOCK_PROBE_MS << attempt);
