@@ -160,6 +160,7 @@ def test_breakpoints_in_a_cell_that_resets(debugger):
     "code",
     [
         "%%time\n\nx = 1\n%reset_gpu\nx = 2",
+        "\n\nx = 1\n%time %reset_gpu\nx = 2",
         "import afresh\nwith afresh.gpu_scope():\n    x = 1\n\nx = 2",
     ],
 )

@@ -1,4 +1,4 @@
-"""afresh.reset_gpu, and resets under %%time."""
+"""afresh.reset_gpu, and resets under %time and %%time."""
 
 import re
 import subprocess
@@ -90,6 +90,8 @@ def test_random_nests_under_time_behave_as_if_the_resets_were_not_there(shared):
         "class Body:\n    afresh.reset_gpu()",
         "afresh.isolated(afresh.reset_gpu)()",
         "%%time\ndef f():\n    afresh.reset_gpu()\nf()",
+        "def f():\n    %time afresh.reset_gpu()\nf()",
+        "%%time\n%time %reset_gpu",
     ],
 )
 def test_where_it_cannot_resume_it_shows_the_scope_and_loses_nothing(shared, cell):
@@ -173,6 +175,33 @@ for _ in range(2):
     assert seconds(result.stdout, "total") >= 0.6 and seconds(result.stdout, "Wall time") >= 0.6
     assert [m["msg_type"] for m in result.messages][-3:-1] == ["stream", "execute_result"]
     assert shared.run(f"%%time\n{reset}\n6 * 7;").text == ""
+
+
+@pytest.mark.parametrize("reset", ["%reset_gpu --quiet", "fresh.reset_gpu(quiet=True)"])
+def test_a_line_that_resets_can_be_timed(shared, reset):
+    shared.run("fresh = None")
+    count, result = resets_in(
+        shared,
+        f"""import afresh as fresh
+%time {reset}
+for n in range(2):
+    {UNCLEAN}
+    %time print(n)
+    %time {reset}
+    print('on')
+%time 6 * 7""",
+    )
+    assert (count, result.text) == (3, "42")
+    shown = re.sub("CPU times: .*\nWall time: .*\n", "timed ", result.stdout).split()
+    assert " ".join(shown) == "timed 0 timed timed on 1 timed timed on timed"
+
+
+def test_a_timed_line_is_timed_whole_and_shows_its_errors(shared):
+    count, result = resets_in(shared, "%time time.sleep(0.3); afresh.reset_gpu()")
+    assert count == 1 and seconds(result.stdout, "Wall time") >= 0.3
+    result = shared.execute("x = 1\n%time afresh.reset_gpu(quiet=1 / 0)\nprint('on')")
+    assert result.ename == "ZeroDivisionError" and re.search(r"In\[\d+\], line 2", result.traceback)
+    assert re.fullmatch("CPU times: .*\nWall time: .*\n", result.stdout)
 
 
 def test_an_error_under_time_shows_its_line(shared):

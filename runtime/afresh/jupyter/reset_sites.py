@@ -18,6 +18,15 @@ def is_magic(node: ast.stmt, name: str) -> bool:
     return False
 
 
+def steppable_blocks(node: ast.stmt) -> list[list[ast.stmt]]:
+    match node:
+        case ast.For() | ast.While() | ast.If():
+            return [node.body, node.orelse]
+        case ast.Try():
+            return [node.body, *(each.body for each in node.handlers), node.orelse, node.finalbody]
+    return []
+
+
 class ResetSites:
     """A call is judged by what its name means now, or is made to mean in these statements."""
 
@@ -25,20 +34,18 @@ class ResetSites:
         self.calls: set[ast.AST] = set()  # the statements that seem to call afresh.reset_gpu
         self.stepped: set[ast.AST] = set()  # all resets, and the statements that hold one
         self._names = ChainMap[str, Any]({}, entries)
-        self._search(statements)
+        self.search(statements)
 
-    def _search(self, block: Iterable[ast.stmt]) -> bool:
+    def search(self, block: Iterable[ast.stmt]) -> bool:
+        """Goes on to these statements, and says whether any holds a reset."""
         found = [node for node in block if self._holds_reset(node)]
         self.stepped.update(found)
         return bool(found)
 
     def _holds_reset(self, node: ast.stmt) -> bool:
+        if blocks := steppable_blocks(node):
+            return self.search(inner for block in blocks for inner in block)
         match node:
-            case ast.For() | ast.While() | ast.If():
-                return self._search([*node.body, *node.orelse])
-            case ast.Try():
-                handled = [inner for handler in node.handlers for inner in handler.body]
-                return self._search([*node.body, *handled, *node.orelse, *node.finalbody])
             case ast.Expr(ast.Call(callee)) if callees.meaning(callee, self._names) == RESET:
                 self.calls.add(node)
                 return True

@@ -21,12 +21,23 @@ def through_stepper(method: str, value: ast.expr) -> ast.expr:
     return ast.copy_location(ast.Call(ask_stepper(method, value), [value], []), value)
 
 
-def _leave(jump: str | None, at: ast.AST) -> list[ast.stmt]:
-    statements = ast.parse(f"get_ipython().stepper.note_jump({jump!r}); break").body
+def placed(statements: list[ast.stmt], at: ast.AST) -> list[ast.stmt]:
     for statement in statements:
         for node in ast.walk(statement):
             ast.copy_location(node, at)
     return statements
+
+
+def clocked(statements: list[ast.stmt], at: ast.AST) -> ast.stmt:
+    start, stop = (
+        placed(ast.parse(f"get_ipython().stepper.{method}()").body, _NO_LINE)
+        for method in ("shell.start_clock", "stop_clock")
+    )
+    return ast.copy_location(ast.Try(start + placed(statements, at), [], [], stop), at)
+
+
+def _leave(jump: str | None, at: ast.AST) -> list[ast.stmt]:
+    return placed(ast.parse(f"get_ipython().stepper.note_jump({jump!r}); break").body, at)
 
 
 class _OwnJumps(ast.NodeTransformer):

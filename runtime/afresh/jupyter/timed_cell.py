@@ -1,4 +1,4 @@
-"""%%time around a reset. The magic's own frame cannot cross one, so its body becomes the cell."""
+"""%time and %%time around a reset. The magic's frame cannot cross one, so its body replaces it."""
 
 import ast
 import contextlib
@@ -8,8 +8,38 @@ from IPython.core.displayhook import DisplayHook
 from IPython.core.error import UsageError
 
 from afresh.jupyter import syntax
-from afresh.jupyter.reset_sites import ResetSites
+from afresh.jupyter.reset_sites import ResetSites, steppable_blocks
 from afresh.session.cell import Cell, Stopwatch
+
+
+def _is_ipythons(magic: object) -> bool:
+    return getattr(magic, "__module__", "") == "IPython.core.magics.execution"
+
+
+def _timed_line(shell: Any, node: ast.stmt) -> list[ast.stmt]:
+    """The statements after `%time`, if that is what this is."""
+    match node:
+        case ast.Expr(
+            ast.Call(
+                ast.Attribute(attr="run_line_magic"), [ast.Constant("time"), ast.Constant(line)]
+            )
+        ) if _is_ipythons(shell.find_line_magic("time")):
+            with contextlib.suppress(Exception):  # the magic will say what is wrong
+                return list(shell.compile.ast_parse(shell.transform_cell(line)).body)
+    return []
+
+
+def _unwrap_lines(shell: Any, block: list[ast.stmt], sites: ResetSites) -> None:
+    """In place. A line whose last statement holds the reset has no value to show."""
+    for at, node in enumerate(block):
+        if blocks := steppable_blocks(node):
+            for inner in blocks:
+                _unwrap_lines(shell, inner, sites)
+        elif timed := _timed_line(shell, node):
+            if sites.search(timed) and timed[-1] in sites.stepped:
+                block[at] = syntax.clocked(shell.transform_ast(ast.Module(timed, [])).body, node)
+        else:
+            sites.search([node])  # it may give the function a name
 
 
 def _timed_body(shell: Any, statements: list[ast.stmt]) -> tuple[str, bool] | None:
@@ -19,7 +49,7 @@ def _timed_body(shell: Any, statements: list[ast.stmt]) -> tuple[str, bool] | No
             match arguments:
                 case [ast.Constant("time"), ast.Constant(str(line)), ast.Constant(str(body))]:
                     magic = shell.find_cell_magic("time")
-                    if getattr(magic, "__module__", "") != "IPython.core.magics.execution":
+                    if not _is_ipythons(magic):
                         return None
                     if not line.strip():
                         return body, True
@@ -41,8 +71,9 @@ def _never_raising(statements: list[ast.stmt], *, shows_last: bool) -> list[ast.
 
 
 def unwrapped(shell: Any, cell: Cell) -> Cell:
-    """Any cell but a timed one that holds a reset is returned as it is."""
+    """The cell, with no timing magic around any of its resets."""
     if (timed := _timed_body(shell, cell.statements)) is None:
+        _unwrap_lines(shell, cell.statements, ResetSites([], shell.user_ns))
         return cell
     body, raises = timed
     # Tracebacks count lines as the notebook does, and transforming drops the blank ones on top.
