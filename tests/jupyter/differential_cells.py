@@ -157,6 +157,8 @@ DETECTION = [
     "tqdm.__mro__[1].__name__",
     "import ipykernel.zmqshell\nisinstance(get_ipython(), ipykernel.zmqshell.ZMQInteractiveShell)",
     "ipykernel.__version__, os.path.exists(ipykernel.get_connection_file())",
+    "from ipykernel.connect import get_connection_info, write_connection_file\n"
+    "ipykernel.connect.get_connection_file()[0], type(get_connection_info(unpack=True)['key'])",
     "get_ipython().kernel.get_parent()['content']['code']",
     "get_ipython().kernel.do_complete('doub', 4)['matches']",
     "[os.environ[name] for name in ('TERM', 'PAGER', 'MPLBACKEND', 'FORCE_COLOR')]",

@@ -43,14 +43,23 @@ def _add(name: str, **attributes: object) -> None:
         setattr(sys.modules[package], last, module)
 
 
+def _from_installed_connect(name: str) -> object:
+    """What the real ipykernel.connect has besides our functions."""
+    folders = sys.modules["ipykernel"].__path__
+    spec = importlib.machinery.PathFinder.find_spec("ipykernel.connect", folders)
+    if name not in _CONNECT_NAMES or not (spec and spec.loader):
+        raise AttributeError(f"module 'ipykernel.connect' has no attribute {name!r}")
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    vars(module)["get_connection_file"] = sys.modules["ipykernel"].get_connection_file
+    return getattr(module, name)
+
+
 def _from_installed(name: str) -> object:
     """What the real package's __init__ offers. Running that up front would import ZeroMQ."""
     if name in _VERSION_NAMES:
         return getattr(importlib.import_module("ipykernel._version"), name)
     if name in _CONNECT_NAMES:
-        return getattr(importlib.import_module("ipykernel.connect"), name)
-    if name == "connect":
-        return importlib.import_module("ipykernel.connect")
+        return _from_installed_connect(name)
     raise AttributeError(f"module 'ipykernel' has no attribute {name!r}")
 
 
@@ -60,7 +69,10 @@ def _connection_functions(path: str) -> dict[str, Callable[..., object]]:
 
     def get_connection_info(connection_file: str | None = None, unpack: bool = False) -> object:
         text = Path(connection_file or path).read_text()
-        return json.loads(text) if unpack else text
+        if not unpack:
+            return text
+        fields = json.loads(text)
+        return fields | {"key": fields.get("key", "").encode()}
 
     return {"get_connection_file": get_connection_file, "get_connection_info": get_connection_info}
 
@@ -73,7 +85,9 @@ def install(connection_file: str) -> None:
     else:
         version = ".".join(map(str, _VERSION))
         _add("ipykernel", __path__=[], version_info=_VERSION, __version__=version)
-    vars(sys.modules["ipykernel"]).update(_connection_functions(connection_file))
+    functions = _connection_functions(connection_file)
+    vars(sys.modules["ipykernel"]).update(functions)
+    _add("ipykernel.connect", __getattr__=_from_installed_connect, **functions)
 
     _add(
         "ipykernel.zmqshell",
