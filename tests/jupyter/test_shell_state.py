@@ -79,3 +79,8 @@ def test_magics_take_quotes_and_comments_alike(start_kernel, tmp_path):
     program = "#include <stdio.h>\nint main(void) { return puts(TEXT) < 0; }"
     assert kernel.run(f"%%c -DTEXT='\"a # b\"' #note\n{program}").stdout == "a # b\n"
     assert kernel.execute("%reset_gpu --keep 'x").ename == "UsageError"
+
+
+def test_a_mistaken_option_shows_the_right_ones(kernel):
+    for line in "model", "--help", "--keep":
+        assert "\nIt takes [--keep NAME" in kernel.execute(f"%reset_gpu {line}").evalue

@@ -38,5 +38,9 @@ def words(line: str) -> list[str]:
 
 def parse(magic: Any, line: str) -> argparse.Namespace:
     prepare(magic.__self__)
-    options: argparse.Namespace = magic.parser.parse_args(words(line))
+    try:
+        options: argparse.Namespace = magic.parser.parse_args(words(line))
+    except UsageError as error:  # which is also what --help comes to
+        usage = magic.parser.format_usage().partition(magic.__name__)[2]
+        raise UsageError(f"{error}\nIt takes {' '.join(usage.split())}") from None
     return options
