@@ -242,6 +242,12 @@ def test_a_cell_leaves_pythons_arithmetic_alone(notebook):
     assert notebook.value("tiny * 1.0 > 0, 1 / three == 1 / 3") == (True, True)
 
 
+def test_a_file_that_is_left_open_is_flushed(start_kernel, tmp_path):
+    kernel = start_kernel(env=own_cache(tmp_path))
+    kernel.run(c_cell('fputs("rows", fopen("left.txt", "w"));'))
+    assert (kernel.folder / "left.txt").read_text() == "rows"
+
+
 def test_a_language_flag_and_a_void_main(notebook):
     assert notebook.run(c_cell('puts("hello");', "-x c")).stdout == "hello\n"
     assert "return type of" in notebook.execute("%%c\nvoid main(void) {}").traceback

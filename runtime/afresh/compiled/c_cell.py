@@ -108,5 +108,6 @@ def run(
             status = _native.run_cell(bytes(build.file), libraries, build.has_threads, notebook)
         finally:
             notebook.lent.clear()  # a traceback would keep them
+            _native.flush_c_files()  # as the end of a program would
     if status != 0:
         raise RuntimeError(f"the cell ended with status {status}")
