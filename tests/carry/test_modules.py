@@ -342,3 +342,13 @@ for holder in holders:
     kernel.reset()
     orders = kernel.value("[[n for n in vars(h) if n in [*'zbcay']] for h in holders]")
     assert orders == 3 * [list("zbcay")]
+
+
+def test_a_folder_that_is_named_like_site_packages_is_still_the_users(kernel):
+    (folder := kernel.folder / "my-packages").mkdir()
+    (folder / "tool.py").write_text("def version(): return 1")
+    kernel.make_unclean()
+    kernel.run("import sys; sys.path.append('my-packages'); import tool")
+    (folder / "tool.py").write_text("def version(): return 'edited'")
+    kernel.reset()
+    assert kernel.value("tool.version()") == 1

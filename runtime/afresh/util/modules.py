@@ -13,6 +13,7 @@ from afresh import _native
 
 PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__))  # afresh's own
 INSTALLED_MARK = "-packages/"  # in the path of whatever is in site-packages or dist-packages
+_SITE, _DIST = "site-packages/", "dist-packages/"  # the user's own folder may be "my-packages"
 
 
 def globals_of(module: object) -> dict[str, Any]:
@@ -57,7 +58,7 @@ def user_file(module: object) -> str | None:
     """The source file of one of the user's own modules; None for a library's."""
     entries = globals_of(module)
     file = entries.get("__file__")
-    if not isinstance(file, str) or INSTALLED_MARK in file or not file.endswith(".py"):
+    if not isinstance(file, str) or _SITE in file or _DIST in file or not file.endswith(".py"):
         return None
     if file.startswith(library_folders()) or _is_installed(str(entries.get("__name__")), file):
         return None
@@ -66,7 +67,7 @@ def user_file(module: object) -> str | None:
 
 def unusual_modules() -> dict[str, Any]:
     """sys.modules, less the thousands that are plainly imports of libraries."""
-    return _native.unusual_modules(INSTALLED_MARK, library_folders())
+    return _native.unusual_modules(_SITE, library_folders())
 
 
 class ModuleNames:
