@@ -2,6 +2,7 @@
 #include "runtime/bindings/module.h"
 
 #include "protocol/ending.h"
+#include "runtime/os/c_random.h"
 #include "runtime/os/cuda_start.h"
 #include "runtime/os/hidden_cards.h"
 #include "runtime/os/holders.h"
@@ -11,6 +12,7 @@
 #include "runtime/snapshot/descriptors.h"
 #include "runtime/snapshot/spare.h"
 
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -151,6 +153,22 @@ static PyObject *py_thread_storage(PyObject *Py_UNUSED(module), PyObject *number
                          (unsigned long long)storage.size);
 }
 
+static PyObject *py_c_random(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
+{
+    struct c_random state = c_random_read();
+    return PyBytes_FromStringAndSize((const char *)&state, sizeof state);
+}
+
+static PyObject *py_set_c_random(PyObject *Py_UNUSED(module), PyObject *saved)
+{
+    struct c_random state;
+    if (PyBytes_Size(saved) != sizeof state)
+        return PyErr_Format(PyExc_ValueError, "this is not what c_random() gave");
+    memcpy(&state, PyBytes_AsString(saved), sizeof state);
+    c_random_write(state);
+    Py_RETURN_NONE;
+}
+
 int bind_system(PyObject *module)
 {
     static PyMethodDef functions[] = {
@@ -167,7 +185,10 @@ int bind_system(PyObject *module)
         {"set_pool_size", py_set_pool_size, METH_VARARGS, NULL},
         {"thread_storage", py_thread_storage, METH_O, NULL},
         {"describe_ending", py_describe_ending, METH_VARARGS, NULL},
+        {"c_random", py_c_random, METH_NOARGS, NULL},
+        {"set_c_random", py_set_c_random, METH_O, NULL},
         {0},
     };
+    c_random_locate();
     return PyModule_AddFunctions(module, functions);
 }

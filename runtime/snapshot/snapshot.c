@@ -4,6 +4,7 @@
 #include "protocol/mark.h"
 #include "runtime/memory/dirty_pages.h"
 #include "runtime/memory/readable.h"
+#include "runtime/os/c_random.h"
 #include "runtime/snapshot/clone.h"
 #include "runtime/snapshot/copy_ahead.h"
 #include "runtime/snapshot/hot_pages.h"
@@ -122,11 +123,12 @@ static int stop_at_once(struct dl_phdr_info *library, size_t size, void *data)
     return 1;
 }
 
-/* Another thread may have been inside malloc or the dynamic loader. If so, this never returns. */
+/* Another thread may have been in malloc, rand or the dynamic loader. If so, this never returns. */
 static void take_libcs_locks(void)
 {
     void *volatile probe = malloc(4096);
     free(probe);
+    c_random_read();
     dladdr(&logbook, &(Dl_info){0});
     dl_iterate_phdr(stop_at_once, NULL);
 }

@@ -315,3 +315,33 @@ def test_a_warning_that_has_been_shown_is_not_shown_again_after_a_reset(kernel):
     kernel.make_unclean()
     shown = kernel.run("for _ in range(3):\n    complain()\n    %reset_gpu --quiet").stderr
     assert shown.count("UserWarning: only once") == 1
+
+
+@pytest.mark.parametrize("way", ["reset", "crash", "block"])
+def test_the_generators_of_c_go_on(start_kernel, way):
+    draw = "[(libc.rand(), libc.lrand48()) for _ in range(40)]"
+    oracle, kernel = start_kernel(spec=ipykernel_spec()), start_kernel()
+    for each in oracle, kernel:
+        each.run("import afresh, ctypes, os; libc = ctypes.CDLL(None)")
+    seeding = f"libc.srand(5); libc.srand48(6); {draw}"
+    oracle.run(seeding)
+    if way == "block":
+        kernel.run(f"with afresh.gpu_scope(): {seeding}")
+    else:
+        kernel.make_unclean()
+        kernel.run(seeding)
+        carry(kernel, way)
+    assert kernel.value(draw) == oracle.value(draw)
+
+
+def test_a_function_that_is_watched_is_no_method_of_the_class_that_holds_it(kernel):
+    kernel.run("import atexit, os, pickle")
+    kernel.make_unclean()
+    kernel.run("class Holder: put, register = os.putenv, atexit.register")
+    for cell in "pass", "%reset_gpu", "%save_state state", "del Holder", "%load_state state":
+        kernel.run(cell)
+    assert kernel.value("Holder().put('NAME', 'value'), Holder().register(int) is int") == (
+        None,
+        True,
+    )
+    assert kernel.value("pickle.loads(pickle.dumps(os.putenv)) is os.putenv is Holder.put")

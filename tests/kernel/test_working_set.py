@@ -13,8 +13,8 @@ pytestmark = pytest.mark.skipif(LINUX < (5, 14), reason="it needs MADV_POPULATE_
 
 SIZE = 32 << 20
 SET_UP = f"""
-import mmap, psutil, threading, time
-scratch = mmap.mmap(-1, {SIZE}, mmap.MAP_PRIVATE)
+import psutil, threading, time
+scratch = bytearray({SIZE})
 def work(value):
     while time.thread_time() < 1:
         scratch[::4096] = bytes([value]) * ({SIZE} // 4096)

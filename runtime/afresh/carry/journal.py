@@ -8,6 +8,7 @@ import resource
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
 from afresh import _native
@@ -54,18 +55,31 @@ def _note_variable(name: Any, value: Any = None) -> None:
     environment[os.fsencode(name)] = None if value is None else os.fsencode(value)
 
 
-def _follow(module: object, name: str, note: Callable[..., object]) -> None:
-    original = getattr(module, name)
+class _Followed:
+    """Like the built-in function that it stands for, and unlike a `def`, it is never a method."""
 
-    @functools.wraps(original)
-    def followed(*arguments: Any, **keywords: Any) -> Any:
+    __name__: str
+
+    def __init__(self, module: ModuleType, name: str, note: Callable[..., object]) -> None:
+        self._original, self._note = getattr(module, name), note
+        functools.update_wrapper(self, self._original)
+        self.__module__ = module.__name__  # where pickle will look for it
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         __tracebackhide__ = True
-        result = original(*arguments, **keywords)
-        note(*arguments, **keywords)
+        result = self._original(*arguments, **keywords)
+        self._note(*arguments, **keywords)
         return result
 
-    followed.__module__ = getattr(module, "__name__")  # noqa: B009  # where pickle will look for it
-    setattr(module, name, followed)
+    def __reduce__(self) -> str:
+        return self.__name__
+
+    def __repr__(self) -> str:
+        return repr(self._original)
+
+
+def _follow(module: ModuleType, name: str, note: Callable[..., object]) -> None:
+    setattr(module, name, _Followed(module, name, note))
 
 
 def begin() -> None:

@@ -187,6 +187,22 @@ class ThreadPools(StateProvider):
         return []
 
 
+class CRandom(StateProvider):
+    """Where C's rand() and drand48() have got to. An import may seed them, so this comes later."""
+
+    name = "C's generators"
+
+    def save(self) -> Any:
+        return _native.c_random()
+
+    def restore(self, saved: Any) -> None:
+        self._saved = saved
+
+    def restore_objects(self, objects: Objects, *, is_final: bool) -> list[str]:
+        _native.set_c_random(self._saved)
+        return []
+
+
 class Alarms(StateProvider):
     """The timers that are running, and the signals that are blocked."""
 

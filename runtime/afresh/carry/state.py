@@ -7,7 +7,7 @@ from afresh.carry.log_handlers import LoggerState
 from afresh.carry.modules import ModuleState
 from afresh.carry.namespace import Scope
 from afresh.carry.process_hooks import ProcessHooks
-from afresh.carry.process_state import Alarms, Restraints, ThreadPools
+from afresh.carry.process_state import Alarms, CRandom, Restraints, ThreadPools
 from afresh.carry.shown_warnings import ShownWarnings
 from afresh.carry.stubs import StubState
 from afresh.plugins import adapters
@@ -97,7 +97,7 @@ class _AdapterState(StateProvider):
 # Settings come last, since an adapter may depend on anything else.
 _OWN = (
     *(_LastError(), ModuleState(), StubState(), LoggerState()),
-    *(ProcessHooks(), Restraints(), ThreadPools(), Alarms(), _AdapterState()),
+    *(ProcessHooks(), Restraints(), ThreadPools(), CRandom(), Alarms(), _AdapterState()),
     ShownWarnings(),  # which any change to the filters would outdate
 )
 
