@@ -1,5 +1,9 @@
 """What differs between builds of Python and NumPy. `make test-pythons` runs these on others."""
 
+import importlib.util
+
+import pytest
+
 from client import ipykernel_spec
 
 
@@ -64,6 +68,8 @@ def test_a_users_module_may_have_a_librarys_name(kernel):
 
 
 def test_cards_are_hidden_from_a_library_whose_adapter_is_off(kernel):
+    if not importlib.util.find_spec("jax"):
+        pytest.skip("it needs JAX")
     kernel.run("import sys; sys.modules['afresh.adapters.jax'] = None\nimport jax")
     assert "jax" in kernel.status()["adapters_off"]
     assert kernel.run("%%cpu\njax.config.jax_platforms").text == "'cpu'"
