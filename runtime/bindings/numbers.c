@@ -47,7 +47,8 @@ static enum number_origin callers_origin(void)
     const char *module = callers_global("__name__"), *file = callers_global("__file__");
     if (keeps_its_own(module))
         return NUMBER_UNKNOWN;
-    return strstr(file, "-packages/") ? NUMBER_OF_LIBRARY : NUMBER_OF_USER;
+    bool is_installed = strstr(file, "site-packages/") || strstr(file, "dist-packages/");
+    return is_installed ? NUMBER_OF_LIBRARY : NUMBER_OF_USER;
 }
 
 static PyObject *noted(PyObject *result)

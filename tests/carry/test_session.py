@@ -198,7 +198,8 @@ def test_on_reset_runs_now_and_first_in_each_new_context(kernel):
     kernel.run("%reset_gpu\nassert pids[1:] == [os.getpid()]")
     assert kernel.execute("os.abort()").ename == "ContextDied"
     assert kernel.value("(len(set(pids)), len(pids), pids[-1] == os.getpid())") == (3, 3, True)
-    kernel.run("%%on_reset --clear\npass")
+    assert kernel.execute("%on_reset").ename == "UsageError"
+    kernel.run("%on_reset --clear")
     kernel.reset()
     assert kernel.value("len(pids)") == 3
 

@@ -6,6 +6,7 @@ import re
 
 import pytest
 
+from client import ipykernel_spec
 from frameworks import shared_kernel
 
 shared = shared_kernel("import itertools, os, threading, time")
@@ -364,3 +365,27 @@ for pair in zip(numbers, (c for _ in {STUCK} for c in "abc")):
     %reset_gpu --quiet
     break""")
     assert "its items were drawn for the loop" in shared.execute("list(numbers)").evalue
+
+
+@pytest.mark.parametrize(
+    ("set_up", "body"),
+    [
+        ("get_ipython().ast_node_interactivity = 'all'", "turn, 'shown'"),
+        ("get_ipython().ast_node_interactivity = 'last'", "turn, 'shown'"),
+        ("get_ipython().set_custom_exc((KeyError,), lambda *_, **__: print('mine'))", "{}[turn]"),
+        ("__doc__ = 'first'", "'not a docstring'"),
+    ],
+)
+def test_a_loop_that_resets_follows_the_shells_settings(start_kernel, set_up, body):
+    def play(kernel, reset):
+        kernel.run(set_up)
+        result = kernel.execute(f"for turn in range(2):\n    {reset}\n    {body}")
+        return (
+            result.text,
+            result.stdout,
+            result.ename,
+            kernel.value("__doc__ == 'not a docstring'"),
+        )
+
+    expected = play(start_kernel(spec=ipykernel_spec()), "pass")
+    assert play(start_kernel(), "%reset_gpu --quiet") == expected

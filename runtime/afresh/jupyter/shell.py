@@ -27,7 +27,7 @@ from afresh.jupyter.transformers import Transformers
 from afresh.process import channel, parents, streams
 from afresh.process.channel import Json
 from afresh.process.loop import EventLoop
-from afresh.session.cell import Cell, Stopwatch
+from afresh.session.cell import Cell
 from afresh.session.current import current_session
 from afresh.util.errors import error_text
 
@@ -238,11 +238,6 @@ class ZMQInteractiveShell(InteractiveShell):
             return await self.stepper.run_cell(result)
         finally:
             self.stepper = None
-
-    def start_clock(self) -> None:
-        """For a %time line that holds a reset. The stepper stops it."""
-        assert self.cell is not None
-        self.cell.stopwatch = Stopwatch.start()
 
     def forget_cell(self) -> None:
         """A snapshot may have been taken in the middle of one."""

@@ -23,7 +23,7 @@ from afresh.plugins import adapters
 from afresh.process import forking, snapshots
 from afresh.process.snapshots import Woken
 from afresh.session import callees
-from afresh.session.cell import Cell, Sequel, Step, inner_iterators
+from afresh.session.cell import Cell, Sequel, Step, Stopwatch, inner_iterators
 from afresh.session.current import Session
 
 LONG_STATEMENT_S = 0.25  # worth a snapshot: the next statement may be the one that starts CUDA
@@ -77,6 +77,7 @@ class Stepper:
         self.item: Any = None  # on its way to a loop's target
         self.outcome: Jump | None = None
         self.sites = ResetSites([], {})  # in the top-level statement that is running
+        self.shown = "none"  # which of its values are displayed, in IPython's words
 
     async def run_cell(self, result: ExecutionResult | None) -> bool:
         """Runs from the cell's position to its end. Returns whether a statement raised."""
@@ -91,18 +92,18 @@ class Stepper:
             is_last = top.index == len(cell.statements) - 1
             modules, started = len(sys.modules), time.monotonic()
             self.sites = ResetSites([node], self.shell.user_ns)
+            self.shown = cell.interactivity if is_last or cell.interactivity == "all" else "none"
             if snapshots.ENABLED:
                 _native.copy_ahead(True)
             # IPython would catch the Woken of a snapshot that any of these takes.
             if top.inside is not None or node in self.sites.stepped or is_magic(node, "park_gpu"):
                 raised = await self.run(node, result)
             else:
-                shown = cell.interactivity if is_last or cell.interactivity == "all" else "none"
                 if is_last and cell.stopwatch and isinstance(node, ast.Expr):  # times come first
                     timed = ast.Expr(syntax.through_stepper("stop_clock", node.value))
                     node = ast.copy_location(timed, node)
                 raised = await self.shell.run_statements(
-                    [node], cell.filename, shown, self.shell.compile, result
+                    [node], cell.filename, self.shown, self.shell.compile, result
                 )
             if raised:
                 return True
@@ -111,6 +112,9 @@ class Stepper:
             if not is_last and (ran_long or len(sys.modules) != modules):
                 self.session.frontend.snapshot(f"line {node.end_lineno} of")
         return False
+
+    def start_clock(self) -> None:
+        self.cell.stopwatch = Stopwatch.start()
 
     def stop_clock(self, value: object = None) -> object:
         if stopwatch := self.cell.stopwatch:
@@ -134,11 +138,14 @@ class Stepper:
                     link = link.__context__ if link.__cause__ is None else link.__cause__
             if result is not None:
                 result.error_in_exec = error
-            self.shell.showtraceback(
+            facts, is_exit = (
                 (type(error), error, error.__traceback__),
-                tb_offset=0,
-                exception_only=isinstance(error, SystemExit),
+                isinstance(error, SystemExit),
             )
+            if isinstance(error, self.shell.custom_exceptions) and not is_exit:
+                self.shell.CustomTB(*facts)
+            else:
+                self.shell.showtraceback(facts, tb_offset=0, exception_only=is_exit)
             return True
         return False
 
@@ -172,7 +179,11 @@ class Stepper:
         else:
             assert isinstance(node, ast.expr)
             return self.compile(ast.Expression(node), "eval")
-        return self.compile(ast.Module([ast.copy_location(wrapper, node)], []), "exec")
+        body = [ast.copy_location(wrapper, node)]
+        if self.shown in ("all", "last"):
+            return self.compile(ast.Interactive(body), "single")
+        is_text = isinstance(wrapper, ast.Expr) and isinstance(wrapper.value, ast.Constant)
+        return self.compile(ast.Module([] if is_text else body, []), "exec")  # which is no __doc__
 
     def permit(self, function: Any) -> Any:
         """Only the statement's own call may reset: not one in its arguments, or in a namesake."""

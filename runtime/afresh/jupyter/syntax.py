@@ -31,7 +31,7 @@ def placed(statements: list[ast.stmt], at: ast.AST) -> list[ast.stmt]:
 def clocked(statements: list[ast.stmt], at: ast.AST) -> ast.stmt:
     start, stop = (
         placed(ast.parse(f"get_ipython().stepper.{method}()").body, _NO_LINE)
-        for method in ("shell.start_clock", "stop_clock")
+        for method in ("start_clock", "stop_clock")
     )
     return ast.copy_location(ast.Try(start + placed(statements, at), [], [], stop), at)
 

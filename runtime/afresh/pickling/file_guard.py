@@ -13,6 +13,7 @@ from types import FrameType
 from typing import Any
 
 from afresh import _native
+from afresh.util.modules import is_among_packages
 
 _WRITING = os.O_WRONLY | os.O_RDWR
 # For each audit event: its verb, and the places among its arguments of each path and its folder.
@@ -157,4 +158,4 @@ class FileGuard:
             return True
         here = os.path.join(os.path.realpath("/proc/self/cwd"), "")
         within = "/" + path.removeprefix(here)
-        return path.startswith(here) and "/." not in within and "-packages/" not in within
+        return path.startswith(here) and "/." not in within and not is_among_packages(within)

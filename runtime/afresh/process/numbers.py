@@ -19,7 +19,7 @@ from afresh import _native
 from afresh.plugins.state import Objects, StateProvider
 from afresh.process import snapshots
 from afresh.process.descriptors import identity, limit, out_of_the_way, watch_numbers
-from afresh.util.modules import INSTALLED_MARK, library_folders
+from afresh.util.modules import is_librarys_file
 
 _SELECT_LIMIT = 1024
 _ROOM = 32  # the highest numbers are left free, or a full context could not be loaded
@@ -42,8 +42,7 @@ def _noting(method: Callable[[socket.socket], int]) -> Callable[[socket.socket],
     @functools.wraps(method)
     def give(self: socket.socket) -> int:
         number, caller = method(self), sys._getframe().f_back
-        file = caller.f_code.co_filename if caller else INSTALLED_MARK
-        if not (INSTALLED_MARK in file or file.startswith(library_folders())):
+        if caller and not is_librarys_file(caller.f_code.co_filename):
             _native.note_number(number, True, False)
         return number
 

@@ -14,8 +14,8 @@ NO_KERNEL = (
 )
 CANNOT_RESUME = (
     "nothing was reset, because a reset cannot carry on from inside a function, a `with` block, an "
-    "expression or a magic other than a plain %%time. There, this gives back the GPU memory that "
-    f"a block has used:{_SCOPE}"
+    "expression or a magic other than a plain %time or %%time. There, this gives back the GPU "
+    f"memory that a block has used:{_SCOPE}"
     "Or put the reset on a line of its own at the top level of a cell, or in a `for`, `while`, "
     "`if` or `try` there. To give each call of a function a fresh context, use afresh.refit or "
     "afresh.isolated."

@@ -8,7 +8,7 @@ from typing import Any
 from afresh import _native
 from afresh.carry.namespace import Scope
 from afresh.process.writers import never_freed
-from afresh.util.modules import INSTALLED_MARK, library_folders
+from afresh.util.modules import is_librarys_file
 
 EMPTY = object()
 _SUSPENDABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
@@ -39,7 +39,7 @@ def callers_of(frame: FrameType | None) -> Iterator[FrameType]:
 
 def is_users(frame: FrameType) -> bool:
     file = frame.f_code.co_filename
-    return not (INSTALLED_MARK in file or file.startswith((*library_folders(), "<frozen ")))
+    return not (is_librarys_file(file) or file.startswith("<frozen "))
 
 
 def running_generators(frames: list[FrameType]) -> list[object]:

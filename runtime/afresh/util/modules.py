@@ -12,8 +12,7 @@ from typing import Any
 from afresh import _native
 
 PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__))  # afresh's own
-INSTALLED_MARK = "-packages/"  # in the path of whatever is in site-packages or dist-packages
-_SITE, _DIST = "site-packages/", "dist-packages/"  # the user's own folder may be "my-packages"
+_SITE, _DIST = "site-packages/", "dist-packages/"
 
 
 def globals_of(module: object) -> dict[str, Any]:
@@ -54,13 +53,21 @@ def _is_installed(name: str, file: str) -> bool:
         return False
 
 
+def is_among_packages(path: str) -> bool:
+    return _SITE in path or _DIST in path
+
+
+def is_librarys_file(file: str) -> bool:
+    return is_among_packages(file) or file.startswith(library_folders())
+
+
 def user_file(module: object) -> str | None:
     """The source file of one of the user's own modules; None for a library's."""
     entries = globals_of(module)
     file = entries.get("__file__")
-    if not isinstance(file, str) or _SITE in file or _DIST in file or not file.endswith(".py"):
+    if not isinstance(file, str) or not file.endswith(".py"):
         return None
-    if file.startswith(library_folders()) or _is_installed(str(entries.get("__name__")), file):
+    if is_librarys_file(file) or _is_installed(str(entries.get("__name__")), file):
         return None
     return file
 

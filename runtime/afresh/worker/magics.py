@@ -3,7 +3,7 @@
 import functools
 
 from IPython.core.error import UsageError
-from IPython.core.magic import Magics, cell_magic, line_magic, magics_class
+from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class
 from IPython.core.magic_arguments import argument
 
 from afresh.jupyter.shell import ZMQInteractiveShell
@@ -51,12 +51,16 @@ class AfreshMagics(Magics):
         )
 
     @argument("--clear", action="store_true", help="forget the earlier %%%%on_reset cells first")
-    @cell_magic
-    def on_reset(self, line: str, cell: str) -> None:
+    @line_cell_magic
+    def on_reset(self, line: str, cell: str | None = None) -> None:
         """Run this cell now, and again in every new context before its first statement."""
         set_up = current_session().on_reset
         if parse(self.on_reset, line).clear:
             set_up.clear()
+        elif cell is None:
+            raise UsageError("begin a cell with %%on_reset, or use %on_reset --clear")
+        if cell is None:
+            return
         if self.shell.run_quietly(cell) is not None:
             raise UsageError("this %%on_reset cell failed, so it will not be run again")
         if cell not in set_up:
