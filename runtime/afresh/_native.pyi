@@ -83,7 +83,7 @@ def module_globals(name: str, /) -> dict[str, Any]:
     """By module, the global of this name in each that has one."""
 
 def tracked(types: tuple[type, ...], /) -> list[Any]:
-    """Their instances among gc.get_objects(). It writes to no other object."""
+    """Their instances among gc.get_objects(), and the frozen. It writes to no other object."""
 
 def classes_named(name: str, /) -> list[type]:
     """Those whose names end as this does after any last dot, up to a static one that has it all."""

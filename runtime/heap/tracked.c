@@ -19,6 +19,22 @@ static struct links *after(const struct links *links)
     return (struct links *)(links->next & ~(uintptr_t)LINK_FLAGS);
 }
 
+/* What gc.freeze() has set aside. Some versions have a pointer to the youngest in between. */
+static const struct generation *frozen(const struct generation *youngest)
+{
+    const void *const *next = (const void *const *)(youngest + GENERATIONS);
+    return (const struct generation *)(next + (*next == youngest));
+}
+
+static bool each_in(const struct generation *generation, int (*meet)(PyObject *, void *),
+                    void *data)
+{
+    for (struct links *at = after(&generation->ring); at != &generation->ring; at = after(at))
+        if (!meet((PyObject *)(at + 1), data))
+            return false;
+    return true;
+}
+
 bool each_tracked(int (*meet)(PyObject *object, void *data), void *data)
 {
     if (python_minor_version() > NEWEST_KNOWN_PYTHON) {
@@ -36,8 +52,8 @@ bool each_tracked(int (*meet)(PyObject *object, void *data), void *data)
     struct generation *youngest = (struct generation *)after((struct links *)newest - 1);
     Py_DECREF(newest);
     for (struct generation *each = youngest; each != youngest + GENERATIONS; each++)
-        for (struct links *at = after(&each->ring); at != &each->ring; at = after(at))
-            if (!meet((PyObject *)(at + 1), data))
-                return true;
+        if (!each_in(each, meet, data))
+            return true;
+    each_in(frozen(youngest), meet, data);
     return true;
 }

@@ -1,6 +1,6 @@
 /*
  * The objects that the garbage collector tracks. gc.get_objects() would count a reference to each,
- * and so copy most of the heap from the snapshots.
+ * and so copy most of the heap from the snapshots. It also leaves out those that are frozen.
  */
 #ifndef AFRESH_HEAP_TRACKED_H
 #define AFRESH_HEAP_TRACKED_H

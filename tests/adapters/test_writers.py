@@ -235,3 +235,10 @@ log.warning("one")""")
         kernel.run(f"log.warning({line!r})")
     assert (kernel.folder / "moved.log").read_text() == "one\ntwo\nthree\n"
     assert not (kernel.folder / "first.log").exists()
+
+
+def test_a_file_that_the_collector_has_frozen_loses_nothing(kernel):
+    kernel.run("import gc; file = open('text', 'w'); file.write('before'); gc.freeze()")
+    kernel.reset()
+    kernel.run("file.write(' after'); file.close()")
+    assert (kernel.folder / "text").read_text() == "before after"

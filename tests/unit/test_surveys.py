@@ -30,6 +30,15 @@ def test_tracked_instances_are_found_in_every_generation():
     assert {id(old), id(middling), id(young)} <= set(map(id, found))
 
 
+def test_frozen_instances_are_found_too():
+    frozen = io.StringIO()
+    gc.freeze()
+    try:
+        assert _native.tracked((io.StringIO,)).count(frozen) == 1
+    finally:
+        gc.unfreeze()
+
+
 def test_classes_are_found_once_and_after_their_first_base():
     base = type("Base", (dict,), {"__module__": "sought"})
     other = type("Other", (), {"__module__": "another"})
