@@ -34,21 +34,31 @@ static bool wait_until_read(int pipe)
     return answer != NULL;
 }
 
-/* Keeps the GIL: that keeps each thread's text whole, and the reader is another process. */
-static bool write_all(int pipe, const char *data, size_t size)
+/* The GIL keeps each thread's text whole, but a thread may be the reader of a redirected stream. */
+static ssize_t write_some(enum stream stream, struct bytes text)
 {
-    while (size > 0) {
-        ssize_t written = write(pipe, data, size);
-        if (written < 0 && errno == EAGAIN) { /* some child made the shared pipe non-blocking */
-            poll(&(struct pollfd){pipe, POLLOUT, 0}, 1, -1);
-            errno = EINTR;
-        }
-        if (written < 0 && !bindings_should_retry())
+    int pipe = output.pipes[stream];
+    PyThreadState *thread = ring_writer_is_kernels_pipe(pipe, stream) ? NULL : PyEval_SaveThread();
+    ssize_t written = write(pipe, text.data, text.size);
+    if (written < 0 && errno == EAGAIN) { /* some child made the shared pipe non-blocking */
+        poll(&(struct pollfd){pipe, POLLOUT, 0}, 1, -1);
+        written = 0;
+    }
+    if (thread)
+        PyEval_RestoreThread(thread);
+    return written;
+}
+
+static bool write_all(enum stream stream, struct bytes text)
+{
+    while (text.size > 0) {
+        ssize_t written = write_some(stream, text);
+        if (written > 0)
+            text = (struct bytes){text.data + written, text.size - (size_t)written};
+        if (written >= 0)
+            errno = EINTR; /* a signal that comes part of the way through gives no error */
+        if (text.size > 0 && !bindings_should_retry())
             return false;
-        if (written > 0) {
-            data += written;
-            size -= (size_t)written;
-        }
     }
     return true;
 }
@@ -56,7 +66,7 @@ static bool write_all(int pipe, const char *data, size_t size)
 static bool write_to_pipe(enum stream stream, struct bytes text)
 {
     return wait_until_read(output.pipes[stream == STREAM_OUT ? STREAM_ERR : STREAM_OUT]) &&
-           write_all(output.pipes[stream], text.data, text.size);
+           write_all(stream, text);
 }
 
 /* Only an interrupt is an error, since the pipe will do. */

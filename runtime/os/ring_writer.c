@@ -36,7 +36,7 @@ void ring_writer_adopt(int file)
 }
 
 /* These two are most of what a line costs, so they go round libc's wrappers. */
-static bool is_marked(int pipe, enum stream stream)
+bool ring_writer_is_kernels_pipe(int pipe, enum stream stream)
 {
     return syscall(SYS_fcntl, pipe, F_GETSIG) == ring_pipe_mark(stream);
 }
@@ -49,6 +49,6 @@ static bool pipes_are_empty(void)
 
 bool ring_writer_append(enum stream stream, int pipe, struct bytes text)
 {
-    return own && own->ring && is_marked(pipe, stream) && pipes_are_empty() &&
+    return own && own->ring && ring_writer_is_kernels_pipe(pipe, stream) && pipes_are_empty() &&
            ring_append(own->ring, stream, text);
 }

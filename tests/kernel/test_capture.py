@@ -120,6 +120,20 @@ with open("diverted", "w") as file:
     assert (shared.folder / "diverted").read_text() == "a"
 
 
+def test_a_stream_may_be_redirected_to_a_pipe_that_a_thread_reads(kernel):
+    kernel.run("""
+import os, sys, threading
+(source, sink), number, read = os.pipe(), sys.stdout.fileno(), []
+reader = threading.Thread(target=lambda: read.append(open(source).read()))
+reader.start()
+original = os.dup(number)
+os.dup2(sink, number); os.close(sink)
+print(end="x" * 200_000)
+os.dup2(original, number)
+reader.join()""")
+    assert kernel.value("len(read[0])") == 200_000
+
+
 def test_alternating_streams_are_coalesced_too(shared):
     result = shared.run("for i in range(20_000): print(i); print(i, file=sys.stderr)")
     assert result.stdout == result.stderr == "".join(f"{i}\n" for i in range(20_000))
@@ -163,6 +177,15 @@ def test_a_flood_can_be_interrupted(shared):
     shared.manager.interrupt_kernel()
     assert shared.collect(msg_id).ename == "KeyboardInterrupt"
     assert peak_memory(shared.pid) < 64 * MIB
+
+
+def test_one_long_print_can_be_interrupted(kernel):
+    kernel.client.iopub_channel.socket.rcvhwm = 10
+    msg_id = kernel.send(f"print('x' * {200 * MIB})")
+    kernel.wait_for_output(msg_id, "x")
+    kernel.manager.interrupt_kernel()
+    result = kernel.collect(msg_id)
+    assert result.ename == "KeyboardInterrupt" and len(result.stdout) < 190 * MIB
 
 
 FLOOD = """
