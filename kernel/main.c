@@ -32,6 +32,14 @@ static void read_connection(struct connection *connection, const char *path)
     buffer_free(&text);
 }
 
+/* As under nohup, or a script's `&`. Linux delivers a blocked signal even if it is ignored. */
+static void add_unless_ignored(sigset_t *set, int number)
+{
+    struct sigaction inherited;
+    if (sigaction(number, NULL, &inherited) != 0 || inherited.sa_handler != SIG_IGN)
+        sigaddset(set, number);
+}
+
 /* Before any thread starts, so that all of them inherit the mask. */
 static int redirect_signals(void)
 {
@@ -40,8 +48,8 @@ static int redirect_signals(void)
     sigaddset(&set, SIGCHLD);
     sigaddset(&set, SIGINT);
     sigaddset(&set, SIGTERM);
-    sigaddset(&set, SIGHUP);
-    sigaddset(&set, SIGQUIT);
+    add_unless_ignored(&set, SIGHUP);
+    add_unless_ignored(&set, SIGQUIT);
     sigprocmask(SIG_BLOCK, &set, NULL);
     signal(SIGCHLD, SIG_DFL); /* if the launcher ignored it, children could not be waited for */
     signal(SIGPIPE, SIG_IGN);

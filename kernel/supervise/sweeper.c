@@ -36,13 +36,25 @@ static int kill_marked(uint64_t kernel_mark)
     return running;
 }
 
+static void close_all_but(int kept)
+{
+    DIR *descriptors = opendir("/proc/self/fd");
+    if (!descriptors)
+        return;
+    for (struct dirent *entry; (entry = readdir(descriptors));) {
+        int number = (int)strtol(entry->d_name, NULL, 10);
+        if (entry->d_name[0] != '.' && number != kept && number != dirfd(descriptors))
+            close(number);
+    }
+    closedir(descriptors);
+}
+
 static _Noreturn void sweep_after(int kernel_alive, uint64_t kernel_mark)
 {
     /* Clients kill the kernel's whole process group, and wait for its stderr to close. */
     setsid();
     prctl(PR_SET_NAME, "afresh-sweeper");
-    close(STDOUT_FILENO);
-    close(STDERR_FILENO);
+    close_all_but(kernel_alive);
 
     char nothing;
     while (read(kernel_alive, &nothing, 1) != 0)

@@ -8,7 +8,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-/* Call before any thread or socket exists: the sweeper is a fork, and would keep the ports. */
+/* Call before any thread exists: the sweeper is a fork. */
 pid_t sweeper_start(uint64_t kernel_mark);
 
 #endif

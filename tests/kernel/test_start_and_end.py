@@ -147,6 +147,20 @@ def test_nothing_outlives_a_killed_kernel(kernel, kill, number):
     wait_until(lambda: have_ended(processes), "every descendant to end")
 
 
+def test_a_hangup_ends_the_kernel_unless_it_was_started_under_nohup(start_kernel):
+    plain, detached = start_kernel(), start_kernel(prefix=["nohup"])
+    detached.run("x = 1")
+    for kernel in detached, plain:
+        os.kill(kernel.pid, signal.SIGHUP)
+    wait_until(lambda: not plain.manager.is_alive(), "the kernel to end")
+    assert detached.manager.is_alive() and detached.value("x") == 1
+
+
+def test_the_sweeper_holds_nothing_of_the_kernels(kernel):
+    (sweeper,) = kernel.descendants_named("afresh-sweeper")
+    assert sweeper.num_fds() == 1
+
+
 def test_a_killed_kernel_leaves_another_kernels_processes_alone(start_kernel):
     doomed, other = start_kernel(), start_kernel()
     theirs, processes = start_family(other), doomed.descendants()
