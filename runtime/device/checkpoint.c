@@ -1,6 +1,7 @@
 /* The calls are declared here, because the headers of older toolkits lack them. */
 #include "runtime/device/checkpoint.h"
 
+#include "runtime/os/clock.h"
 #include "runtime/os/cuda_start.h"
 #include "runtime/os/hands.h"
 #include "runtime/os/library.h"
@@ -13,7 +14,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { LOCK_TIMEOUT_MS = 10000, POLL_NS = 20000000, NS_PER_S = 1000000000 };
+enum { LOCK_TIMEOUT_MS = 10000, POLL_US = 20000 };
 enum step { LOCK, CHECKPOINT, RESTORE, UNLOCK, STEP_COUNT };
 
 /* The arguments of every step are 64 bytes of zeros, but for the lock's timeout. */
@@ -58,10 +59,7 @@ static void *make_call(void *unused)
 
 static bool joins_soon(pthread_t thread)
 {
-    struct timespec soon;
-    clock_gettime(CLOCK_REALTIME, &soon);
-    soon.tv_sec += (soon.tv_nsec + POLL_NS) / NS_PER_S;
-    soon.tv_nsec = (soon.tv_nsec + POLL_NS) % NS_PER_S;
+    struct timespec soon = time_in_us(CLOCK_REALTIME, POLL_US);
     return pthread_timedjoin_np(thread, NULL, &soon) != ETIMEDOUT;
 }
 
@@ -71,7 +69,7 @@ static enum checkpoint_result await_call(pthread_t thread, struct patience patie
     for (long polls = 1; !joins_soon(thread); polls++) {
         if (patience.is_interrupted())
             return CHECKPOINT_INTERRUPTED;
-        if ((double)(polls * POLL_NS) > patience.seconds * (double)NS_PER_S) {
+        if ((double)(polls * POLL_US) > patience.seconds * 1e6) {
             failure_set("%s did not return", symbols[call.step].name);
             return CHECKPOINT_FAILED;
         }
