@@ -232,6 +232,12 @@ static void on_snapshot(const struct letter *letter)
                                take_descriptor(letter));
 }
 
+static void on_room(const struct letter *letter)
+{
+    if (headroom_is_ample(pressure_measure(&letter->kernel->pressure)))
+        worker_send(letter->sender, (struct frame){.type = FRAME_ROOM}, NO_DESCRIPTOR);
+}
+
 static void on_begin(const struct letter *letter)
 {
     struct kernel *kernel = letter->kernel;
@@ -404,6 +410,7 @@ enum {
     HELPER = 1 << ROLE_HELPER,
     ACTIVE = CONTEXT | HELPER | 1 << ROLE_RESCUER,
     HOST = 1 << ROLE_HOST,
+    LIFEBOAT = 1 << ROLE_LIFEBOAT,
     STANDBY = 1 << ROLE_STANDBY, /* its imports may ask questions, but must not reach the user */
 };
 
@@ -414,6 +421,7 @@ static const struct rule {
     bool descriptor;
 } rules[FRAME_TYPE_COUNT] = {
     [FRAME_FAILED] = {on_failed, .senders = ACTIVE | STANDBY},
+    [FRAME_ROOM] = {on_room, .senders = HOST | LIFEBOAT},
     [FRAME_HELLO] = {on_hello, .senders = ACTIVE | HOST | STANDBY},
     [FRAME_READY] = {on_ready, .senders = CONTEXT, .parts = 1},
     [FRAME_HOST] = {on_snapshot, .senders = CONTEXT | HELPER, .descriptor = true},

@@ -30,6 +30,7 @@
     X(ANSWER)   /* ends a call */                                                                  \
     /* Either way. */                                                                              \
     X(FAILED) /* what you sent could not be taken in or done. Number: errno. Part: why */          \
+    X(ROOM)   /* a snapshot would copy its working set. It is sent back if memory is ample */      \
     /* Worker to kernel. */                                                                        \
     X(HELLO)     /* number: my pid */                                                              \
     X(READY)     /* I can take requests. Part: kernel_info's content */                            \

@@ -79,7 +79,12 @@ static void serve_forks(bool is_lifeboat)
         if (result != CHANNEL_FRAME)
             continue;
         int channel = delivery_take_descriptor(&order);
+        bool may_copy = order.frame.type == FRAME_ROOM;
         delivery_free(&order);
+        if (may_copy) {
+            working_set_copy(INHERITED_CHANNEL);
+            continue;
+        }
         if (is_lifeboat && !logbook)
             prepare_for_rescues();
         /* A mark must name a worker that the kernel knows, or its bearer is swept as a stray. */
@@ -147,7 +152,7 @@ static void become_copy(const int ends[2], bool clean, bool awaited,
         take_libcs_locks();
         signal_original();
     }
-    working_set_copy(INHERITED_CHANNEL);
+    working_set_ask(INHERITED_CHANNEL);
     serve_forks(!clean);
 }
 

@@ -89,10 +89,14 @@ void working_set_note(void)
     others_before = others;
 }
 
+void working_set_ask(int channel)
+{
+    if (group_count > 0 && channel_stays_quiet(channel, IDLE_MS))
+        channel_send(channel, &(struct frame){.type = FRAME_ROOM}, NO_DESCRIPTOR, 0);
+}
+
 void working_set_copy(int channel)
 {
-    if (group_count == 0 || !channel_stays_quiet(channel, IDLE_MS))
-        return;
     int pagemap = pagemap_open();
     for (size_t i = 0; i < group_count && channel_stays_quiet(channel, 0); i++)
         pagemap_unshare(pagemap, groups[i]);

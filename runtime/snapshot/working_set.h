@@ -10,7 +10,9 @@
 
 /* Just before a snapshot: notes the pages written since the last, up to 64 MiB in all. */
 void working_set_note(void);
-/* In the snapshot: copies them, until `channel` has input. */
+/* In the snapshot: if there are any, asks the kernel whether there is room for a copy. */
+void working_set_ask(int channel);
+/* Copies them, until `channel` has input. */
 void working_set_copy(int channel);
 
 #endif

@@ -1,11 +1,13 @@
 """After threads have worked, the snapshot copies what they wrote, so that they need not."""
 
+import contextlib
 import platform
 
 import psutil
 import pytest
 
-from client import wait_until
+import cgroups
+from client import Kernel, wait_until
 from frameworks import crash, reset
 
 LINUX = tuple(map(int, platform.release().split(".")[:2]))
@@ -23,6 +25,7 @@ def on_a_thread(value):
     thread.start()
     thread.join()
 """
+AFTER_TIME_TO_COPY = "time.sleep(0.2) or psutil.Process().memory_full_info().uss"
 
 
 def own_memory(pid):
@@ -46,5 +49,17 @@ def test_the_pages_are_shared_again_once_the_threads_are_long_idle(kernel):
     kernel.run("on_a_thread(1)")
     for _ in range(20):
         kernel.run("pass")
-    after_time_to_copy = "time.sleep(0.2) or psutil.Process().memory_full_info().uss"
-    assert kernel.value(after_time_to_copy) < SIZE
+    assert kernel.value(AFTER_TIME_TO_COPY) < SIZE
+
+
+def test_nothing_is_copied_when_memory_is_not_ample(tmp_path):
+    with contextlib.ExitStack() as stack:
+        try:
+            group = stack.enter_context(cgroups.limited_to(900 << 20))
+        except cgroups.NoCgroupError as error:
+            pytest.skip(str(error))
+        kernel = Kernel(tmp_path, prefix=cgroups.joining(group))
+        stack.callback(kernel.stop)
+        kernel.run(SET_UP + "data = b'.' * (560 << 20)")
+        kernel.run("on_a_thread(1)")
+        assert kernel.value(AFTER_TIME_TO_COPY) < SIZE

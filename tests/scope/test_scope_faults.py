@@ -202,6 +202,8 @@ def test_where_it_cannot_work_it_raises_before_the_block(place):
                 database.execute("create table t (n)"); database.execute("insert into t values (1)")
                 attempt("SQLite transaction")
             with subprocess.Popen("cat", stdin=subprocess.PIPE): attempt("(cat)")
+            with subprocess.Popen("cat", stdin=subprocess.PIPE):
+                __import__("gc").freeze(); attempt("(cat)"); __import__("gc").unfreeze()
             with scope(): works = True
             {THREAD}
             attempt("the thread poller of time is running. ")

@@ -1,7 +1,6 @@
 """Forks that run beside this process, with no kernel to supervise them. os/family.h has the C."""
 
 import contextlib
-import gc
 import os
 import random
 import signal
@@ -63,9 +62,9 @@ def _awaited_child() -> str | None:
         return None
     subprocess = sys.modules.get("subprocess")
     forgotten = set(map(id, getattr(subprocess, "_active", None) or ()))
-    for obj in gc.get_objects():
-        is_popen = type(obj).__name__ == "Popen"  # subprocess's, and multiprocessing's
-        if is_popen and id(obj) not in forgotten and (pid := vars(obj).get("pid")) in children:
+    kinds = tuple(_native.classes_named("Popen"))  # subprocess's, and multiprocessing's
+    for obj in _native.tracked(kinds):
+        if id(obj) not in forgotten and (pid := vars(obj).get("pid")) in children:
             return f"it has a child, {describe(pid)}"
     return None
 

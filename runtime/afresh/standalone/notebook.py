@@ -1,7 +1,6 @@
 """The parts of a session in an IPython that is not the afresh kernel's, above all ipykernel's."""
 
 import functools
-import gc
 import linecache
 from types import FrameType
 from typing import Any
@@ -10,6 +9,7 @@ import comm
 from IPython.core.getipython import get_ipython
 from IPython.display import DisplayHandle
 
+from afresh import _native
 from afresh.jupyter.namespace import ShellNamespace
 from afresh.plugins.state import Objects, StateProvider
 from afresh.process import channel, snapshots
@@ -32,7 +32,7 @@ def _shell() -> Any:
 @functools.cache
 def _kernels_streams() -> dict[str, Any]:
     """Something else may stand in front of them, as under %%capture."""
-    found = (obj for obj in gc.get_objects() if type(obj).__name__ == "OutStream")
+    found = _native.tracked(tuple(_native.classes_named("OutStream")))
     return {stream.name: stream for stream in found if hasattr(stream, "set_parent")}
 
 
