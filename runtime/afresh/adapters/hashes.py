@@ -7,23 +7,20 @@ comparing digests. Any other hash is kept only if the host has it unchanged.
 import _hashlib
 import ctypes
 import functools
-import struct
 from typing import Any
 
-from afresh.adapters.mappings import peek
+from afresh.adapters.pointers import WORD, peek, peek_words
 from afresh.plugins.api import Adapter, Carry, Reduced
 
 # The sizes of OpenSSL's MD5_CTX, SHA_CTX, SHA256_CTX and SHA512_CTX.
 _STATE_SIZES = {"md5": 92, "sha1": 96, "sha224": 112, "sha256": 112, "sha384": 216, "sha512": 216}
 _CONTEXT_WORDS = 9  # of an EVP_MD_CTX, at most
-_WORD = struct.Struct("P")
 _MARK = b"too short for a block, so it waits"
 
 
 def _follow(address: int, offsets: tuple[int, ...]) -> int:
     for offset in offsets:
-        word = peek(address + offset, _WORD.size)
-        address = _WORD.unpack(word)[0] if len(word) == _WORD.size else 0
+        (address,) = peek_words(address + offset, 1)
     return address
 
 
@@ -36,8 +33,8 @@ def _way_to_state(name: str) -> tuple[int, int]:
     """The offsets of the pointers from the object to its context, and from there to its state."""
     mark = _MARK + name.encode()
     specimen = _new(name, mark)
-    for outer in range(object.__basicsize__, type(specimen).__basicsize__, _WORD.size):
-        for inner in range(0, _CONTEXT_WORDS * _WORD.size, _WORD.size):
+    for outer in range(object.__basicsize__, type(specimen).__basicsize__, WORD):
+        for inner in range(0, _CONTEXT_WORDS * WORD, WORD):
             address = _follow(id(specimen), (outer, inner))
             if mark in peek(address, _STATE_SIZES[name]):
                 specimen.update(b"!")  # what follows this change is no stray copy

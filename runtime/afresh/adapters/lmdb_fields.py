@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import lmdb
 
 from afresh import _native
-from afresh.adapters.mappings import peek
+from afresh.adapters.pointers import peek, peek_words
 from afresh.pickling.native_fields import Field, bytes_of
 
 _CORE_DATABASES = 2  # the list of free pages and the main one come before those with names
@@ -30,7 +30,7 @@ def _numbers(data: bytes, form: str) -> list[int]:
 
 def _name_at(address: int) -> bytes | None:
     """From an MDB_val."""
-    size, data = (*_numbers(peek(address, 16), "P"), 0, 0)[:2]
+    size, data = peek_words(address, 2)
     return peek(data, size) if data and 0 < size < 1 << 16 else None
 
 

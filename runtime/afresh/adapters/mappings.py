@@ -45,13 +45,6 @@ class Mapping(NamedTuple):
         return rest._replace(end=other.end) == other
 
 
-def peek(address: int, size: int) -> bytes:
-    """Empty where nothing is mapped, and a plain read would crash."""
-    with open("/proc/self/mem", "rb", 0) as memory, contextlib.suppress(OSError, OverflowError):
-        return os.pread(memory.fileno(), size, address)
-    return b""
-
-
 def open_descriptors() -> Iterator[tuple[int, str]]:
     """Each with the path of its file, in the form that a Mapping has it."""
     for name in os.listdir(_DESCRIPTORS):

@@ -6,32 +6,25 @@ key lists. Of those words, it is the one that a draw moves on by OpenCV's rule.
 
 import ctypes
 import os
-import struct
 from collections.abc import Iterator
 
 import cv2
 import numpy as np
 
-from afresh.adapters.mappings import peek
+from afresh.adapters.pointers import WORD, peek_words
 
 _MULTIPLIER = 4164903690  # CV_RNG_COEFF
 _UNSEEDED = 0xFFFFFFFF
 _MOST_SLOTS = 256
-_WORD = 8
-
-
-def _words(address: int, count: int) -> tuple[int, ...]:
-    found = peek(address, count * _WORD)
-    return struct.unpack(f"{count}Q", found) if len(found) == count * _WORD else (0,) * count
 
 
 def _blocks() -> Iterator[int]:
     get = ctypes.CDLL(None).pthread_getspecific
     get.restype = ctypes.c_void_p
     for vector in filter(None, map(get, range(os.sysconf("SC_THREAD_KEYS_MAX")))):
-        start, end = _words(vector, 2)
-        if 0 < end - start <= _MOST_SLOTS * _WORD:
-            yield from filter(None, _words(start, (end - start) // _WORD))
+        start, end = peek_words(vector, 2)
+        if 0 < end - start <= _MOST_SLOTS * WORD:
+            yield from filter(None, peek_words(start, (end - start) // WORD))
 
 
 def _after(state: int) -> int:
@@ -40,11 +33,11 @@ def _after(state: int) -> int:
 
 
 def _stream() -> ctypes.c_uint64:
-    before = {block: _words(block, 1)[0] for block in _blocks()}
+    before = {block: peek_words(block, 1)[0] for block in _blocks()}
     cv2.randu(np.zeros(1, "float32"), 0, 1)
     for block in _blocks():
         state = before.get(block, _UNSEEDED)  # the block is made at its first use
-        if state and _words(block, 1)[0] == _after(state):
+        if state and peek_words(block, 1)[0] == _after(state):
             stream = ctypes.c_uint64.from_address(block)
             stream.value = state
             return stream

@@ -1,6 +1,5 @@
 """Pillow's pixels. An image's own pickling would drop its file, its format and its other frames."""
 
-import ctypes
 import functools
 import sys
 from typing import Any
@@ -9,12 +8,11 @@ from PIL import Image
 
 from afresh import _native
 from afresh.adapters.buffers import lent_bytes
-from afresh.adapters.mappings import peek
+from afresh.adapters.pointers import first_field, peek_words, word_at
 from afresh.plugins.api import Adapter, Carry, Reduced
 from afresh.plugins.transfer import by_attributes
 
 _PIXELS: type = type(Image.new("1", (1, 1)).im)
-_WORD = ctypes.sizeof(ctypes.c_void_p)
 _FIELDS = 32  # of Pillow's struct, among which its table of rows is looked for
 # The bytes of a pixel, in the modes in which `fromarray` and `frombuffer` make no copy.
 _SHARING = {"L": 1, "P": 1, "I;16": 2, "I;16L": 2, "I;16B": 2, "RGBX": 4, "RGBA": 4, "CMYK": 4}
@@ -22,20 +20,11 @@ _SHARING = {"L": 1, "P": 1, "I;16": 2, "I;16L": 2, "I;16B": 2, "RGBX": 4, "RGBA"
 _Palette = tuple[str, bytes] | None
 
 
-def _pointer(address: int, index: int = 0) -> int:
-    return ctypes.c_size_t.from_address(address + index * _WORD).value
-
-
-def _struct_of(pixels: Any) -> int:
-    return _pointer(id(pixels) + object.__basicsize__)
-
-
 def _tables_of_rows(mode: str) -> set[int]:
     memory = bytearray(_SHARING[mode])
     specimen = Image.frombuffer(mode, (1, 1), memory, "raw", mode, 0, 1).im
-    fields = memoryview(peek(_struct_of(specimen), _FIELDS * _WORD)).cast("P")
-    first_row = bytes(ctypes.c_size_t(_native.buffer_address(memory)))
-    return {index for index, field in enumerate(fields) if peek(field, _WORD) == first_row}
+    fields, first_row = peek_words(first_field(specimen), _FIELDS), _native.buffer_address(memory)
+    return {index for index, field in enumerate(fields) if peek_words(field, 1) == (first_row,)}
 
 
 @functools.cache
@@ -49,9 +38,9 @@ def _lent_memory(pixels: Any, carry: Carry) -> tuple[object, int] | None:
     width, height = pixels.size
     if pixels.mode not in _SHARING or not (width and height):
         return None
-    rows, row = _pointer(_struct_of(pixels), _table_of_rows()), width * _SHARING[pixels.mode]
-    first, last = _pointer(rows), _pointer(rows, height - 1)
-    step = _pointer(rows, 1) - first if height > 1 else row
+    rows, row = word_at(first_field(pixels), _table_of_rows()), width * _SHARING[pixels.mode]
+    first, last = word_at(rows), word_at(rows, height - 1)
+    step = word_at(rows, 1) - first if height > 1 else row
     if last != first + step * (height - 1):
         return None
     memory = lent_bytes(min(first, last), abs(step) * height, carry)

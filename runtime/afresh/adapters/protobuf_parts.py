@@ -1,6 +1,5 @@
 """Finding the message that another, or a repeated field, is part of. Only the whole can tell."""
 
-import ctypes
 import functools
 import sys
 import weakref
@@ -9,6 +8,7 @@ from typing import Any
 
 from google.protobuf.message import Message
 
+from afresh.adapters.pointers import first_field, word_at
 from afresh.plugins.api import Carry
 
 NATIVE = "google._upb._message"
@@ -25,13 +25,9 @@ def is_container(cls: type) -> bool:
     return cls.__module__ == NATIVE and cls.__name__ in _CONTAINERS
 
 
-def _word(address: int) -> int:
-    return ctypes.c_size_t.from_address(address).value
-
-
 def _arena(obj: object) -> int:
     """A message and all its parts begin with a reference to the same one."""
-    return _word(id(obj) + object.__basicsize__)
+    return first_field(obj)
 
 
 @functools.cache
@@ -88,7 +84,7 @@ def _find_places(members: list[Any]) -> dict[int, Place]:
 
 
 def has_relatives(obj: object) -> bool:
-    return _word(_arena(obj)) & 0xFFFFFFFF > 1  # the arena's count of references
+    return word_at(_arena(obj)) & 0xFFFFFFFF > 1  # the arena's count of references
 
 
 def place_of(obj: object, carry: Carry) -> Place | None:
