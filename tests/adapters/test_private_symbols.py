@@ -29,15 +29,15 @@ for module in adapters._BUILT_IN.keys() - {APART | {"tensorflow.python"}}:
 def test_pytorch_has_all_that_is_read_or_replaced(notebook):
     notebook.run("""
 import torch
-from afresh.adapters import torch_settings as adapter
+from afresh.adapters import switches, torch_settings
 from afresh.adapters.torch_questions import _ALLOCATORS
-settings = *adapter.EARLY, *adapter.LATE
+settings = switches.read(torch, torch_settings.EARLY | torch_settings.LATE)
 in_cuda = "_lazy_init _lazy_call is_initialized device_count current_device get_device_properties"
 replaced = [getattr(torch.cuda, name) for name in in_cuda.split()]
 replaced += [torch.cuda._check_bf16_tensor_supported]
 replaced += [getattr(torch._C, name) for name in (*_ALLOCATORS, "_cuda_getDeviceCount")]
 scaler = torch.amp.GradScaler("cpu"); scaler.scale(torch.ones(1))""")
-    assert notebook.value("[path for path in settings if adapter.read(path) is None]") == []
+    assert notebook.value("[path for path in settings if settings[path] is None]") == []
     assert notebook.value("all('questions' in f.__code__.co_filename for f in replaced)")
     notebook.run("""
 import sys, torch._dynamo, torch._inductor.config, torch.export

@@ -1,12 +1,11 @@
 """OpenCV: the settings and the random stream that its native library holds."""
 
-import operator
 import secrets
 from typing import Any
 
 import cv2
 
-from afresh.adapters import opencv_random
+from afresh.adapters import opencv_random, switches
 from afresh.plugins.api import Adapter
 
 # By the function that reads each. The first also sets those of IPP.
@@ -21,24 +20,15 @@ _SETTERS = {
 }
 
 
-def _read(getter: str) -> Any:
-    try:
-        return operator.attrgetter(getter)(cv2)()
-    except AttributeError:  # not in this version
-        return None
-
-
 class OpenCV(Adapter):
     module = "cv2"
 
     def save_settings(self) -> Any:
-        return {getter: _read(getter) for getter in _SETTERS}, opencv_random.state()
+        return switches.read(cv2, _SETTERS), opencv_random.state()
 
     def restore_settings(self, settings: Any) -> None:
         options, stream = settings
-        for getter, value in options.items():
-            if _read(getter) != value:
-                operator.attrgetter(_SETTERS[getter])(cv2)(value)
+        switches.apply(cv2, _SETTERS, options)
         opencv_random.set_state(stream)
 
     def reseed(self) -> None:

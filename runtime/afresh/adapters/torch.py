@@ -12,7 +12,14 @@ from typing import Any
 import torch
 
 from afresh import _native
-from afresh.adapters import torch_compiler, torch_cuda, torch_graphs, torch_settings, torch_workers
+from afresh.adapters import (
+    switches,
+    torch_compiler,
+    torch_cuda,
+    torch_graphs,
+    torch_settings,
+    torch_workers,
+)
 from afresh.adapters.buffers import lent_bytes
 from afresh.adapters.torch_cuda import set_state, state_bytes
 from afresh.pickling.walker import Released
@@ -366,10 +373,7 @@ class PyTorch(Adapter):
         return _module_contents(obj) if issubclass(type(obj), torch.nn.Module) else None
 
     def save_settings(self) -> Any:
-        values = {
-            path: torch_settings.read(path) for path in torch_settings.EARLY | torch_settings.LATE
-        }
-        return values | {
+        return switches.read(torch, torch_settings.EARLY | torch_settings.LATE) | {
             "random": state_bytes(torch.default_generator),
             "cuda": torch_cuda.save(),
             "compiler": torch_compiler.save(),
@@ -396,7 +400,7 @@ class PyTorch(Adapter):
         for device, (is_enabled, dtype) in settings["autocast"].items():
             torch.set_autocast_enabled(device, is_enabled)
             torch.set_autocast_dtype(device, dtype)
-        torch_settings.apply(settings, torch_settings.EARLY)
+        switches.apply(torch, torch_settings.EARLY, settings)
         self._late = settings
 
     def finish(self) -> list[str]:
@@ -419,7 +423,7 @@ class PyTorch(Adapter):
             if late["device"] != _default_device():
                 torch.set_default_device(late["device"])
             try:
-                torch_settings.apply(late, torch_settings.LATE)
+                switches.apply(torch, torch_settings.LATE, late)
             except RuntimeError as error:
                 problems.append(f"PyTorch's number of threads could not be restored: {error}")
         return problems

@@ -1,9 +1,6 @@
-"""PyTorch's flags and switches, each of which is read and set by its path."""
+"""PyTorch's flags and switches, for switches.py."""
 
-import operator
 from typing import Any
-
-import torch
 
 # Under torch.backends. Where two overlap, the later is the more exact.
 _FLAGS = (
@@ -54,22 +51,3 @@ LATE: dict[str, Any] = {
     "get_num_interop_threads": "set_num_interop_threads",
 }
 EARLY: dict[str, Any] = _SWITCHES | dict.fromkeys(f"backends.{flag}" for flag in _FLAGS)
-
-
-def read(path: str) -> Any:
-    """None for what this version lacks, or refuses to say because a newer flag has been set."""
-    try:
-        value = operator.attrgetter(path)(torch)
-        return value() if callable(value) else value
-    except (AttributeError, RuntimeError):
-        return None
-
-
-def apply(values: dict[str, Any], setters: dict[str, str | None]) -> None:
-    for path, setter in setters.items():
-        if values[path] is not None and values[path] != read(path):
-            if setter:
-                operator.attrgetter(setter)(torch)(values[path])
-            else:
-                owner, _, name = path.rpartition(".")
-                setattr(operator.attrgetter(owner)(torch), name, values[path])
