@@ -130,6 +130,15 @@ first = seeded(db); seeded(duckdb); db.execute("create view noise as select rand
     assert kernel.value("(lambda own: db.execute('from own').fetchall())(frame)") == [(1,)]
 
 
+def test_a_default_connection_that_is_replaced_lets_go_of_its_file(corpus_kernel):
+    corpus_kernel.run("""
+import duckdb
+duckdb.set_default_connection(duckdb.connect("runs.db"))
+duckdb.execute("select setseed(0.5)").fetchall()
+duckdb.set_default_connection(duckdb.connect())
+duckdb.connect("runs.db", read_only=True).close()""")
+
+
 def test_duckdbs_memory_limit_does_not_shrink(corpus_kernel):
     kernel = corpus_kernel
     kernel.run("import duckdb; db = duckdb.connect(config={'memory_limit': '4GB'})")

@@ -230,8 +230,6 @@ class DuckDB(Adapter):
 
     def restore_settings(self, settings: Any) -> None:
         duckdb.set_default_connection(settings)
-        if duckdb_seeds.is_seeded(settings):
-            duckdb_seeds.hold_default(settings)
 
     def finish(self) -> list[str]:
         while _openings:  # or closing the user's connections would not unlock a file

@@ -25,12 +25,12 @@ _is_lost: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()  # 
 _default: list[Any] = []  # DuckDB makes a new object for it whenever the last one has been freed
 
 
-def hold_default(db: Any) -> None:
-    _default[:] = [db]
-
-
 def is_seeded(db: Any) -> bool:
     return db in _is_lost
+
+
+def _hold_default(connection: Any) -> None:
+    _default[:] = [connection] if is_seeded(connection) else []
 
 
 def note_lost(db: Any) -> None:
@@ -49,8 +49,8 @@ def _hear(connection: Callable[[], Any], query: object) -> None:
     text = query if isinstance(query, str) else str(getattr(query, "query", ""))
     if _SEEDS.search(text):
         db = connection()
-        hold_default(sys.modules["duckdb"].default_connection())
         was_lost, _is_lost[db] = _is_lost.get(db), False
+        _hold_default(sys.modules["duckdb"].default_connection())
         for name in _DRAWING if was_lost else ():
             db.execute(f"drop macro temp.{name}").fetchall()
     elif any(_is_lost.values()) and _draws_a_sample(text) and _is_lost.get(connection()):
@@ -87,3 +87,4 @@ def install(duckdb: Any) -> None:
     for name in _TAKE_SQL:
         _watch(duckdb.DuckDBPyConnection, name, hear_method, "DuckDBPyConnection.")
         _watch(duckdb, name, hear_function, "")
+    _watch(duckdb, "set_default_connection", _hold_default, "")
