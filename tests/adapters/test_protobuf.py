@@ -37,6 +37,13 @@ field, kind = Run.DESCRIPTOR.fields[1], Run.DESCRIPTOR.enum_types[0].values[0]""
     assert kernel.value("all(class_of(p, 'unused.Run') for p in (early, late, default))")
 
 
+def test_a_pool_that_is_dropped_is_freed(kernel):
+    kernel.run(IMPORTS + "import sys; pool = descriptor_pool.DescriptorPool()")
+    before = kernel.value("sys.getrefcount(pool)")
+    kernel.run("assert pool.Add(schema('lab'))")
+    assert kernel.value("sys.getrefcount(pool)") == before
+
+
 def test_a_generated_module_of_the_users(kernel):
     kernel.run(IMPORTS)
     (kernel.folder / "lab_pb2.py").write_text(f"""

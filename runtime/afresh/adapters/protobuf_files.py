@@ -1,18 +1,24 @@
 """Notes the files that are added to each of protobuf's pools, which cannot list them."""
 
+import contextlib
 import functools
 import sys
 from typing import Any
 
 from afresh.util.modules import user_file
 
-# Files in the order of their adding. A pool takes no weak reference, so its files keep it for good.
-_added: dict[Any, dict[str, Any]] = {}
+# The files' names, in the order of their adding. A pool takes no weak reference, so it goes by its
+# id, and some names may be those of an earlier pool at that address.
+_added: dict[int, dict[str, None]] = {}
 
 
 def added_to(pool: Any) -> list[Any]:
     """Without those that importing a library adds."""
-    return list(_added.get(pool, {}).values())
+    files = []
+    for name in list(_added.get(id(pool), ())):
+        with contextlib.suppress(KeyError):
+            files.append(pool.FindFileByName(name))
+    return files
 
 
 def _watch(cls: type, name: str, default: Any) -> None:
@@ -24,7 +30,7 @@ def _watch(cls: type, name: str, default: Any) -> None:
         module = sys._getframe(1).f_globals.get("__name__", "")
         is_generated = module.endswith("_pb2") and user_file(sys.modules.get(module)) is None
         if not (pool is default and is_generated):
-            _added.setdefault(pool, {})[file.name] = file
+            _added.setdefault(id(pool), {})[file.name] = None
         return file
 
     setattr(cls, name, add)
