@@ -65,6 +65,11 @@ def _depth(obj: Any) -> int:
     return 2
 
 
+def _closer(cls: type) -> str:
+    """The name of the method that finishes one. OpenCV's is another."""
+    return "release" if cls.__name__ == "VideoWriter" and not hasattr(cls, "close") else "close"
+
+
 def is_writer(obj: Any) -> bool:
     """An open file for writing, or an archive or database that writes through one."""
     cls = type(obj)
@@ -73,7 +78,7 @@ def is_writer(obj: Any) -> bool:
             return not issubclass(cls, io.StringIO | io.BytesIO) and obj.writable()
         except Exception:  # closed, or detached
             return False
-    if issubclass(cls, type | GeneratorType) or not callable(getattr(cls, "close", None)):
+    if issubclass(cls, type | GeneratorType) or not callable(getattr(cls, _closer(cls), None)):
         return False
     if cls.__name__ == "Cursor":  # its connection does the writing
         return False
@@ -211,7 +216,7 @@ def close_writers(objects: Iterable[Any], is_carried: Callable[[object], bool]) 
         try:
             with contextlib.suppress(OSError, ValueError, AttributeError):
                 os.set_blocking(writer.fileno(), False)  # a pipe's reader may never read again
-            writer.close()
+            getattr(writer, _closer(type(writer)))()
         except (BlockingIOError, BrokenPipeError):
             continue
         except Exception as error:
