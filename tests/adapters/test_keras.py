@@ -122,6 +122,15 @@ layer, optimizer = model.layers[0], model.optimizer
 
 
 @on_every_backend
+def test_a_history_leads_to_its_model_while_that_is_kept(notebook):
+    notebook.run("model = small(); history = model.fit(X, y, verbose=0)")
+    for _ in range(2):
+        reset(notebook, "--keep model")
+        assert notebook.value("history.model is model")
+    assert "history" not in reset(notebook)["released"]
+
+
+@on_every_backend
 def test_metrics_variables_callbacks_and_seeds_go_on(notebook):
     notebook.run("""
 class Spread(keras.metrics.Metric):

@@ -93,6 +93,15 @@ layer, optimizer = model.layers[0], model.optimizer
     assert notebook.value("history.history, history.model, initializer.seed") == (losses, None, 1)
 
 
+def test_a_history_leads_to_its_model_while_that_is_kept(notebook):
+    notebook.run("""
+model = keras.Sequential([layers.Dense(1)]); model.compile("sgd", "mse")
+history = model.fit(X, y, verbose=0)""")
+    reset(notebook, "--keep model")
+    assert notebook.value("history.model is model")
+    assert "history" not in reset(notebook)["released"]
+
+
 def test_metrics_and_callbacks_serve_the_next_fit(notebook):
     notebook.run(with_tensorboard())
     notebook.run("""

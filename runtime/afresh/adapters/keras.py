@@ -140,6 +140,8 @@ def _relink(links: list[tuple[Any, list[Any]]]) -> None:
 def _mend(obj: Any, notes: dict[str, Any]) -> None:
     if isinstance(obj, keras.Operation):
         _reserve_name(obj.name)
+    if isinstance(obj, keras.Model):
+        keras_callbacks.rejoin_history(obj, keras.callbacks)
     if isinstance(obj, keras.Function):
         nodes = (node for level in obj._nodes_by_depth.values() for node in level)
         vars(obj)["_nodes"] = {

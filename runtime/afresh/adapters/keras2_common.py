@@ -202,6 +202,8 @@ class Keras2(Adapter):
                 counts = self.backend.get_default_graph_uid_map()
                 prefix, number = split_name(obj.name)
                 counts["", prefix] = max(counts["", prefix], number + 1)
+            if isinstance(obj, self.keras.Model):
+                keras_callbacks.rejoin_history(obj, self.keras.callbacks)
             if "_tensor_usage_count" in vars(obj):
                 obj._compute_tensor_usage_count()
         return []

@@ -18,6 +18,12 @@ def _without_writers(attributes: dict[str, Any]) -> dict[str, Any]:
     return {name: blanks.get(name, value) for name, value in attributes.items()}
 
 
+def rejoin_history(model: Any, callbacks: Any) -> None:
+    """For one that is kept. People go from what `fit` has returned to its model."""
+    if isinstance(history := vars(model).get("history"), callbacks.History):
+        history.set_model(model)
+
+
 def reduce(callback: Any, carry: Carry, callbacks: Any, model: str) -> Reduced:
     """`callbacks` is the package's module of that name, and `model` the attribute that has one."""
     if vars(callback).get(model) is not None:
