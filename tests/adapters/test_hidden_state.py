@@ -66,6 +66,39 @@ save(1)
 print(flax.config.flax_return_frozendict, flax.linen.get_logical_axis_rules(), manager.all_steps())
 print(flax.nnx.variable_name_from_type(Count), str(jax.config.jax_default_device)[:3])""",
     ),
+    "the boosters that LightGBM has not saved yet": (
+        "import lightgbm, numpy as np",
+        """
+X = np.random.default_rng(0).random((300, 4)); quiet = {"verbose": -1, "num_threads": 1}
+folds = lightgbm.cv(quiet, lightgbm.Dataset(X, X[:, 0]), 3, stratified=False, return_cvbooster=True)
+stump = lightgbm.train(quiet, lightgbm.Dataset(X, X[:, 0] * 0), 1, keep_training_booster=True)""",
+        """
+for booster in *folds["cvbooster"].boosters, stump:
+    print(booster.feature_importance("gain").tolist(), booster.predict(X[:2]).tolist())
+    print(booster.trees_to_dataframe().to_csv(float_format="%.12g"))""",
+    ),
+    "CatBoost's models": (
+        "import catboost, numpy as np",
+        """
+X = np.random.default_rng(0).random((99, 4)); y = X[:, 0]
+unfit = catboost.CatBoostRegressor(3, verbose=0, thread_count=1, allow_writing_files=False)
+model = unfit.copy().fit(X, y, eval_set=(X[:3], y[:3]))""",
+        """
+for _ in range(2):
+    print(model.n_features_in_, model.get_n_features_in(), model.get_test_evals())
+    print(model.evals_result_, model.predict(X[:2]), model == model.copy(), unfit.is_fitted())
+    model.fit(np.c_[X, X], y, eval_set=(np.c_[X, X][:2], y[:2])); X = np.c_[X, X]
+print(unfit.fit(X, y).n_features_in_, unfit.predict(X[:2]))""",
+    ),
+    "iterators over a Hugging Face Dataset": (
+        "import datasets",
+        """
+parts = [datasets.Dataset.from_dict({"n": range(size)}) for size in (7, 30)]
+data = datasets.concatenate_datasets(parts)
+iterators = iter(data), iter(data["n"]), data.iter(5), data.iter(4, drop_last_batch=True)
+first = [[next(each) for _ in range(2)] for each in iterators]""",
+        "print(first, list(map(list, iterators)), type(data.data.to_reader()))",
+    ),
     "NumPy's, SciPy's and Arrow's": (
         "import numpy as np, pyarrow as pa",
         """

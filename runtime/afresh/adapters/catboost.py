@@ -1,5 +1,6 @@
-"""CatBoost's Pool. Making one starts threads, so it waits in RAM as the steps that made it."""
+"""CatBoost. Making a Pool starts threads, so it waits in RAM as the steps that made it."""
 
+import copy
 from typing import Any
 
 import catboost
@@ -8,6 +9,8 @@ from afresh.adapters.catboost_steps import NOTE, Source, has_features, with_feat
 from afresh.plugins import waiting
 from afresh.plugins.api import Adapter, Carry, Reduced
 from afresh.plugins.waiting import Recipe
+
+_Model: Any = catboost.core._CatBoost
 
 
 def _named(argument: Any) -> Any:
@@ -26,13 +29,40 @@ def _pool(cls: Any, attributes: dict[str, Any]) -> Any:
     return pool
 
 
+class _Loaded(_Model):  # type: ignore[misc]
+    """Has what training leaves beside a model, which can be neither saved nor set."""
+
+    features = 0
+    evaluations: list[Any] | None = None
+
+    def _get_n_features_in(self) -> Any:
+        return max(self.features, super()._get_n_features_in())  # as it does after a second fit
+
+    def _get_test_evals(self) -> Any:
+        return copy.deepcopy(self.evaluations) or super()._get_test_evals()
+
+    def _clear_test_evals(self) -> None:
+        """Each way of training begins with this."""
+        self.evaluations = None
+        super()._clear_test_evals()
+
+
+def _model(saved: bytes, features: int, evaluations: list[Any]) -> _Loaded:
+    model = _Loaded()
+    model._deserialize_model(saved)
+    model.features, model.evaluations = features, evaluations
+    return model
+
+
 class CatBoost(Adapter):
     module = "catboost"
 
     def handles(self, cls: type) -> bool:
-        return issubclass(cls, catboost.Pool)
+        return issubclass(cls, (catboost.Pool, _Model))
 
     def reduce(self, obj: Any, carry: Carry) -> Reduced | None:
+        if isinstance(obj, _Model):
+            return _model, (obj._serialize_model(), obj._get_n_features_in(), obj._get_test_evals())
         if not (steps := vars(obj).get(NOTE)):
             carry.release("a Pool that cannot be made again")
         if not all(each.origin.stands for each in steps[0].arguments if type(each) is Source):

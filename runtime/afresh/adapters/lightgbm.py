@@ -1,10 +1,12 @@
 """LightGBM. A Dataset that has been trained on has dropped its rows, and has only their bins."""
 
 import contextlib
+import copy
 import copyreg
 import ctypes
 import logging
 import pathlib
+import re
 import tempfile
 from collections.abc import Iterator
 from typing import Any
@@ -16,6 +18,7 @@ from afresh.plugins.transfer import by_attributes
 from afresh.process import snapshots
 
 _LEFT_OUT = "init_score", "position"  # of its binary file
+_ROUNDED = "split_gain", "internal_value", "internal_weight"  # to six digits, in a model's text
 
 
 @contextlib.contextmanager
@@ -54,6 +57,27 @@ def _reduce_dataset(dataset: Any) -> Reduced:
     return by_attributes(dataset, (vars(dataset) | {"_handle": None}, image, fields), _fill_dataset)
 
 
+def _splits(tree: dict[str, Any]) -> list[dict[str, Any]]:
+    nodes = [tree["tree_structure"]]
+    for node in nodes:
+        nodes += (node[side] for side in ("left_child", "right_child") if side in node)
+    return sorted((node for node in nodes if "split_index" in node), key=lambda n: n["split_index"])
+
+
+def _unrounded(text: str, booster: Any) -> str:
+    """`train` rounds its own result so. Others' digits are in their dump, which is slow to make."""
+    gains = (each.feature_importance("gain", -1).tolist() for each in (booster, copy.copy(booster)))
+    if next(gains) == next(gains):
+        return text
+    text = re.sub(r"^tree_sizes=.*\n", "", text, flags=re.MULTILINE)  # it can do without
+    head, *parts = text.split("\nTree=")
+    for number, splits in enumerate(map(_splits, booster.dump_model(-1)["tree_info"])):
+        for name in _ROUNDED if splits else ():
+            line = f"\n{name}={' '.join(repr(split[name]) for split in splits)}"
+            parts[number] = re.sub(rf"\n{name}=.*", line, parts[number], count=1)
+    return "\nTree=".join([head, *parts])
+
+
 class LightGBM(Adapter):
     module = "lightgbm"
 
@@ -66,7 +90,10 @@ class LightGBM(Adapter):
         if isinstance(obj, basic.Dataset):
             return None if obj._handle is None else _reduce_dataset(obj)
         # Its attributes hold only a handle, and its own pickling reads what is behind that.
-        return copyreg.__newobj__, (type(obj),), obj.__getstate__()  # type: ignore[attr-defined]
+        state = obj.__getstate__()
+        if isinstance(obj, basic.Booster) and type(text := state.get("_handle")) is str:
+            state["_handle"] = _unrounded(text, obj)
+        return copyreg.__newobj__, (type(obj),), state  # type: ignore[attr-defined]
 
 
 ADAPTER = LightGBM()

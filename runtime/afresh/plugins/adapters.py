@@ -102,6 +102,7 @@ _WATCHERS = {
     "safetensors": "safetensors_origins",
     "soundfile": "soundfile_origins",
     "pyarrow.parquet.core": "parquet_origins",
+    "datasets.table": "datasets_batches",
     "polars._plr": "polars_cleaner",
     "catboost.core": "catboost_steps",
     "tensorflow.python.ops.gen_dataset_ops": "tf_data_calls",
