@@ -84,12 +84,15 @@ def test_what_cannot_go_on_is_finished_and_named(kernel):
     )
 
 
-def test_a_video_is_finished(corpus_kernel):
+def test_opencvs_writers_are_finished(corpus_kernel):
     corpus_kernel.run("""
 import cv2, numpy as np
 video = cv2.VideoWriter("a.mp4", cv2.VideoWriter_fourcc(*"mp4v"), 5, (64, 64))
-for _ in range(9): video.write(np.zeros((64, 64, 3), "u1"))""")
-    assert list(reset(corpus_kernel)["released"]) == ["video"]
+for _ in range(9): video.write(np.zeros((64, 64, 3), "u1"))
+storage = cv2.FileStorage("a.yml", cv2.FILE_STORAGE_WRITE); storage.write("eye", np.eye(2))""")
+    assert sorted(reset(corpus_kernel)["released"]) == ["storage", "video"]
+    corpus_kernel.run("storage = cv2.FileStorage('a.yml', cv2.FILE_STORAGE_READ)")
+    assert corpus_kernel.value("storage.getNode('eye').mat().tolist()") == [[1, 0], [0, 1]]
     assert corpus_kernel.value("cv2.VideoCapture('a.mp4').get(cv2.CAP_PROP_FRAME_COUNT)") == 9
 
 

@@ -66,8 +66,8 @@ def _depth(obj: Any) -> int:
 
 
 def _closer(cls: type) -> str:
-    """The name of the method that finishes one. OpenCV's is another."""
-    return "release" if cls.__name__ == "VideoWriter" and not hasattr(cls, "close") else "close"
+    """The name of the method that finishes one."""
+    return "release" if cls.__module__ == "cv2" else "close"
 
 
 def is_writer(obj: Any) -> bool:
@@ -89,7 +89,7 @@ def is_writer(obj: Any) -> bool:
 # Closing anything at all could delete a temporary file, or wait for a pool of processes.
 _WRITING_LIBRARIES = {
     *("zipfile", "tarfile", "shelve", "dbm", "_dbm", "_gdbm", "sqlite3", "wave", "logging"),
-    *("tables", "netCDF4", "pandas", "imageio", "soundfile"),
+    *("tables", "netCDF4", "pandas", "imageio", "soundfile", "cv2"),
 }
 _CLOCK_REALTIME_COARSE = 5
 _SQLITE_MARK = b"SQLite format 3"
