@@ -64,6 +64,15 @@ def train():
     assert kernel.value("train().best_score == first.best_score, part.num_data()") == (True, 3)
 
 
+def test_a_catboost_model_comes_back_from_a_trial_with_its_evaluations(corpus_kernel):
+    corpus_kernel.run("""
+import afresh, catboost, numpy as np
+X = np.random.rand(99, 4)
+def fit(): return catboost.CatBoostRegressor(2, verbose=0).fit(X, X[:, 0], eval_set=(X, X[:, 0]))
+model = afresh.isolated(fit)()""")
+    assert corpus_kernel.value("model.n_features_in_, len(model.get_test_eval())") == (4, 99)
+
+
 @pytest.mark.parametrize("module", ["torch.utils.tensorboard", "tensorboardX"])
 def test_tensorboard(corpus_kernel, module):
     kernel = corpus_kernel

@@ -8,6 +8,7 @@ import catboost
 from afresh.adapters.catboost_steps import NOTE, Source, has_features, with_features
 from afresh.plugins import waiting
 from afresh.plugins.api import Adapter, Carry, Reduced
+from afresh.plugins.transfer import by_attributes
 from afresh.plugins.waiting import Recipe
 
 _Model: Any = catboost.core._CatBoost
@@ -58,9 +59,11 @@ class CatBoost(Adapter):
     module = "catboost"
 
     def handles(self, cls: type) -> bool:
-        return issubclass(cls, (catboost.Pool, _Model))
+        return issubclass(cls, (catboost.Pool, catboost.CatBoost, _Model))
 
     def reduce(self, obj: Any, carry: Carry) -> Reduced | None:
+        if isinstance(obj, catboost.CatBoost):  # a trial's result would go by its own pickling
+            return by_attributes(obj, dict(vars(obj)))
         if isinstance(obj, _Model):
             return _model, (obj._serialize_model(), obj._get_n_features_in(), obj._get_test_evals())
         if not (steps := vars(obj).get(NOTE)):
