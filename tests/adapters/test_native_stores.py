@@ -64,6 +64,15 @@ def train():
     assert kernel.value("train().best_score == first.best_score, part.num_data()") == (True, 3)
 
 
+def test_a_catboost_model_comes_back_from_a_trial_with_its_evaluations(corpus_kernel):
+    corpus_kernel.run("""
+import afresh, catboost, numpy as np
+X = np.random.rand(99, 4)
+def fit(): return catboost.CatBoostRegressor(2, verbose=0).fit(X, X[:, 0], eval_set=(X, X[:, 0]))
+model = afresh.isolated(fit)()""")
+    assert corpus_kernel.value("model.n_features_in_, len(model.get_test_eval())") == (4, 99)
+
+
 @pytest.mark.parametrize("module", ["torch.utils.tensorboard", "tensorboardX"])
 def test_tensorboard(corpus_kernel, module):
     kernel = corpus_kernel
@@ -128,6 +137,15 @@ first = seeded(db); seeded(duckdb); db.execute("create view noise as select rand
     assert kernel.value("seeded(db) == seeded(duckdb) == first")
     assert kernel.value("len(other.sql('select random()').fetchall())") == 1
     assert kernel.value("(lambda own: db.execute('from own').fetchall())(frame)") == [(1,)]
+
+
+def test_a_default_connection_that_is_replaced_lets_go_of_its_file(corpus_kernel):
+    corpus_kernel.run("""
+import duckdb
+duckdb.set_default_connection(duckdb.connect("runs.db"))
+duckdb.execute("select setseed(0.5)").fetchall()
+duckdb.set_default_connection(duckdb.connect())
+duckdb.connect("runs.db", read_only=True).close()""")
 
 
 def test_duckdbs_memory_limit_does_not_shrink(corpus_kernel):

@@ -65,6 +65,11 @@ def _depth(obj: Any) -> int:
     return 2
 
 
+def _closer(cls: type) -> str:
+    """The name of the method that finishes one."""
+    return "release" if cls.__module__ == "cv2" else "close"
+
+
 def is_writer(obj: Any) -> bool:
     """An open file for writing, or an archive or database that writes through one."""
     cls = type(obj)
@@ -73,7 +78,7 @@ def is_writer(obj: Any) -> bool:
             return not issubclass(cls, io.StringIO | io.BytesIO) and obj.writable()
         except Exception:  # closed, or detached
             return False
-    if issubclass(cls, type | GeneratorType) or not callable(getattr(cls, "close", None)):
+    if issubclass(cls, type | GeneratorType) or not callable(getattr(cls, _closer(cls), None)):
         return False
     if cls.__name__ == "Cursor":  # its connection does the writing
         return False
@@ -84,7 +89,7 @@ def is_writer(obj: Any) -> bool:
 # Closing anything at all could delete a temporary file, or wait for a pool of processes.
 _WRITING_LIBRARIES = {
     *("zipfile", "tarfile", "shelve", "dbm", "_dbm", "_gdbm", "sqlite3", "wave", "logging"),
-    *("tables", "netCDF4", "pandas", "imageio", "soundfile"),
+    *("tables", "netCDF4", "pandas", "imageio", "soundfile", "cv2"),
 }
 _CLOCK_REALTIME_COARSE = 5
 _SQLITE_MARK = b"SQLite format 3"
@@ -211,7 +216,7 @@ def close_writers(objects: Iterable[Any], is_carried: Callable[[object], bool]) 
         try:
             with contextlib.suppress(OSError, ValueError, AttributeError):
                 os.set_blocking(writer.fileno(), False)  # a pipe's reader may never read again
-            writer.close()
+            getattr(writer, _closer(type(writer)))()
         except (BlockingIOError, BrokenPipeError):
             continue
         except Exception as error:
