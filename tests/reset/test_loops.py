@@ -166,6 +166,8 @@ for n in bar:
 """)
     assert shared.value("seen") == [(0, 0), (1, 1), (2, 2), (3, 3)]
     assert all(f"{n}/4" in result.stderr for n in range(5))
+    shared.run("bar = tqdm(range(4))\nfor n in bar:\n    %reset_gpu --quiet\n    if n: break")
+    assert shared.value("bar.disable, bar.n") == (True, 1)  # as closing it leaves it
 
 
 def test_await_and_variables_in_the_magics_line(shared):

@@ -6,6 +6,7 @@ import io
 import zlib
 from typing import Any
 
+from afresh import _native
 from afresh.adapters.files import by_its_attributes
 from afresh.plugins.api import Adapter, Carry, Reduced
 from afresh.plugins.transfer import set_attributes
@@ -50,8 +51,8 @@ def _reduce_writer(file: Any, carry: Carry) -> Reduced:
     if not isinstance(file.fileobj, io.BufferedWriter | io.BufferedRandom | io.FileIO):
         carry.release("a file open for writing")
     carry.load_last()
-    for holder in gc.get_referrers(file):
-        if isinstance(holder, io.TextIOWrapper) and holder.buffer is file:
+    for holder in _native.tracked((io.TextIOWrapper,)):
+        if any(part is file for part in gc.get_referents(holder)):
             holder.flush()
     file.flush()
     state = _without_streams(file), _level(file.compress)

@@ -61,7 +61,7 @@ def _shares_its_cache(db: Connection) -> bool:
     """With another connection, as after "file:name?mode=memory&cache=shared"."""
     ((size,),) = _ask(db, "pragma cache_size")
     marked = [(size - 1,)]
-    others = [o for o in gc.get_referrers(type(db)) if isinstance(o, Connection) and o is not db]
+    others = [other for other in _native.tracked((Connection,)) if other is not db]
     _ask(db, f"pragma cache_size = {size - 1}")  # it is a property of the cache
     try:
         for other in others:

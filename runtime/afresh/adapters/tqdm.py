@@ -61,6 +61,11 @@ class _Progress(Wrapper):
             self.bar.close()
             raise
 
+    def __del__(self) -> None:
+        """After `break` or an error."""
+        if vars(self).get("started"):
+            self.bar.close()
+
 
 class Tqdm(Adapter):
     module = "tqdm"
