@@ -179,3 +179,42 @@ def test_a_number_is_rebound_however_near_or_long_it_is(kernel):
     kernel.run("zero, huge = 0.0, 10**5000")
     kernel.run("%%cpu\nzero, huge = -zero, huge + 1")
     assert kernel.value("str(zero), huge - 10**5000") == ("-0.0", 1)
+
+
+@pytest.mark.parametrize("host_has_them", [False, True], ids=["copies", "twins"])
+def test_loggers_are_as_the_cell_set_them_up(kernel, host_has_them):
+    if not host_has_them:
+        kernel.make_unclean()
+    kernel.run("""
+import logging, sys
+logging.basicConfig(stream=sys.stdout, format="%(message)s")
+first, = logging.root.handlers
+logging.getLogger("old").addHandler(logging.FileHandler("old.log", "w"))
+logging.getLogger("old").info("unheard")""")
+    if host_has_them:
+        kernel.reset()
+    kernel.run("""%%cpu
+log = logging.getLogger("new"); log.setLevel("DEBUG"); log.propagate = False
+log.addHandler(handler := logging.FileHandler("new.log", "w")); log.debug("in")
+logging.root.setLevel("INFO"); logging.root.addHandler(logging.StreamHandler())
+logging.root.handlers[0].setFormatter(logging.Formatter("<%(message)s>"))
+logging.getLogger("old").info("in")""")
+    result = kernel.run("log.debug('out'); logging.getLogger('old').info('out')")
+    assert (result.stdout, result.stderr) == ("<out>\n", "out\n")
+    assert [(kernel.folder / f"{n}.log").read_text() for n in ("old", "new")] == ["in\nout\n"] * 2
+    assert kernel.value("log.handlers == [handler] and logging.root.handlers[0] is first")
+
+
+def test_a_library_that_the_cell_imports_sets_up_its_logger_once(kernel):
+    kernel.run("%%cpu\n__import__('huggingface_hub.utils.logging');")
+    kernel.run("import huggingface_hub.utils.logging, logging")
+    assert kernel.value("len(logging.getLogger('huggingface_hub').handlers)") == 1
+
+
+def test_a_handler_that_the_cell_lacks_stays_on_its_logger(kernel):
+    kernel.run("""
+import logging, socket
+logging.root.addHandler(remote := logging.StreamHandler())
+remote.socket = socket.socket()""")
+    kernel.run("%%cpu\nlogging.root.addHandler(new := logging.NullHandler())")
+    assert kernel.value("set(logging.root.handlers) == {remote, new}")

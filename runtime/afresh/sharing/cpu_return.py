@@ -15,7 +15,7 @@ from afresh.pickling.census import Heap
 from afresh.pickling.names import Names
 from afresh.pickling.parcel import Parcel
 from afresh.pickling.walker import no_collections
-from afresh.sharing import cpu_borders
+from afresh.sharing import cpu_borders, cpu_loggers
 from afresh.sharing.cpu_changes import Changes
 from afresh.sharing.cpu_models import Group
 from afresh.sharing.cpu_parcel import Aftermath, Packing
@@ -32,6 +32,10 @@ class _Binding(NamedTuple):
     value: Any
 
 
+def _find_scopes(namespace: Namespace, names: Names, classes: list[type]) -> dict[str, Scope]:
+    return find_scopes(namespace, names, classes) | {"loggers": cpu_loggers.Loggers()}
+
+
 @dataclass(repr=False)
 class Handback:
     parcel: Parcel  # of the patches, then the bindings and the names to unbind
@@ -39,6 +43,7 @@ class Handback:
     renewed: list[str]  # the variables among those, other than models
     stuck: dict[str, str]  # the variables that cannot come back, with why
     remarks: list[str]
+    handlers: dict[str, set[str]]  # the kinds that each logger had there, before the cell
 
     def address(self, originals: Originals) -> None:
         references = self.parcel.references
@@ -48,9 +53,10 @@ class Handback:
 
     def apply(self, namespace: Namespace) -> tuple[dict[Any, Any], list[str]]:
         """Returns the extras, and any warnings."""
+        unseen = cpu_loggers.handlers_beyond(self.handlers)
         (bindings, unbound), aftermath, problems = self._unpack()
         extras: dict[Any, Any] = {}
-        scopes: dict[Any, Scope] = {None: Scope(extras), **find_scopes(namespace, Names(), [])}
+        scopes: dict[Any, Scope] = {None: Scope(extras), **_find_scopes(namespace, Names(), [])}
 
         def scope_of(key: Any) -> Scope:
             return ClassAttributes(key) if isinstance(key, type) else scopes[key]
@@ -63,6 +69,8 @@ class Handback:
             scope_of(scope).unbind(name)
         for scope, name, value in bindings:
             scope_of(scope).bind(name, value)
+        for logger, handler in unseen:
+            logger.addHandler(handler)
         aftermath.graveyard.clear()
         if self.replaced:  # these live on in their replacements
             kinds = set(map(type, fingerprints.within(namespace.fixtures(), self.replaced)))
@@ -115,12 +123,12 @@ class Outbox:
         self._fixtures, self._copies, self._groups = namespace.fixtures(), copies, groups
         names = Names()
         classes = copies.among(names.list_user_classes())
-        scopes = find_scopes(namespace, names, classes)
+        scopes = _find_scopes(namespace, names, classes)
         self._scopes: dict[Any, Scope] = {
             scope.cls if isinstance(scope, ClassAttributes) else key: scope
             for key, scope in scopes.items()
         }
-        self._before = self._read()
+        self._before, self._handlers = self._read(), cpu_loggers.kinds_of_handlers()
         values = [value for entries in self._before.values() for value in entries.values()]
         variables = self._before[NOTEBOOK]
         with no_collections():
@@ -198,4 +206,5 @@ class Outbox:
             for name, value in self._before[NOTEBOOK].items()
             if id(value) in others and variables.get(name) is value and name not in stuck
         ]
-        return Handback(parcel, list(map(copies.place_of, replaced)), renewed, stuck, remarks)
+        places = list(map(copies.place_of, replaced))
+        return Handback(parcel, places, renewed, stuck, remarks, self._handlers)
