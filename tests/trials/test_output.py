@@ -68,3 +68,30 @@ def fit():
         [1.5],
         "begun\n",
     )
+
+
+@pytest.mark.parametrize("first", ["", UNCLEAN], ids=["clean", "unclean"])
+def test_a_trials_warnings_are_recorded_where_the_callers_are(place, first):
+    _, stderr = place.run(
+        f"import afresh, socket, threading, time, warnings\n{first}",
+        """
+        class Diverged(UserWarning): pass
+        def fit(fails):
+            warnings.warn(Diverged("too fast", 3))
+            warnings.warn("ignored", FutureWarning)
+            if fails:
+                warnings.warn(Diverged("stuck", socket.socket()))
+                raise KeyError
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("ignore")
+            warnings.simplefilter("always", Diverged)
+            afresh.isolated(fit)(False)
+            try: afresh.isolated(fit)(True)
+            except KeyError: pass
+        assert [w.category for w in caught] == [Diverged, Diverged, UserWarning], caught
+        assert caught[0].message.args == ("too fast", 3) and "stuck" in str(caught[2].message)
+        assert caught[0].lineno == fit.__code__.co_firstlineno + 1
+        afresh.isolated(lambda: warnings.warn("shown"))()
+        """,
+    )
+    assert "UserWarning: shown" in stderr and "too fast" not in stderr

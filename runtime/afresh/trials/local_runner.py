@@ -15,7 +15,7 @@ from afresh.process.link import Helper
 from afresh.process.writers import flush_all
 from afresh.session.current import current_session
 from afresh.trials import deadline
-from afresh.trials.captures import has_displays_captured
+from afresh.trials.captures import has_displays_captured, has_warnings_recorded
 from afresh.trials.forks import Forks, end
 from afresh.trials.interrupts import Interrupts
 from afresh.trials.messages import Accepted
@@ -69,6 +69,7 @@ class LocalRunner:
         orders = replace(
             job or RunTrial(number, changes, gpu, self.spec.timeout),
             captures_displays=self.spec.is_watched and has_displays_captured(),
+            records_warnings=self.spec.is_watched and has_warnings_recorded(),
         )
         try:
             crash_log = _native.memory_file()
@@ -137,7 +138,7 @@ class LocalRunner:
         os.close(self.running.pop(slot).crash_log)
         outcome.gpu_peak = trial.peak
         if outcome.captured:
-            outcome.captured.hand_over()
+            outcome.captured.hand_over(trial.shared_classes)
         if outcome.parcel:
             outcome.parcel.address_to(trial.shared_classes)
         if self.reading.devices:  # or the next trial could find the card still full

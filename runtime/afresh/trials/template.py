@@ -123,6 +123,7 @@ class RunTrial(Job):
     gpu: str | None  # the one card that it sees. Empty for none, and None for all.
     timeout: float | None
     captures_displays: bool = field(default=False, kw_only=True)
+    records_warnings: bool = field(default=False, kw_only=True)
 
     async def run(self, link: Link) -> NoReturn:
         crash_log = link.receive_descriptor()
@@ -131,11 +132,11 @@ class RunTrial(Job):
         self._show_its_card()
         questions.stop_asking_aside()
         streams.write_whole_lines()
-        captures = Captures(of_displays=self.captures_displays)
+        captures = Captures(of_displays=self.captures_displays, of_warnings=self.records_warnings)
         with loop.interrupts(allowed=True):
             outcome = self._run(crash_log)
         if _template.orders.is_watched:  # any other answers for its own changes
-            outcome.captured = captures.added()
+            outcome.captured = captures.added(_template.shared_classes)
         flush_all()
         link.send(outcome)
         link.receive_bytes()  # it holds its GPU memory until that has been measured
