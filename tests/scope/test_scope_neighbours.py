@@ -100,6 +100,32 @@ def test_an_archive_that_is_read_or_closed_is_no_obstacle(place):
 
 
 @in_script
+@pytest.mark.parametrize("make", ["pq.ParquetWriter", "pa.ipc.new_file"])
+def test_a_native_writer_on_a_python_file_is_an_obstacle(place, make):
+    place.run(
+        IMPORTS,
+        f"""
+        import pyarrow as pa, pyarrow.parquet as pq
+        table = pa.table([[1]], ["n"])
+        with open("rows", "wb") as file, {make}(file, table.schema) as writer:
+            with raises(afresh.ResetError, "rows is open for writing"), scope():
+                writer.write_table(table)
+            with raises(NameError, "released"): afresh.isolated(lambda: writer.write_table(table))()
+        del writer
+        with open("plain", "wb") as plain, scope(): plain.write(b"a")
+        def main():
+            with pq.ParquetWriter("done", table.schema) as done: done.write_table(table)
+            with open("plain", "ab") as plain, scope(): plain.write(b"b")
+        main()
+        assert open("plain").read() == "ab"
+        with {make}(io.BytesIO(), table.schema) as writer:
+            with raises(afresh.ResetError, "its writer `writer`"), scope():
+                writer.write_table(table)
+        """,
+    )
+
+
+@in_script
 @pytest.mark.parametrize("module", ["torch.utils.tensorboard", "tensorboardX"])
 @pytest.mark.parametrize("first", ["import tensorflow", "sys.modules['tensorflow'] = None"])
 def test_a_tensorboard_writer_goes_from_block_to_block(place, module, first):

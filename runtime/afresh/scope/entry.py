@@ -14,6 +14,7 @@ from afresh.scope.bytecode import Block, is_entering_a_block
 from afresh.session.cell import Sequel
 from afresh.session.current import Session
 from afresh.sharing import resetting
+from afresh.trials import hidden_writers
 
 
 def refusal(reason: str) -> ResetError:
@@ -48,7 +49,7 @@ def obstacle() -> str | None:
         return "this is not the main thread"
     if not _native.is_noting_births():
         return "a memory profiler has taken afresh's hook off Python's allocator"
-    return forking.obstacle()
+    return forking.obstacle() or hidden_writers.obstacle()
 
 
 def _reset(session: Session, options: Options) -> None:
@@ -63,7 +64,10 @@ def arrange_a_reset(
     if sequel and not options.cards:
         sequel.reset = functools.partial(_reset, session, options)
         return
-    remedy = "End or close that first, or move what causes it into a gpu_scope."
+    remedy = (
+        "End or close that first, or move what causes it into a gpu_scope. A file or a connection "
+        "outlasts the block that opens it, so close it there."
+    )
     if vendor.is_initialised():
         remedy += " A call such as torch.cuda.is_available() is harmless below `import afresh`."
     if session.surroundings.can_reset:

@@ -2,12 +2,13 @@
 
 import contextlib
 import faulthandler
+import io
 import os
 import signal
 import sys
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import replace
 from typing import Any, NoReturn
 
@@ -16,7 +17,7 @@ from afresh.carry.namespace import NOTEBOOK, variables_of
 from afresh.carry.orders import Orders
 from afresh.carry.plan import Plan
 from afresh.carry.retry import CarryError, carried
-from afresh.carry.scopes import EXTRAS
+from afresh.carry.scopes import EXTRAS, Root
 from afresh.gpu import questions, vendor
 from afresh.plugins import adapters, waiting
 from afresh.process import channel, forking, litter, numbers, snapshots, streams, supervisor
@@ -24,7 +25,7 @@ from afresh.process.descriptors import identity
 from afresh.process.ending import Ending
 from afresh.process.link import Helper
 from afresh.process.loop import EventLoop
-from afresh.process.writers import close_writers, flush_all, never_freed
+from afresh.process.writers import close_writers, flush_all, is_writer, never_freed
 from afresh.scope import frames
 from afresh.scope.losses import KEEP_REMEDY
 from afresh.scope.messages import ERROR, INTERRUPT_HANDLER, RAISED_AT, RETURNED, Farewell, HandBack
@@ -81,6 +82,14 @@ def _review(plan: Plan, orders: Orders) -> Orders | None:
     assign(copy, "__traceback__", error.__traceback__)
     dropped = {key: why for key, why in orders.dropped.items() if key != (EXTRAS, ERROR)}
     return replace(orders, extras={**orders.extras, ERROR: copy, _IS_BARE: True}, dropped=dropped)
+
+
+def _drawn_on(values: list[Any]) -> Container[int]:
+    """The ids of the iterators among them, and of those that they advance."""
+    found = {id(value): value for value in values if isinstance(value, Iterator)}
+    for _ in range(_NESTED_ITERATORS):
+        found |= {id(inner): inner for outer in found.values() for inner in inner_iterators(outer)}
+    return found
 
 
 class Inside:
@@ -219,24 +228,28 @@ class Inside:
             os._exit(0)
 
     def _fault(self, plan: Plan) -> str | None:
-        if iterator := self._stuck(plan):
+        released = [root for root, fate in plan.each() if fate.released]
+        held = [r.value for r in released if any(scope.startswith("stack") for scope, _ in r.keys)]
+        if iterator := self._named(released, _drawn_on(held)):
             return (
                 f"the loop around the {self.run.title} cannot go on, because the block uses its "
                 f"iterator {iterator}, whose position cannot be carried back."
+            )
+        managers = (getattr(exit_method, "__self__", exit_method) for exit_method in held)
+        natives = (m for m in managers if is_writer(m) and not isinstance(m, io.IOBase))
+        if writer := self._named(released, set(map(id, natives))):
+            return (
+                f"the `with` around the {self.run.title} cannot go on, because the block uses its "
+                f"writer `{writer}`, whose state cannot be carried back. Write after the block."
             )
         if woken := self.run.outer_loop.woken():
             return f"the {self.run.title} has woken {woken}{_UNHEARD}"
         return None
 
-    def _stuck(self, plan: Plan) -> str | None:
-        """A released variable that the block may have drawn on, as a loop does."""
-        released = [root for root, fate in plan.each() if fate.released]
-        held = (r.value for r in released if any(scope.startswith("stack") for scope, _ in r.keys))
-        drawn_on = {id(value): value for value in held if isinstance(value, Iterator)}
-        for _ in range(_NESTED_ITERATORS):
-            drawn_on |= {id(i): i for outer in drawn_on.values() for i in inner_iterators(outer)}
+    def _named(self, released: list[Root], ids: Container[int]) -> str | None:
+        """A variable of the block's that is one of these. A frame goes on with its older state."""
         names = (
-            name for r in released if id(r.value) in drawn_on for s, name in r.keys if s == NOTEBOOK
+            name for r in released if id(r.value) in ids for s, name in r.keys if s == NOTEBOOK
         )
         return next((str(name) for name in names if name in self.run.block.names), None)
 
