@@ -260,6 +260,25 @@ def test_help_and_the_next_input_come_out_of_a_block(place):
 
 
 @in_script
+def test_a_writer_that_a_frame_held_is_not_finished_again_at_exit(place):
+    output = place.run(
+        IMPORTS,
+        """
+        import wave
+        def add(sound):
+            with scope(): sound.writeframes(b"ab")
+        def main():
+            with wave.open(file, "wb") as sound:
+                sound.setparams((1, 1, 8000, 0, "NONE", ""))
+                add(sound); add(sound)
+        file = open("a.wav", "wb")
+        main()
+        """,
+    )
+    assert output == ("", "") and (place.folder / "a.wav").read_bytes().endswith(b"abab")
+
+
+@in_script
 def test_importing_torch_in_a_block_leaves_a_quiet_exit(place):
     assert place.run(IMPORTS, "with scope(): import torch") == ("", "")
 

@@ -4,14 +4,18 @@ So whatever may fail is first tried in a fork, and no object changes until the s
 """
 
 import contextlib
+import ctypes
+import gc
 import mmap
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from types import FunctionType
 from typing import Any, NoReturn
 
 from afresh import _native
 from afresh.carry import messages
+from afresh.carry.finalizers import unfinalised
 from afresh.carry.messages import Opening, Setback
 from afresh.carry.namespace import Key, Namespace
 from afresh.carry.receiver import Receiver, setback_for
@@ -20,6 +24,7 @@ from afresh.pickling.walker import no_collections
 from afresh.plugins import adapters
 from afresh.process import forking, streams
 from afresh.process.link import Link, pack_spans
+from afresh.process.writers import never_freed
 from afresh.scope.understudy import Understudy
 from afresh.session.current import current_session
 from afresh.util.errors import in_brief
@@ -51,6 +56,13 @@ def _unheard() -> Iterator[None]:
             for stream in filter(None, (sys.__stdout__, sys.__stderr__)):
                 with contextlib.suppress(ValueError):  # closed
                     stream.flush()
+
+
+def _count_as_finalised(objects: list[object]) -> None:
+    """Python calls an object's finaliser only once."""
+    with unfinalised(set(map(type, objects))):
+        for obj in objects:
+            ctypes.pythonapi.PyObject_CallFinalizer(ctypes.py_object(obj))
 
 
 class InPlace(Receiver):
@@ -163,14 +175,26 @@ class InPlace(Receiver):
 
     def commit(self) -> dict[Key, str]:
         """Call once the sender has gone. Returns the names that could not be loaded after all."""
+        earlier = len(never_freed)
         with _unheard(), no_collections():
             if setback := self._load_first_roots(id):
                 raise RuntimeError(
                     "some of the block's changes have been made, but the rest could not be, though "
                     f"a rehearsal had passed: {setback.error}"
                 )
+        superseded = self._superseded_with_finalisers()
         self._let_go()
-        return self.load_last()
+        failures = self.load_last()
+        # What frames held is freed only at exit, where a stale writer would write again.
+        set_aside = never_freed[earlier:]
+        set_aside += gc.get_referents(*set_aside)  # a stack has only a manager's __exit__
+        _count_as_finalised([obj for obj in set_aside if id(obj) in superseded])
+        return failures
+
+    def _superseded_with_finalisers(self) -> set[int]:
+        kinds = [k for k in self.superseded.kinds if type(getattr(k, "__del__", 0)) is FunctionType]
+        mask = _native.ROW_AGE | _native.ROW_TWIN | _native.ROW_HELD_BACK
+        return set(map(id, self.heap.census.select(mask, _native.AGE_HOST, kinds) if kinds else ()))
 
     def discard(self) -> None:
         """In place of `commit`."""
