@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from client import TIMEOUT
+
 UNCLEAN = "threading.Thread(target=time.sleep, args=(999,), daemon=True).start()"
 
 
@@ -95,3 +97,12 @@ def test_a_trials_warnings_are_recorded_where_the_callers_are(place, first):
         """,
     )
     assert "UserWarning: shown" in stderr and "too fast" not in stderr
+
+
+def test_a_trial_asks_for_input_if_its_own_cell_may(kernel):
+    kernel.run("import afresh", allow_stdin=False)
+    cell = kernel.send("name = afresh.isolated(lambda: input('Name? '))()", allow_stdin=True)
+    assert kernel.client.get_stdin_msg(timeout=TIMEOUT)["content"]["prompt"] == "Name? "
+    kernel.client.input("Ada")
+    kernel.collect(cell)
+    assert kernel.value("name") == "Ada"

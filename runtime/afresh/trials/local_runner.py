@@ -10,7 +10,7 @@ from typing import Any
 
 from afresh import _native
 from afresh.gpu import devices, vendor, visibility
-from afresh.process import channel, supervisor
+from afresh.process import channel, parents, supervisor
 from afresh.process.link import Helper
 from afresh.process.writers import flush_all
 from afresh.session.current import current_session
@@ -70,6 +70,7 @@ class LocalRunner:
             job or RunTrial(number, changes, gpu, self.spec.timeout),
             captures_displays=self.spec.is_watched and has_displays_captured(),
             records_warnings=self.spec.is_watched and has_warnings_recorded(),
+            request=parents.latest() | {"buffers": []},
         )
         try:
             crash_log = _native.memory_file()

@@ -13,7 +13,7 @@ from afresh.pickling import inherited, trial_modules
 from afresh.pickling.names import Names
 from afresh.pickling.walker import no_collections
 from afresh.plugins import waiting
-from afresh.process import channel, nursery, snapshots, streams
+from afresh.process import channel, nursery, parents, snapshots, streams
 from afresh.process.link import Job, Link
 from afresh.process.loop import loop
 from afresh.process.writers import file_time, flush_all, rejoin
@@ -124,11 +124,14 @@ class RunTrial(Job):
     timeout: float | None
     captures_displays: bool = field(default=False, kw_only=True)
     records_warnings: bool = field(default=False, kw_only=True)
+    # The one that the kernel is serving. The host's is older, and may not allow input.
+    request: dict[str, Any] = field(default_factory=dict, kw_only=True)
 
     async def run(self, link: Link) -> NoReturn:
         crash_log = link.receive_descriptor()
         snapshots.own_descriptors.add(crash_log)
         link.send(Accepted())
+        parents.set_latest(self.request)
         self._show_its_card()
         questions.stop_asking_aside()
         streams.write_whole_lines()
