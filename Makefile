@@ -143,6 +143,9 @@ wheel: | $(BUILD)/has-wheel-packages
 
 lint: lint-python
 	clang-format --dry-run --Werror $(C_FILES)
+	@# The wheel is built with clang, whose warnings are not gcc's.
+	clang -fsyntax-only $(LANGUAGE) $(WARNINGS) $(PYTHON_API) $(CPPFLAGS) $(shell $(FIND_CUDA)) \
+		$(filter-out tests/%,$(filter %.c,$(C_FILES)))
 	printf '%s\n' $(filter %.c,$(C_FILES)) | \
 		xargs -P "$$(nproc)" -I {} clang-tidy --quiet {} -- $(LANGUAGE) $(PYTHON_API) $(CPPFLAGS) \
 		$(shell $(FIND_CUDA)) -fno-caret-diagnostics

@@ -95,7 +95,7 @@ static int append_all(PyObject *list, struct column *column)
 static PyObject *py_find_holders(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     struct kinds kinds = {0};
-    struct search search = {.reader = {&kinds, meet}};
+    struct search search = {.reader = {.kinds = &kinds, .meet = meet}};
     PyObject *root, *stops, *holders, *code;
     if (!PyArg_ParseTuple(arguments, "O!O!O!O!O!", &PyList_Type, &root, &PyList_Type, &stops,
                           &PyType_Type, &search.wanted, &PyList_Type, &holders, &PyList_Type,
