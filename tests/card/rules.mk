@@ -26,7 +26,8 @@ $(CARD)/lib%: tests/card/imitate.sh $(wildcard tests/card/*.h tests/standin/*.h)
 .PHONY: cuda-builds
 cuda-builds: $(addprefix $(CUDA_BUILDS)/,cupy xgboost jax tensorflow)
 # Later wheels are stripped, so embedded.c cannot find the runtime that is linked into them.
-$(CUDA_BUILDS)/cupy: WHEELS = 'cupy-cuda13x<14.3'
+CUPY_WHEEL := 'cupy-cuda13x<14.3'
+$(CUDA_BUILDS)/cupy: WHEELS = $(CUPY_WHEEL)
 $(CUDA_BUILDS)/xgboost: WHEELS = xgboost
 $(CUDA_BUILDS)/jax: WHEELS = $(addsuffix ==$(JAX_VERSION),jax-cuda13-plugin jax-cuda13-pjrt)
 $(CUDA_BUILDS)/tensorflow: WHEELS = tensorflow==$(shell $(VENV)/bin/python -c \

@@ -19,7 +19,7 @@ gpu-check:
 
 # A machine with the frameworks and nothing of Jupyter's, so that a gap in the bundle shows.
 GPU_MACHINE := $(abspath $(BUILD))/gpu/machine
-GPU_FRAMEWORKS ?= torch jax cupy-cuda13x
+GPU_FRAMEWORKS ?= torch jax $(CUPY_WHEEL)
 $(GPU_MACHINE)/has-frameworks: | $(BUILD)/has-demo-packages
 	"$(PYTHON)" -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet $(GPU_FRAMEWORKS)

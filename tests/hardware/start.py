@@ -69,7 +69,7 @@ def the_first_cell_stays_clean(notebook, gpu):
     report = notebook.reset()
     record(bytes_copied=report["copied"], said=report["headline"])
     assert_back_to(baseline, gpu)
-    assert report["copied"] < 1 << 20
+    assert report["copied"] < 8 << 20  # Python's caches, and none of the 2 GiB
 
 
 @check()
