@@ -184,6 +184,7 @@ PLACES: dict[str, dict[str, str]] = {
         "spacy.fill_vocabulary": "_fill_vocabulary",
     },
     "adapters.lightgbm": {"lightgbm.fill_dataset": "_fill_dataset"},
+    "adapters.rdkit": {"rdkit.whole": "_whole"},
 }
 # The files of the adapters that states use. The others deal in what only one process has, or add
 # little to their library's own pickling, and some would disturb a process that is not afresh's.

@@ -84,6 +84,7 @@ _BUILT_IN = {
     "optuna": "optuna",
     "faiss": "faiss",
     "shapely": "shapely",
+    "rdkit": "rdkit",
     "tokenizers": "tokenizers",
     "filelock._core": "filelock",
     "fsspec.spec": "fsspec",
@@ -118,7 +119,7 @@ _LIBRARY_OF |= {file: module for (module, _), file in _BY_MAJOR_VERSION.items()}
 # Their adapters do not vouch for their pickling hooks.
 _UNVOUCHED = {
     *("filelock", "fsspec", "google", "huggingface_hub", "mlflow", "spacy"),
-    *("cv2", "tokenizers", "transformers"),
+    *("cv2", "rdkit", "tokenizers", "transformers"),
 }
 KNOWN_PACKAGES = {module.partition(".")[0] for module in _BUILT_IN} - _UNVOUCHED
 _loaded: dict[str, Adapter] = {}
