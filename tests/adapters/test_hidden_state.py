@@ -99,6 +99,11 @@ iterators = iter(data), iter(data["n"]), data.iter(5), data.iter(4, drop_last_ba
 first = [[next(each) for _ in range(2)] for each in iterators]""",
         "print(first, list(map(list, iterators)), type(data.data.to_reader()))",
     ),
+    "a Hugging Face IterableDataset, which takes PyTorch's as a base": (
+        "import datasets, torch",
+        "data = datasets.Dataset.from_dict({'n': range(4)}).to_iterable_dataset()",
+        "print(list(torch.utils.data.DataLoader(data, 2)))",
+    ),
     "NumPy's, SciPy's and Arrow's": (
         "import numpy as np, pyarrow as pa",
         """

@@ -23,6 +23,8 @@ class Settings:
     def __init__(self): self.size = 1
     def describe(self): return "plain"
 settings = Settings()
+class Rates(Settings): pass
+class Stream: pass
 
 @functools.lru_cache(maxsize=3, typed=True)
 def load(*names, **options): return [os.urandom(4)]
@@ -44,6 +46,7 @@ next(tool.counter); tool.dice.random(); tool.local.name = "here"; tool.variable.
 loaded = [tool.load("a"), tool.load("b", size=1), tool.load(1), tool.load("a")]
 Made = tool.Made = tool.make_class(); made = tool.alive["made"] = Made()
 tool.by_id[id(made)] = "mine"
+tool.Rates.__bases__ += (tool.Stream,)
 """
 CHECKS = """
 assert (tool.level, tool.settings.size, tool.settings.rate, tool.seen) == (2, 3, 4, {"a"})
@@ -58,6 +61,7 @@ assert tool.load("a") is loaded[0] and tool.load(1) is loaded[2]
 assert tool.load("b", size=1) != loaded[1]
 assert type(made) is tool.Made and isinstance(made, tool.Settings)
 assert tool.alive["made"] is made and tool.by_id == {id(made): "mine"}
+assert tool.Rates.__bases__ == (tool.Settings, tool.Stream)
 """
 THREAD = "threading.Thread(target=__import__('time').sleep, args=(1e6,), daemon=True).start()"
 

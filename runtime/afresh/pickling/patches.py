@@ -103,6 +103,8 @@ class Entries:
         is_set = isinstance(table, set)
         changed = [(key, None if is_set else dict.get(table, key, _GONE)) for key in keys]
         changed = [entry for entry in changed if entry[1] is not _GONE]
+        if table is not target and not census.flags(target.__bases__) & _native.ROW_TWIN:
+            changed.append(("__bases__", target.__bases__))  # they may have been assigned
         entries = cls(target, changed, is_late=bool(census.flags(target) & _native.ROW_LATE))
         if removed or isinstance(table, OrderedDict) or not (changed or table is not target):
             entries.names = [key for key in _keys(table) if type(key) is str]
@@ -173,7 +175,8 @@ def _update(
         if isinstance(table, set):
             set.add(table, key)
         elif table is not target:
-            classes.set_attribute(target, key, value)
+            if key != "__bases__" or target.__bases__ != value:
+                classes.set_attribute(target, key, value)
         else:
             _base(table).__setitem__(table, key, value)
     if names and table is target and not isinstance(table, set):
