@@ -30,7 +30,7 @@ from afresh.process.link import pack_spans
 
 _HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 _SCALER = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
-_BATCHES = torch.utils.data.dataloader._SingleProcessDataLoaderIter
+_BATCHES = torch.utils.data.dataloader._BaseDataLoaderIter
 _HANDLED = (
     *(torch.Tensor, torch.UntypedStorage, torch.TypedStorage, torch.Generator),
     *(torch.nn.Module, torch.optim.Optimizer, torch.utils.data.DataLoader, _BATCHES, _SCALER),
@@ -350,7 +350,7 @@ class PyTorch(Adapter):
             return by_attributes(obj, dict(vars(obj)), _fill_optimizer)
         elif isinstance(obj, torch.utils.data.DataLoader):
             return by_attributes(obj, torch_workers.attributes_of(obj, carry))
-        elif type(obj) is _BATCHES:
+        elif isinstance(obj, _BATCHES) and vars(obj).get("_num_workers") == 0:
             return by_attributes(obj, vars(obj))  # its __getstate__ refuses
         elif isinstance(obj, torch.Generator):
             return _reduce_generator(obj, carry)

@@ -23,9 +23,10 @@ from torch.utils.data.dataloader import _MultiProcessingDataLoaderIter as Worker
 from afresh.adapters import torch_streams
 from afresh.adapters.torch_streams import States
 from afresh.plugins.api import Carry
-from afresh.plugins.transfer import Pickled
+from afresh.plugins.transfer import Droppable, Pickled
 
 PATIENCE_S = 60  # a worker first finishes the batches that it was asked for in advance
+_NOT_BEGUN = "_initial_iter_for_state_dict"  # torchdata's next epoch is to use this very iterator
 _is_a_trial = False
 _silent: weakref.WeakSet[Any] = weakref.WeakSet()  # a carry would wait for each several times
 
@@ -132,11 +133,38 @@ def _resumption(loader: Any, carry: Carry) -> Resumption | None:
     return Resumption(workers._base_seed, states)
 
 
-def attributes_of(loader: Any, carry: Carry) -> dict[str, Any]:
+@dataclass(repr=False)
+class Progress:
+    """In the place of the iterator that torchdata's loader asks for its checkpoint."""
+
+    state: Any
+    _finished = True
+
+    def state_dict(self) -> Any:
+        return self.state
+
+    def _reset(self, loader: Any) -> None:
+        loader._iterator = loader._get_iterator()
+
+
+def _with_iterator(attributes: dict[str, Any], crossed: list[Any], state: Any) -> dict[str, Any]:
+    if crossed:
+        return {**attributes, "_iterator": crossed[0]}
+    if not attributes.get(_NOT_BEGUN):
+        return {**attributes, "_iterator": Progress(state)}
+    return {**attributes, "_iterator": None, _NOT_BEGUN: False, "next_iter_state": state}
+
+
+def attributes_of(loader: Any, carry: Carry) -> Any:
     """One that wraps another loader, as accelerate's does, has no iterator of its own."""
-    if vars(loader).get("_iterator") is None:
-        return dict(vars(loader))
-    return {**vars(loader), "_iterator": _resumption(loader, carry)}
+    attributes = dict(vars(loader))
+    if (batches := attributes.get("_iterator")) is None:
+        return attributes
+    if not hasattr(batches, "state_dict"):
+        return {**attributes, "_iterator": _resumption(loader, carry)}
+    del attributes["_iterator"]
+    crossing = Droppable([] if getattr(batches, "_num_workers", 1) else [batches])
+    return Pickled((_with_iterator, (attributes, crossing, batches.state_dict())))
 
 
 def start_anew() -> None:

@@ -139,6 +139,10 @@ PLACES: dict[str, dict[str, str]] = {
         "torch.kept_generator": "_kept_generator",
         "torch.waiting_generator": "_waiting_generator",
     },
+    "adapters.torch_workers": {
+        "torch.Progress": "Progress",
+        "torch.with_iterator": "_with_iterator",
+    },
     "adapters.jax": {"jax.waiting_array": "_waiting_array", "jax.key": "_key"},
     "adapters.tensorflow": {
         "tf.tensor": "_tensor",
