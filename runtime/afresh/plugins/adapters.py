@@ -85,6 +85,7 @@ _BUILT_IN = {
     "faiss": "faiss",
     "shapely": "shapely",
     "rdkit": "rdkit",
+    "igraph": "igraph",
     "tokenizers": "tokenizers",
     "filelock._core": "filelock",
     "fsspec.spec": "fsspec",
@@ -104,6 +105,7 @@ _WATCHERS = {
     "soundfile": "soundfile_origins",
     "pyarrow.parquet.core": "parquet_origins",
     "datasets.table": "datasets_batches",
+    "igraph": "igraph_generator",
     "polars._plr": "polars_cleaner",
     "catboost.core": "catboost_steps",
     "tensorflow.python.ops.gen_dataset_ops": "tf_data_calls",
@@ -119,7 +121,7 @@ _LIBRARY_OF |= {file: module for (module, _), file in _BY_MAJOR_VERSION.items()}
 # Their adapters do not vouch for their pickling hooks.
 _UNVOUCHED = {
     *("filelock", "fsspec", "google", "huggingface_hub", "mlflow", "spacy"),
-    *("cv2", "rdkit", "tokenizers", "transformers"),
+    *("cv2", "igraph", "rdkit", "tokenizers", "transformers"),
 }
 KNOWN_PACKAGES = {module.partition(".")[0] for module in _BUILT_IN} - _UNVOUCHED
 _loaded: dict[str, Adapter] = {}

@@ -1,0 +1,21 @@
+"""igraph. Its native library holds the random generator that it draws from."""
+
+import igraph
+
+from afresh.adapters.igraph_generator import NOTE
+from afresh.plugins.api import Adapter
+
+
+class IGraph(Adapter):
+    module = "igraph"
+
+    def finish(self) -> list[str]:
+        self.revived()
+        return []
+
+    def revived(self) -> None:
+        if NOTE in vars(igraph):
+            igraph.set_random_number_generator(vars(igraph)[NOTE])
+
+
+ADAPTER = IGraph()
