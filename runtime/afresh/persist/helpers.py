@@ -139,6 +139,10 @@ PLACES: dict[str, dict[str, str]] = {
         "torch.kept_generator": "_kept_generator",
         "torch.waiting_generator": "_waiting_generator",
     },
+    "adapters.torch_workers": {
+        "torch.Progress": "Progress",
+        "torch.with_iterator": "_with_iterator",
+    },
     "adapters.jax": {"jax.waiting_array": "_waiting_array", "jax.key": "_key"},
     "adapters.tensorflow": {
         "tf.tensor": "_tensor",
@@ -184,6 +188,7 @@ PLACES: dict[str, dict[str, str]] = {
         "spacy.fill_vocabulary": "_fill_vocabulary",
     },
     "adapters.lightgbm": {"lightgbm.fill_dataset": "_fill_dataset"},
+    "adapters.rdkit": {"rdkit.whole": "_whole"},
 }
 # The files of the adapters that states use. The others deal in what only one process has, or add
 # little to their library's own pickling, and some would disturb a process that is not afresh's.
