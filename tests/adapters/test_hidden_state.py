@@ -37,6 +37,40 @@ print(weight.grad, hidden.grad, hidden.retains_grad, row._base is rows)
 print(torch.backends.mkldnn.conv.fp32_precision, torch.autograd.is_multithreading_enabled())
 print(torch.backends.cuda.fp16_bf16_reduction_math_sdp_allowed())""",
     ),
+    "RDKit": (
+        "from rdkit import Chem, RDLogger, rdBase; from rdkit.Chem import AllChem\n"
+        "early = Chem.MolFromSmiles('OCC(N)c1ccccc1')",
+        """
+class Noted(Chem.Mol): pass
+early.SetDoubleProp("pIC50", 5.25); early.GetAtomWithIdx(0).SetProp("role", "donor")
+late = Noted(Chem.AddHs(early)); late.note = "mine"; late.SetProp("_Name", "late")
+AllChem.EmbedMolecule(late, randomSeed=1)
+RDLogger.DisableLog("rdApp.warning"); Chem.SetAllowNontetrahedralChirality(False)
+rdBase.SeedRandomNumberGenerator(3); Chem.MolToSmiles(early, doRandom=True)""",
+        """
+print(early.GetPropsAsDict(), early.GetAtomWithIdx(0).GetProp("role"), type(late), late.note)
+print(late.GetProp("_Name"), late.GetConformer().GetPositions().tolist())
+print(rdBase.LogStatus(), Chem.GetAllowNontetrahedralChirality())
+print([Chem.MolToSmiles(early, doRandom=True) for _ in range(5)])""",
+    ),
+    "igraph's generator": (
+        "import igraph, random",
+        "igraph.set_random_number_generator(mine := random.Random(3))",
+        "print(igraph.Graph.Erdos_Renyi(9, 0.5).get_edgelist(), mine.random())",
+    ),
+    "torchdata's checkpoints": (
+        "import torch; from torchdata.stateful_dataloader import StatefulDataLoader as Loader",
+        """
+torch.manual_seed(0)
+options = {"shuffle": True}, {"num_workers": 1}, {"num_workers": 1, "persistent_workers": True}
+loaders = [Loader(range(8), 2, **each) for each in options]
+batches = iter(loaders[0]); next(batches); [next(iter(each)) for each in loaders[1:]]""",
+        """
+print(next(batches))
+for loader, each in zip(loaders, options):
+    resumed = Loader(range(8), 2, **each); resumed.load_state_dict(loader.state_dict())
+    print(list(resumed), list(loader))""",
+    ),
     "spaCy": (
         "import spacy.matcher; nlp = spacy.blank('en')",
         """

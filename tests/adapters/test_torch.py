@@ -290,35 +290,6 @@ def test_a_dataloaders_iterator_goes_on(kernel, drawn):
     assert kernel.value(rest) == expected
 
 
-STATEFUL = """
-from torch.utils.data import dataloader
-def counting(base):
-    return type("Counting", (base,), {"state_dict": lambda self: {"drawn": self._num_yielded}})
-Alone = counting(dataloader._SingleProcessDataLoaderIter)
-Helped = counting(dataloader._MultiProcessingDataLoaderIter)
-
-class Stateful(dataloader.DataLoader):  # as torchdata's StatefulDataLoader is
-    def _get_iterator(self): return (Helped if self.num_workers else Alone)(self)
-    def __iter__(self):
-        self._iterator = self._get_iterator()
-        return self._iterator
-    def state_dict(self): return (self._iterator or iter(self)).state_dict()
-
-loaders = [Stateful(range(5), num_workers=n) for n in (0, 1)]
-batches = iter(loaders[0]); next(batches); next(iter(loaders[1]));
-"""
-
-
-def test_a_loader_that_gives_checkpoints_still_knows_how_far_it_is(kernel):
-    kernel.run("import torch")
-    kernel.make_unclean()
-    kernel.run(STATEFUL)
-    assert not kernel.reset()["released"]
-    assert kernel.value("int(next(batches))") == 1
-    assert kernel.value("[loader.state_dict()['drawn'] for loader in loaders]") == [2, 1]
-    assert kernel.value("[len(list(loader)) for loader in loaders]") == [5, 5]
-
-
 def test_a_generator_is_released_if_it_has_left_pytorchs_state_changed(kernel):
     kernel.run("import torch")
     kernel.make_unclean()
