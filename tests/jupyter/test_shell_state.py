@@ -25,12 +25,16 @@ CHANGES = {
     "%pushd .": ("len(ip.dir_stack)", 1),
     "%autoawait curio": ("ip.loop_runner is ip.loop_runner_map['curio'][0]", True),
     "%pdb on": ("ip.call_pdb", True),
+    "%xmode --show": ("ip.InteractiveTB.skip_hidden", False),
+    "ip.added = ip.meta['added'] = shared = [1]": ("ip.added is ip.meta.added is shared", True),
+    "del ip.earlier": ("hasattr(ip, 'earlier')", False),
 }
 SET_UP = """
 from traitlets import Dict, config
 class Later(config.Configurable):
     rc = Dict().tag(config=True)
 ip = get_ipython()
+ip.earlier = 1
 %load_ext switch
 """
 
@@ -43,6 +47,55 @@ def test_what_magics_have_set_since_the_host_survives(kernel, tmp_path):
     assert kernel.run("%reset_gpu --quiet").stderr == ""
     for cell, (expression, expected) in CHANGES.items():
         assert kernel.value(expression) == expected, cell
+
+
+def test_doctest_mode_can_be_turned_off_after_a_reset(kernel):
+    kernel.make_unclean()
+    kernel.run("%doctest_mode")
+    kernel.run("%reset_gpu")
+    assert "Doctest mode is: OFF" in kernel.run("%doctest_mode").stdout
+    assert "text/html" in kernel.value("get_ipython().display_formatter.active_types")
+
+
+HOOKS = """
+import io, sys
+seen = []
+def watched(): pass
+def note(frame, event, _):
+    if frame.f_code is watched.__code__: seen.append(event)
+class Fails:
+    def __del__(self): 1 / 0
+sys.settrace(note); sys.setprofile(note)
+sys.unraisablehook = lambda _: seen.append("unraisable")
+sys.stdin = io.StringIO("a b"); sys.stdin.read(2)
+"""
+
+
+@pytest.mark.parametrize("ending", ["%reset_gpu", "__import__('os')._exit(1)"])
+def test_tracers_and_other_hooks_in_sys_survive(kernel, ending):
+    kernel.make_unclean()
+    kernel.run(HOOKS)
+    kernel.execute(ending)
+    kernel.run("watched(); Fails();")
+    assert kernel.value("seen, sys.stdin.read()") == (["call", "call", "return", "unraisable"], "b")
+
+
+def test_hooks_that_the_host_has_do_not_come_back_once_removed(kernel):
+    kernel.run(HOOKS)
+    kernel.make_unclean()
+    kernel.run("sys.settrace(None); sys.setprofile(None); sys.stdin = sys.__stdin__")
+    kernel.reset()
+    kernel.run("watched()")
+    assert kernel.value("seen, sys.stdin is sys.__stdin__") == ([], True)
+
+
+def test_a_profiler_that_cannot_go_on_is_named_and_stops(kernel):
+    kernel.run("import cProfile, sys; cProfile.Profile().enable()")
+    if kernel.value("sys.getprofile() is None"):
+        pytest.skip("from Python 3.12, cProfile sets no profile function")
+    told = kernel.run("%reset_gpu --quiet").stderr
+    assert "The profile function was lost" in told and "Exception ignored" not in told
+    assert kernel.value("sys.getprofile() is None")
 
 
 @pytest.mark.parametrize("mode", ["over", "append"])

@@ -37,6 +37,12 @@ class ShellHooks(CallbackState):
     def __init__(self, shell: ZMQInteractiveShell) -> None:
         super().__init__()
         self.shell: Any = shell
+        self._ipythons_own = set(dir(shell))
+
+    def _is_added_data(self, callback: Callback) -> bool:
+        """Extensions and start-up code keep their state on the shell."""
+        is_added = callback.parts[0] not in self._ipythons_own
+        return is_added and callback.is_users and not _is_method(callback)
 
     def callback(self, *parts: Any, label: object = None) -> Callback:
         found = super().callback(*parts, label=label)
@@ -62,6 +68,8 @@ class ShellHooks(CallbackState):
             "class of magics": self.of_dict(magics.registry, _crosses),
             "configurable": self._configurables(),
             "shell method": self.of_dict(vars(shell), _is_method),
+            "shell attribute": self.of_dict(vars(shell), self._is_added_data),
+            "entry of the shell's meta": self.of_dict(shell.meta, _crosses),
             "IPython hook": Table(list(self._hooks()), self._fill_hooks),
             "exception handler": Table(self._custom_exceptions(), self._fill_custom_exceptions),
         }

@@ -5,6 +5,7 @@ import linecache
 import sys
 from typing import Any, NamedTuple
 
+from IPython.utils.ipstruct import Struct
 from traitlets import TraitError, TraitType
 from traitlets.config import Config
 
@@ -69,6 +70,7 @@ class _Saved(NamedTuple):
     options: dict[str, dict[str, Any]]
     settings: dict[str, Any]
     traceback_mode: str
+    skips_hidden_frames: bool
     calls_pdb: bool
     toolkit: str | None
     hidden: list[str]
@@ -104,6 +106,7 @@ class ShellState(StateProvider):
             options={type(part).__name__: _options(part) for part in _configurables(shell)},
             settings=_settings(shell.config),
             traceback_mode=shell.InteractiveTB.mode,
+            skips_hidden_frames=shell.InteractiveTB.skip_hidden,
             calls_pdb=shell.call_pdb,
             toolkit=shell.active_eventloop,
             hidden=[name for name, value in hidden if shell.user_ns.get(name, _UNBOUND) is value],
@@ -127,6 +130,7 @@ class ShellState(StateProvider):
         for part in _configurables(shell):
             _restore_options(part, saved.options.get(type(part).__name__, {}))
         shell.InteractiveTB.set_mode(saved.traceback_mode)
+        shell.InteractiveTB.skip_hidden = saved.skips_hidden_frames
         shell.call_pdb = saved.calls_pdb
         shell.active_eventloop = saved.toolkit  # only a context runs it
         shell.has_run_startup = saved.has_run_startup
@@ -142,6 +146,7 @@ class ShellState(StateProvider):
             "autoreload": autoreload.capture(self.shell),
             "%autoawait": _runner(self.shell),
             "%logstart": dict(vars(self.shell.logger)),
+            "%doctest_mode": dict(self.shell.meta.get("doctest_mode", {})),
         }
 
     def describe(self, losses: list[Loss]) -> LossReport:
@@ -157,6 +162,8 @@ class ShellState(StateProvider):
             is_name = isinstance(runner, str)
             self.shell.loop_runner = self.shell.loop_runner_map[runner][0] if is_name else runner
         vars(self.shell.logger).update(objects.pop("%logstart", {}))
+        if switch := objects.pop("%doctest_mode", None):  # with the options that it has replaced
+            self.shell.meta["doctest_mode"] = Struct(switch)
         for name in sys.modules.keys() & self._users_extensions:  # their modules are filled now
             entries = vars(sys.modules[name])
             carried = dict(entries)

@@ -6,6 +6,7 @@ import contextlib
 import io
 import os
 import random
+import sys
 import threading
 import time
 import weakref
@@ -139,7 +140,7 @@ def _take_lifeboat() -> bool:
     global _is_lifeboat
     read_device_settings()
     # A lifeboat has to run Python's at-fork code, which expects this lock, and reseeds.
-    state = random.getstate()
+    state, unraisable_hook = random.getstate(), sys.unraisablehook
     _imp.acquire_lock()
     woken = False
     try:
@@ -148,6 +149,7 @@ def _take_lifeboat() -> bool:
         if woken:
             _is_lifeboat = True
             random.setstate(state)
+            sys.unraisablehook = unraisable_hook  # it was silenced for that code
         else:
             _imp.release_lock()
     return woken

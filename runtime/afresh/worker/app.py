@@ -22,6 +22,7 @@ from afresh.jupyter.namespace import ShellNamespace
 from afresh.jupyter.shell import ZMQInteractiveShell
 from afresh.jupyter.shell_hooks import ShellHooks
 from afresh.jupyter.shell_state import ShellState
+from afresh.jupyter.sys_hooks import SysHooks
 from afresh.plugins import adapters
 from afresh.plugins.state import registered
 from afresh.process import numbers, snapshots
@@ -76,7 +77,7 @@ class IPKernelApp(BaseIPythonApplication, InteractiveShellApp):
         begin_session(session)
         registered.extend([session, CommState(), ShellState(shell), questions.AnswerState()])
         registered.extend([hint.state, parking_state, numbers.state, ShellHooks(shell)])
-        registered.append(BuiltinNames())
+        registered.extend([BuiltinNames(), SysHooks()])
         journal.begin()
         gpu_magics = GpuMagics(shell)
         for magics in gpu_magics, AfreshMagics(shell), NativeMagics(shell), StateMagics(shell):
