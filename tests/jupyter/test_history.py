@@ -114,3 +114,15 @@ def test_its_options(start_kernel, database, option, tail, saved):
     assert ask(kernel, "tail", n=5, output=True) == tail
     kernel.stop()
     assert database.exists() == saved
+
+
+def test_an_interrupt_before_a_cell_is_stored_does_not_shift_the_inputs(kernel):
+    kernel.run(
+        "history = get_ipython().history_manager\n"
+        "def interrupted(*_):\n"
+        "    del history.store_inputs; raise KeyboardInterrupt\n"
+        "history.store_inputs = interrupted"
+    )
+    assert kernel.execute("2").ename == "KeyboardInterrupt"
+    kernel.run("3")
+    assert kernel.value("In[2:]") == ["2", "3"]

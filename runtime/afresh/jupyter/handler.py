@@ -184,14 +184,23 @@ class RequestHandler:
         except Exception:
             transformed, failure = code, sys.exc_info()
         shell.next_cell_is_the_clients = True
-        result: ExecutionResult = await shell.run_cell_async(
-            code,
-            store_history=store_history,
-            silent=silent,
-            transformed_cell=transformed,
-            preprocessing_exc_tuple=failure,
-            **self._cell_facts(),
-        )
+        number, stored = shell.execution_count, len(shell.history_manager.input_hist_raw)
+        try:
+            result: ExecutionResult = await shell.run_cell_async(
+                code,
+                store_history=store_history,
+                silent=silent,
+                transformed_cell=transformed,
+                preprocessing_exc_tuple=failure,
+                **self._cell_facts(),
+            )
+        except KeyboardInterrupt:
+            # An early one falls between counting the cell and storing it, which would shift In.
+            history = shell.history_manager
+            if shell.execution_count > number and len(history.input_hist_raw) == stored:
+                del history.input_hist_parsed[stored:]
+                history.store_inputs(number, transformed, code)
+            raise
         return result
 
     async def resume_cell(self) -> ExecutionResult:
