@@ -57,6 +57,16 @@ def test_doctest_mode_can_be_turned_off_after_a_reset(kernel):
     assert "text/html" in kernel.value("get_ipython().display_formatter.active_types")
 
 
+def test_an_aggressive_reset_forgets_the_users_modules_and_not_afreshs(kernel, tmp_path):
+    (tmp_path / "mine.py").write_text("items = []")
+    kernel.run("import mine; mine.items.append(1)")
+    kernel.make_unclean()
+    kernel.run("%reset -f --aggressive")
+    kernel.run("import mine; mine.items.append(2); twice = lambda x: 2 * x")
+    kernel.reset()
+    assert kernel.value("mine.items, twice(2)") == ([2], 4)
+
+
 HOOKS = """
 import io, sys
 seen = []

@@ -126,6 +126,13 @@ class ZMQInteractiveShell(InteractiveShell):
             return "\n" * raw_cell[: len(raw_cell) - len(raw_cell.lstrip())].count("\n") + cell
         return cell
 
+    def reset(self, new_session: bool = True, aggressive: bool = False) -> None:
+        """`%reset --aggressive` drops the modules imported since start-up. A carry needs some."""
+        if aggressive and hasattr(self, "_sys_modules_keys"):
+            needed = {"afresh", "cloudpickle", "IPython", *sys.stdlib_module_names}
+            self._sys_modules_keys |= {n for n in [*sys.modules] if n.partition(".")[0] in needed}
+        super().reset(new_session, aggressive)
+
     def init_magics(self) -> None:
         super().init_magics()
         self.register_magics(KernelMagics)
