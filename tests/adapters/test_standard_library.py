@@ -109,3 +109,30 @@ def test_a_variable_is_still_the_decimal_context(kernel, event, is_in_the_host):
         event(kernel)
         kernel.run(f"context.prec = {digits}")
         assert kernel.value("str(decimal.Decimal(1) / 3)") == "0." + digits * "3"
+
+
+@pytest.mark.parametrize("event", [reset, crash])
+def test_a_process_is_released_or_else_answers_to_the_new_context(notebook, event):
+    notebook.run("""
+import multiprocessing, os, time
+ended, unstarted = (multiprocessing.Process(target=os._exit, args=(n,)) for n in (2, 3))
+ended.start(); ended.join()""")
+    notebook.run(
+        "running = multiprocessing.Process(target=time.sleep, args=(999,)); running.start()"
+    )
+    event(notebook)
+    assert "a child process" in notebook.execute("running").evalue
+    event(notebook)
+    notebook.run("ended.join(); unstarted.start(); unstarted.join()")
+    assert notebook.value("ended.is_alive(), ended.exitcode, unstarted.exitcode") == (False, 2, 3)
+
+
+def test_a_process_that_a_block_has_made_answers_to_the_program(kernel):
+    kernel.run("""
+import afresh, multiprocessing, os
+early = multiprocessing.Process(target=os._exit, args=(2,))
+with afresh.gpu_scope():
+    early.start(); early.join()
+    late = multiprocessing.Process(target=os._exit, args=(3,))
+early.join(); late.start(); late.join()""")
+    assert kernel.value("early.exitcode, late.exitcode") == (2, 3)

@@ -32,6 +32,7 @@ _BUILT_IN = {
     "_hashlib": "hashes",
     "sqlite3": "sqlite",
     "logging": "logging",
+    "multiprocessing.process": "processes",
     "numpy.lib": "object_arrays",
     "numpy": "numpy",
     "pyarrow": "arrow",
