@@ -6,8 +6,7 @@
 
 static char *own_table;
 
-/* Only as libc leaves a table does it write its position there. Returns the one that it has left.
- */
+/* Only as libc leaves a table does it write its position there. Returns that table. */
 static char *step_aside(void)
 {
     static int32_t scratch[2];

@@ -1,13 +1,11 @@
 """An idle context copies the pages that every cell writes, and no others."""
 
-import platform
-
 import psutil
 import pytest
 
 from client import wait_until
+from linux import LINUX
 
-LINUX = tuple(map(int, platform.release().split(".")[:2]))
 pytestmark = pytest.mark.skipif(LINUX < (5, 14), reason="it needs MADV_POPULATE_WRITE")
 
 

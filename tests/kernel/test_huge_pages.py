@@ -1,14 +1,12 @@
 """Data that is rewritten or copied goes on huge pages, and data that is shared stays shared."""
 
-import platform
-
 import psutil
 import pytest
 
 from client import wait_until
 from frameworks import crash, reset
+from linux import LINUX
 
-LINUX = tuple(map(int, platform.release().split(".")[:2]))
 pytestmark = pytest.mark.skipif(LINUX < (6, 1), reason="it needs MADV_COLLAPSE")
 
 SIZE = 256 << 20

@@ -1,7 +1,6 @@
 """After threads have worked, the snapshot copies what they wrote, so that they need not."""
 
 import contextlib
-import platform
 
 import psutil
 import pytest
@@ -9,8 +8,8 @@ import pytest
 import cgroups
 from client import Kernel, wait_until
 from frameworks import crash, reset
+from linux import LINUX
 
-LINUX = tuple(map(int, platform.release().split(".")[:2]))
 pytestmark = pytest.mark.skipif(LINUX < (5, 14), reason="it needs MADV_POPULATE_WRITE")
 
 SIZE = 32 << 20

@@ -46,8 +46,9 @@ def _add(name: str, **attributes: object) -> None:
 def _from_installed_connect(name: str) -> object:
     """What the real ipykernel.connect has besides our functions."""
     folders = sys.modules["ipykernel"].__path__
-    spec = importlib.machinery.PathFinder.find_spec("ipykernel.connect", folders)
-    if name not in _CONNECT_NAMES or not (spec and spec.loader):
+    find_spec = importlib.machinery.PathFinder.find_spec
+    spec = find_spec("ipykernel.connect", folders) if name in _CONNECT_NAMES else None
+    if not (spec and spec.loader):
         raise AttributeError(f"module 'ipykernel.connect' has no attribute {name!r}")
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
     vars(module)["get_connection_file"] = sys.modules["ipykernel"].get_connection_file

@@ -138,10 +138,8 @@ class Stepper:
                     link = link.__context__ if link.__cause__ is None else link.__cause__
             if result is not None:
                 result.error_in_exec = error
-            facts, is_exit = (
-                (type(error), error, error.__traceback__),
-                isinstance(error, SystemExit),
-            )
+            facts = type(error), error, error.__traceback__
+            is_exit = isinstance(error, SystemExit)
             if isinstance(error, self.shell.custom_exceptions) and not is_exit:
                 self.shell.CustomTB(*facts)
             else:
