@@ -16,6 +16,7 @@ from afresh.pickling import generators
 from afresh.process.writers import is_writer, layers, never_freed
 
 WORTH_COLLECTING = 16 << 20  # a full collection takes 0.1 s once a framework is imported
+_WHOSE = _native.ROW_AGE | _native.ROW_TWIN | _native.ROW_HELD_BACK
 _CALLBACK = vars(weakref.ref)["__callback__"]
 
 
@@ -28,23 +29,27 @@ class Superseded:
 
     def __init__(self, census: _native.Census, outlived: bytes) -> None:
         census.drop(outlived)
-        mask = _native.ROW_AGE | _native.ROW_TWIN | _native.ROW_HELD_BACK
-        self.kinds = set(census.types(mask, _native.AGE_HOST))
-
-        def select(is_wanted: Callable[[type], object]) -> list[Any]:
-            kinds = list(filter(is_wanted, self.kinds))
-            return census.select(mask, _native.AGE_HOST, kinds) if kinds else []
-
-        for file in select(lambda cls: issubclass(cls, io.IOBase)):
+        self._census = census
+        self.kinds = set(census.types(_WHOSE, _native.AGE_HOST))
+        for file in self._select(lambda cls: issubclass(cls, io.IOBase)):
             is_around_a_twin = any(census.flags(inner) & _native.ROW_TWIN for inner in layers(file))
             if is_around_a_twin or is_writer(file):
                 never_freed.append(file)
-        generators.retire(select(lambda cls: cls is GeneratorType))
-        self.references = select(lambda cls: issubclass(cls, weakref.ref))
+        generators.retire(self._select(lambda cls: cls is GeneratorType))
+        self.references = self._select(lambda cls: issubclass(cls, weakref.ref))
         self.bulk: list[tuple[weakref.ref[object], int]] = []
-        for array in select(lambda cls: hasattr(cls, "__dlpack__") and cls.__weakrefoffset__):
+        for array in self._select(lambda c: hasattr(c, "__dlpack__") and c.__weakrefoffset__):
             with contextlib.suppress(Exception):
                 self.bulk.append((weakref.ref(array), int(array.nbytes)))
+
+    def _select(self, is_wanted: Callable[[type], object]) -> list[Any]:
+        kinds = list(filter(is_wanted, self.kinds))
+        return self._census.select(_WHOSE, _native.AGE_HOST, kinds) if kinds else []
+
+    def ids_with_finalisers(self) -> set[int]:
+        """Call before the census is cleared."""
+        found = self._select(lambda cls: type(getattr(cls, "__del__", None)) is FunctionType)
+        return set(map(id, found))
 
     @contextlib.contextmanager
     def unfinalised(self) -> Iterator[None]:

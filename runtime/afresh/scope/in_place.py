@@ -10,7 +10,6 @@ import mmap
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from types import FunctionType
 from typing import Any, NoReturn
 
 from afresh import _native
@@ -182,7 +181,7 @@ class InPlace(Receiver):
                     "some of the block's changes have been made, but the rest could not be, though "
                     f"a rehearsal had passed: {setback.error}"
                 )
-        superseded = self._superseded_with_finalisers()
+        superseded = self.superseded.ids_with_finalisers()
         self._let_go()
         failures = self.load_last()
         # What frames held is freed only at exit, where a stale writer would write again.
@@ -190,11 +189,6 @@ class InPlace(Receiver):
         set_aside += gc.get_referents(*set_aside)  # a stack has only a manager's __exit__
         _count_as_finalised([obj for obj in set_aside if id(obj) in superseded])
         return failures
-
-    def _superseded_with_finalisers(self) -> set[int]:
-        kinds = [k for k in self.superseded.kinds if type(getattr(k, "__del__", 0)) is FunctionType]
-        mask = _native.ROW_AGE | _native.ROW_TWIN | _native.ROW_HELD_BACK
-        return set(map(id, self.heap.census.select(mask, _native.AGE_HOST, kinds) if kinds else ()))
 
     def discard(self) -> None:
         """In place of `commit`."""
