@@ -6,7 +6,7 @@ from typing import Any
 
 from fsspec.spec import AbstractFileSystem, tokenize
 
-from afresh.plugins.api import Adapter, with_subclasses
+from afresh.plugins.api import Renewing, with_subclasses
 
 
 def _file_anew(cls: Any) -> None:
@@ -18,12 +18,8 @@ def _file_anew(cls: Any) -> None:
         cls._cache[tokenize(*words, **system.storage_options)] = system
 
 
-class Fsspec(Adapter):
+class Fsspec(Renewing):
     module = "fsspec.spec"
-
-    def finish(self) -> list[str]:
-        self.revived()
-        return []
 
     def revived(self) -> None:
         for cls in with_subclasses(AbstractFileSystem):

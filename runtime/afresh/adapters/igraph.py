@@ -3,15 +3,11 @@
 import igraph
 
 from afresh.adapters.igraph_generator import NOTE
-from afresh.plugins.api import Adapter
+from afresh.plugins.api import Renewing
 
 
-class IGraph(Adapter):
+class IGraph(Renewing):
     module = "igraph"
-
-    def finish(self) -> list[str]:
-        self.revived()
-        return []
 
     def revived(self) -> None:
         if NOTE in vars(igraph):

@@ -5,16 +5,12 @@ import sys
 
 from mlflow.utils.thread_utils import ThreadLocalVariable
 
-from afresh.plugins.api import Adapter
+from afresh.plugins.api import Renewing
 from afresh.util.modules import globals_of
 
 
-class MLflow(Adapter):
+class MLflow(Renewing):
     module = "mlflow.utils.thread_utils"
-
-    def finish(self) -> list[str]:
-        self.revived()
-        return []
 
     def revived(self) -> None:
         for name, module in sys.modules.copy().items():

@@ -4,7 +4,7 @@ import os
 from multiprocessing import process
 from typing import Any
 
-from afresh.plugins.api import Adapter, Carry, Reduced
+from afresh.plugins.api import Carry, Reduced, Renewing
 from afresh.plugins.transfer import by_attributes
 
 _every_one: Any = vars(process)["_dangling"]
@@ -25,7 +25,7 @@ def _fill(child: Any, attributes: dict[str, Any]) -> None:
     _every_one.add(child)
 
 
-class Processes(Adapter):
+class Processes(Renewing):
     module = "multiprocessing.process"
 
     def handles(self, cls: type) -> bool:
@@ -42,10 +42,6 @@ class Processes(Adapter):
         for child in list(_every_one):
             if _is_the_programs(child) and not _is_awaited(child):
                 child._parent_pid = os.getpid()
-
-    def finish(self) -> list[str]:
-        self.revived()
-        return []
 
 
 ADAPTER = Processes()

@@ -167,3 +167,11 @@ class Adapter:
     def iterate(self, iterable: Any) -> Iterator[Any] | None:
         """For a loop that holds a reset: an iterator that can be pickled, if iter() gives none."""
         return None
+
+
+class Renewing(Adapter):
+    """For one whose `revived` must also see to what a carry has brought."""
+
+    def finish(self) -> list[str]:
+        self.revived()
+        return []
