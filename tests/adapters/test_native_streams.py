@@ -103,3 +103,25 @@ def test_without_a_seed_no_context_or_trial_repeats_a_draw(corpus_kernel, librar
         reset(kernel)
     kernel.run("drawn += [draw(), afresh.isolated(draw)(), afresh.isolated(draw)()]")
     assert kernel.value("len(set(map(str, drawn)))") == 6
+
+
+def test_a_booster_that_has_lost_its_sampler_says_so(kernel):
+    kernel.run("""
+import xgboost, numpy as np
+X = np.random.RandomState(0).rand(200, 5); data = xgboost.DMatrix(X, X.sum(1), nthread=1)
+def updated(booster):
+    booster.update(data, booster.num_boosted_rounds())
+    return booster
+def begin(**options):
+    return updated(xgboost.Booster({"nthread": 1, **options}, [data]))
+expected = updated(begin()).predict(data).tolist()""")
+    kernel.make_unclean()
+    kernel.run("rows, columns, plain = begin(subsample=0.5), begin(colsample_bynode=0.5), begin()")
+    for event in reset, crash, reset:
+        event(kernel)
+    for name in "rows", "columns":
+        assert "sampler was lost" in kernel.execute(f"updated({name})").evalue
+    kernel.run("assert updated(plain).predict(data).tolist() == expected")
+    kernel.run("updated(rows.copy()); updated(rows.reset())")
+    assert "Left out" not in kernel.run("%save_state").text
+    kernel.run("%load_state\nassert updated(columns).num_boosted_rounds() == 2")

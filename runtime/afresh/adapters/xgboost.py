@@ -10,10 +10,10 @@ from typing import Any
 
 import xgboost
 
-from afresh.adapters import xgboost_random
+from afresh.adapters import xgboost_random, xgboost_samplers
 from afresh.adapters.xgboost_handles import Saved, is_waiting, one_thread, wait
 from afresh.plugins.api import Adapter, Carry, Reduced
-from afresh.plugins.transfer import Homecoming, by_attributes
+from afresh.plugins.transfer import Droppable, Homecoming, by_attributes
 
 _away: list[tuple[Any, str]] = []  # kept boosters, and their devices
 
@@ -32,6 +32,21 @@ def _load(booster: Any, state: tuple[dict[str, Any], str]) -> None:
         _away.append((booster, state[1]))
 
 
+def _fill_midway(booster: Any, state: tuple[Any, Any, list[Any]]) -> None:
+    fill, filling, notes = state
+    fill(booster, filling)
+    for note in notes:
+        note(booster)
+
+
+def _by_attributes(booster: Any, state: Any, fill: Any) -> Reduced:
+    if not xgboost_samplers.is_midway(booster):
+        return by_attributes(booster, state, fill)
+    # A state on disk drops the note. It has no library's random stream, and is there to go on from.
+    notes = Droppable([xgboost_samplers.note_lost])
+    return by_attributes(booster, (fill, state, notes), _fill_midway)
+
+
 class XGBoost(Adapter):
     module = "xgboost"
 
@@ -40,7 +55,7 @@ class XGBoost(Adapter):
 
     def reduce(self, obj: Any, carry: Carry) -> Reduced | None:
         if is_waiting(obj):
-            return by_attributes(obj, dict(vars(obj)), wait)
+            return _by_attributes(obj, dict(vars(obj)), wait)
         if obj.handle is None:
             return None
         with one_thread():
@@ -50,9 +65,9 @@ class XGBoost(Adapter):
             state = obj.__getstate__()
         if device == "cpu" and type(obj).__setstate__ is xgboost.Booster.__setstate__:
             saved = Saved(_load_handle, (state["handle"],))
-            return by_attributes(obj, state | {"handle": saved}, wait)
+            return _by_attributes(obj, state | {"handle": saved}, wait)
         carry.load_last()
-        return by_attributes(obj, (state, device), _load)
+        return _by_attributes(obj, (state, device), _load)
 
     def save_settings(self) -> Any:
         settings = xgboost.get_config()

@@ -173,7 +173,11 @@ PLACES: dict[str, dict[str, str]] = {
         "cupy.upload": "upload",
         "cupy.as_subclass": "as_subclass",
     },
-    "adapters.xgboost": {"xgboost.load": "_load", "xgboost.load_handle": "_load_handle"},
+    "adapters.xgboost": {
+        "xgboost.load": "_load",
+        "xgboost.load_handle": "_load_handle",
+        "xgboost.fill_midway": "_fill_midway",
+    },
     "adapters.xgboost_handles": {"xgboost.Saved": "Saved", "xgboost.wait": "wait"},
     "adapters.xgboost_matrices": {
         "xgboost.load_binary": "_load_binary",

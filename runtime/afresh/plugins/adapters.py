@@ -108,6 +108,7 @@ _WATCHERS = {
     "datasets.table": "datasets_batches",
     "igraph": "igraph_generator",
     "polars._plr": "polars_cleaner",
+    "xgboost.core": "xgboost_samplers",
     "catboost.core": "catboost_steps",
     "tensorflow.python.ops.gen_dataset_ops": "tf_data_calls",
     "tensorflow.python.ops.gen_experimental_dataset_ops": "tf_data_calls",
