@@ -71,6 +71,21 @@ for loader, each in zip(loaders, options):
     resumed = Loader(range(8), 2, **each); resumed.load_state_dict(loader.state_dict())
     print(list(resumed), list(loader))""",
     ),
+    "persistent workers, torchdata's too": (
+        "import torch; from torchdata.stateful_dataloader import StatefulDataLoader as Loader",
+        """
+class Shuffled(torch.utils.data.IterableDataset):
+    def __iter__(self): return iter(torch.randperm(6).tolist())
+def noisy(batch): return batch, torch.rand(1).item()
+torch.manual_seed(0)
+options = {"num_workers": 2, "persistent_workers": True, "collate_fn": noisy}
+loaders = [Loader(range(8), 2, shuffle=True, **options)]
+loaders += (cls(Shuffled(), 3, **options) for cls in (Loader, torch.utils.data.DataLoader))
+first = list(map(list, loaders))""",
+        """
+for loader in loaders * 2: print(list(loader), torch.rand(1))
+print(loaders[0].state_dict()["_snapshot"]["_main_snapshot"]["_base_seed"])""",
+    ),
     "spaCy": (
         "import spacy.matcher; nlp = spacy.blank('en')",
         """

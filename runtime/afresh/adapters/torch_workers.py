@@ -5,14 +5,12 @@ draws from the main process's generators only what it would have drawn for the o
 """
 
 import contextlib
-import functools
 import hashlib
 import os
 import pickle
 import queue
 import time
 import weakref
-from collections.abc import Callable
 from dataclasses import dataclass
 from multiprocessing import connection
 from typing import Any, NoReturn
@@ -27,6 +25,7 @@ from afresh.plugins.transfer import Droppable, Pickled
 
 PATIENCE_S = 60  # a worker first finishes the batches that it was asked for in advance
 _NOT_BEGUN = "_initial_iter_for_state_dict"  # torchdata's next epoch is to use this very iterator
+_STATEFUL_WORKERS = "_StatefulMultiProcessingDataLoaderIter"
 _is_a_trial = False
 _silent: weakref.WeakSet[Any] = weakref.WeakSet()  # a carry would wait for each several times
 
@@ -64,13 +63,13 @@ def _ask(worker: Any, orders: Any, deadline: float) -> States | None:
     return None
 
 
-def _begin(initialise: Callable[[int], object] | None, states: list[States] | None, n: int) -> None:
-    if initialise:
-        initialise(n)
+def _resume(states: States | None) -> NoReturn:
+    """Runs in a worker as `_answer` does: after its start, which may draw from the dataset."""
     if states is None:
         torch_streams.reseed()
     else:
-        torch_streams.write(states[n])
+        torch_streams.write(states)
+    raise queue.Empty
 
 
 class _Idle:
@@ -78,26 +77,27 @@ class _Idle:
 
     _index_sampler = ()
 
-    def __init__(self, loader: Any, states: list[States] | None) -> None:
+    def __init__(self, loader: Any) -> None:
         self.loader, self.generator = loader, torch.Generator()
-        self.worker_init_fn = functools.partial(_begin, loader.worker_init_fn, states)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.loader, name)
 
 
-class _Seeded(Workers):  # type: ignore[misc]
-    _base_seed = property(lambda self: self._seed, lambda self, drawn: None)
-
-    def __init__(self, loader: _Idle, seed: int) -> None:
-        self._seed = seed
-        super().__init__(loader)
+def _idle_workers(cls: Any, loader: Any, seed: int) -> Any:
+    fixed = property(lambda self: seed, lambda self, drawn: None)
+    seeded = type(cls.__name__, (cls,), {"_base_seed": fixed})
+    workers = seeded(_Idle(loader)) if cls is Workers else seeded(_Idle(loader), None)
+    workers.__class__ = cls
+    workers._base_seed, workers._index_sampler = seed, loader._index_sampler
+    return workers
 
 
 @dataclass(repr=False)
 class Resumption:
     """In the place of a loader's iterator, which the loader resets at the start of each epoch."""
 
+    cls: type
     seed: int
     states: list[States] | None
 
@@ -105,10 +105,9 @@ class Resumption:
         if _is_a_trial or (self.states and len(self.states) != loader.num_workers):
             loader._iterator = loader._get_iterator()
             return
-        workers = _Seeded(_Idle(loader, self.states), self.seed)
-        workers.__class__ = Workers
-        workers._base_seed, workers._index_sampler = self.seed, loader._index_sampler
-        loader._iterator = workers
+        workers = loader._iterator = _idle_workers(self.cls, loader, self.seed)
+        for number, orders in enumerate(workers._index_queues):
+            orders.put(Pickled((_resume, (self.states[number] if self.states else None,))))
         workers._reset(loader)
 
     def _shutdown_workers(self) -> None:
@@ -123,14 +122,18 @@ def _resumption(loader: Any, carry: Carry) -> Resumption | None:
     workers = loader._iterator
     if type(workers) is Resumption:
         return workers
-    if type(workers) is not Workers or workers._shutdown or not carry.reopens(loader):
+    if type(workers) is ResumableProgress:
+        return workers.resumption
+    cls = type(workers)
+    is_known = cls is Workers or cls.__name__ == _STATEFUL_WORKERS
+    if not is_known or workers._shutdown or not carry.reopens(loader):
         return None
     states, deadline = [], time.monotonic() + PATIENCE_S
     for worker, orders in zip(workers._workers, workers._index_queues, strict=True):
         if not (found := _ask(worker, orders, deadline)):
-            return Resumption(_next_seed(workers._base_seed), None)
+            return Resumption(cls, _next_seed(workers._base_seed), None)
         states.append(found)
-    return Resumption(workers._base_seed, states)
+    return Resumption(cls, workers._base_seed, states)
 
 
 @dataclass(repr=False)
@@ -145,6 +148,14 @@ class Progress:
 
     def _reset(self, loader: Any) -> None:
         loader._iterator = loader._get_iterator()
+
+
+@dataclass(repr=False)
+class ResumableProgress(Progress):
+    resumption: Resumption
+
+    def _reset(self, loader: Any) -> None:
+        self.resumption._reset(loader)
 
 
 def _with_iterator(attributes: dict[str, Any], crossed: list[Any], state: Any) -> dict[str, Any]:
@@ -162,6 +173,9 @@ def attributes_of(loader: Any, carry: Carry) -> Any:
         return attributes
     if not hasattr(batches, "state_dict"):
         return {**attributes, "_iterator": _resumption(loader, carry)}
+    is_resumable = loader.persistent_workers and not attributes.get(_NOT_BEGUN)
+    if is_resumable and (resumption := _resumption(loader, carry)):
+        return {**attributes, "_iterator": ResumableProgress(batches.state_dict(), resumption)}
     del attributes["_iterator"]
     crossing = Droppable([] if getattr(batches, "_num_workers", 1) else [batches])
     return Pickled((_with_iterator, (attributes, crossing, batches.state_dict())))
