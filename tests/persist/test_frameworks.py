@@ -153,3 +153,16 @@ tensor, buffer = torch.frombuffer(raw, dtype=torch.uint8, offset=1), pyarrow.py_
     kernel.run("%save_state saved\ndel raw, tensor, buffer\n%load_state saved")
     kernel.run("raw[1] = 7")
     assert kernel.value("tensor.tolist(), list(buffer.to_pybytes())") == ([7, 3], [1, 7, 3])
+
+
+def test_catboosts_model_has_its_evaluations(corpus_kernel):
+    kernel = corpus_kernel
+    kernel.run("""
+import catboost, numpy as np
+X = np.random.rand(99, 4); pool = catboost.Pool(X, X[:, 0])
+model = catboost.CatBoostRegressor(3, verbose=0, thread_count=1, allow_writing_files=False)
+model.fit(pool, eval_set=(X[:3], X[:3, 0]))
+def answers(): return model.n_features_in_, model.get_test_evals(), model.predict(X).tolist()
+expected = answers()""")
+    assert "Left out: pool (it holds a Pool" in kernel.run("%save_state").text
+    kernel.run("del model\n%reset_gpu\n%load_state\nassert answers() == expected")

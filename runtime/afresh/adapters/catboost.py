@@ -63,7 +63,8 @@ class CatBoost(Adapter):
 
     def reduce(self, obj: Any, carry: Carry) -> Reduced | None:
         if isinstance(obj, catboost.CatBoost):  # a trial's result would go by its own pickling
-            return by_attributes(obj, dict(vars(obj)))
+            is_librarys = type(obj).__getstate__ is catboost.CatBoost.__getstate__
+            return by_attributes(obj, dict(vars(obj))) if is_librarys else None
         if isinstance(obj, _Model):
             return _model, (obj._serialize_model(), obj._get_n_features_in(), obj._get_test_evals())
         if not (steps := vars(obj).get(NOTE)):

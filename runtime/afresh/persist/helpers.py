@@ -184,6 +184,7 @@ PLACES: dict[str, dict[str, str]] = {
         "xgboost.load_quantiles": "_load_quantiles",
     },
     "adapters.xgboost_quantiles": {"xgboost.Bins": "Bins"},
+    "adapters.catboost": {"catboost.model": "_model"},
     "adapters.faiss": {"faiss.fill": "_fill", "faiss.fill_with_options": "_fill_with_options"},
     "adapters.spacy": {
         "spacy.span": "_span",
