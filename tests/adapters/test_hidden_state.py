@@ -153,6 +153,38 @@ first = [[next(each) for _ in range(2)] for each in iterators]""",
         "data = datasets.Dataset.from_dict({'n': range(4)}).to_iterable_dataset()",
         "print(list(torch.utils.data.DataLoader(data, 2)))",
     ),
+    "SciPy's FFT backends": (
+        "import scipy.fft",
+        """
+class Backend:
+    __ua_domain__ = "numpy.scipy.fft"
+    def __init__(self, name): self.name, self.calls = name, 0
+    def __ua_function__(self, method, arguments, options):
+        self.calls += 1
+        return self.name if method.__name__ == self.name else NotImplemented
+scipy.fft.set_global_backend(first := Backend("fft"))
+scipy.fft.register_backend(Backend("dct"))""",
+        "print(scipy.fft.fft([1]), scipy.fft.dct([1]), first.calls)",
+    ),
+    "Arrow's memory pool and compute functions": (
+        "import pyarrow as pa, pyarrow.compute as pc",
+        """
+pa.set_memory_pool(pa.system_memory_pool())
+signature = {"summary": "", "description": ""}, {"x": pa.int64()}, pa.int64()
+pc.register_scalar_function(lambda _, x: pc.add(x, step), "shift", *signature)
+pc.register_aggregate_function(lambda _, x: x[-1], "final", *signature)""",
+        """
+step, table = 5, pa.table({"key": [1, 1], "x": [2, 3]})
+print(pa.default_memory_pool().backend_name, pc.call_function("shift", [table["x"]]).to_pylist())
+print(table.group_by("key", use_threads=False).aggregate([("x", "final")]).to_pylist())""",
+    ),
+    "tracemalloc, and objects that are no longer frozen": (
+        "import gc, tracemalloc; ring = []; gc.freeze()",
+        "tracemalloc.start(2); gc.unfreeze()",
+        """
+print(tracemalloc.is_tracing(), tracemalloc.get_traceback_limit())
+print(any(each is ring for each in gc.get_objects()))""",
+    ),
     "NumPy's, SciPy's and Arrow's": (
         "import numpy as np, pyarrow as pa",
         """

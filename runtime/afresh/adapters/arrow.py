@@ -131,12 +131,15 @@ class Arrow(Adapter):
         return by_attributes(obj, {k: {} if k == "_cache" else v for k, v in vars(obj).items()})
 
     def save_settings(self) -> Any:
-        return pa.cpu_count(), pa.io_thread_count(), _users_extensions()
+        pool = pa.default_memory_pool().backend_name
+        return pa.cpu_count(), pa.io_thread_count(), _users_extensions(), pool
 
     def restore_settings(self, settings: Any) -> None:
         pa.set_cpu_count(settings[0])  # the threads start only when they have work
         pa.set_io_thread_count(settings[1])
         _register(settings[2])
+        if pa.default_memory_pool().backend_name != settings[3]:
+            pa.set_memory_pool(getattr(pa, f"{settings[3]}_memory_pool")())
 
 
 ADAPTER = Arrow()

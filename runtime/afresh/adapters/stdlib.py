@@ -1,5 +1,6 @@
 """The standard library: what must not be pickled, what pickle gets wrong, and its settings."""
 
+import _tracemalloc
 import copyreg
 import functools
 import gc
@@ -87,6 +88,10 @@ def _with_timeout(twin: socket.socket, timeout: float | None) -> socket.socket:
     return twin
 
 
+def _traced_frames() -> int:
+    return _tracemalloc.get_traceback_limit() if _tracemalloc.is_tracing() else 0
+
+
 class StandardLibrary(Adapter):
     def handles(self, cls: type) -> bool:
         kinds = socket.socket, subprocess.Popen, threading.Thread
@@ -128,13 +133,25 @@ class StandardLibrary(Adapter):
         return [sys.stdout, sys.stderr]  # either may be a buffer of the user's
 
     def save_settings(self) -> Any:
-        return {"random": random.getstate(), "warnings": list(warnings.filters)}
+        return {
+            "random": random.getstate(),
+            "warnings": list(warnings.filters),
+            "traced frames": _traced_frames(),
+            "is frozen": gc.get_freeze_count() > 0,
+        }
 
     def restore_settings(self, settings: Any) -> None:
         random.setstate(settings["random"])
         if warnings.filters != settings["warnings"]:  # a change has each warning shown again
             warnings.resetwarnings()
             warnings.filters.extend(settings["warnings"])  # type: ignore[attr-defined]
+        if (frames := settings["traced frames"]) != _traced_frames():
+            _tracemalloc.stop()
+            if frames:
+                _tracemalloc.start(frames)
+        # Nothing is frozen anew: that would take in the objects made since, and never free them.
+        if not settings["is frozen"]:
+            gc.unfreeze()
 
     def reseed(self) -> None:
         random.seed()
