@@ -165,7 +165,9 @@ class _Pickler(Walker):
             return getattr, (afresh, obj.__name__)
         if type(obj) is FunctionType and obj.__code__.co_name == "call_in_fresh_context":
             return afresh.isolated, (vars(obj)["__wrapped__"],)
-        what = describe(self._last_instance) if type(obj) is not type else f"a {obj.__name__}"
+        last = self._last_instance
+        cls = obj if type(obj) is type else last.cls if type(last) is waiting.Recipe else None
+        what = f"a {cls.__name__}" if cls else describe(last)
         self.release(f"{what} that afresh has no lasting way to save")
 
     def _reduce_module(self, module: ModuleType) -> Any:
