@@ -115,6 +115,7 @@ def updated(booster):
 def begin(**options):
     return updated(xgboost.Booster({"nthread": 1, **options}, [data]))
 expected = updated(begin()).predict(data).tolist()""")
+    assert "afresh/adapters" not in kernel.run("begin(misspelt=1);").stderr  # XGBoost's warning
     kernel.make_unclean()
     kernel.run("rows, columns, plain = begin(subsample=0.5), begin(colsample_bynode=0.5), begin()")
     for event in reset, crash, reset:

@@ -3,15 +3,13 @@
 So its statements are watched, and one that was seeded refuses to draw until it is seeded again.
 """
 
-import functools
 import re
 import sys
 import weakref
 from collections.abc import Callable
-from types import MethodType
 from typing import Any
 
-from afresh import _native
+from afresh.adapters.listening import listen
 
 _LOST = "the seed of this DuckDB connection was lost at a reset. Call setseed again."
 _TAKE_SQL = "execute", "executemany", "sql", "query", "from_query"
@@ -57,24 +55,8 @@ def _hear(connection: Callable[[], Any], query: object) -> None:
         raise RuntimeError(_LOST)
 
 
-class _Watched(functools.partial[Any]):
-    """It adds no frame, since DuckDB looks for tables among its caller's variables."""
-
-    __qualname__: str
-
-    def __get__(self, db: object, cls: type | None = None) -> Any:
-        return self if db is None else MethodType(self, db)
-
-    def __reduce__(self) -> str:
-        return self.__qualname__
-
-
 def _watch(owner: Any, name: str, listener: Callable[..., None], prefix: str) -> None:
-    plain = getattr(owner, name)
-    watched = _Watched(_native.call_after, listener, plain)
-    functools.update_wrapper(watched, plain, updated=())
-    watched.__module__, watched.__qualname__ = "duckdb", prefix + name
-    setattr(owner, name, watched)
+    listen(owner, name, listener, "duckdb", prefix + name)
 
 
 def install(duckdb: Any) -> None:

@@ -4,11 +4,11 @@ A loaded one would seed another, and so draw other rows and columns. `train` and
 sampler as they end, so this concerns only loops around `update` and `boost`.
 """
 
-import functools
 import re
 import weakref
-from collections.abc import Callable
 from typing import Any
+
+from afresh.adapters.listening import listen
 
 _LOST = (
     "this XGBoost booster samples rows, columns or trees, and its sampler was lost at a reset. "
@@ -32,34 +32,18 @@ def _samples(booster: Any) -> bool:
     return '"booster":"dart"' in config or any(float(f) < 1 for f in _FRACTIONS.findall(config))
 
 
-def _training(plain: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(plain)
-    def train(booster: Any, *arguments: Any, **options: Any) -> Any:
-        if _is_lost.get(booster) and _samples(booster):
-            raise RuntimeError(_LOST)
-        _is_lost[booster] = False
-        return plain(booster, *arguments, **options)
-
-    return train
+def _train(booster: Any, /, *_: Any, **__: Any) -> None:
+    if _is_lost.get(booster) and _samples(booster):
+        raise RuntimeError(_LOST)
+    _is_lost[booster] = False
 
 
-def _dropping(plain: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(plain)
-    def drop(booster: Any, *arguments: Any, **options: Any) -> Any:
-        result = plain(booster, *arguments, **options)
-        _is_lost.pop(booster, None)
-        return result
-
-    return drop
+def _drop(booster: Any, /, *_: Any, **__: Any) -> None:
+    _is_lost.pop(booster, None)
 
 
 def install(core: Any) -> None:
-    wrappers = {
-        "update": _training,
-        "boost": _training,
-        "reset": _dropping,
-        "load_model": _dropping,
-    }
-    for name, wrap in wrappers.items():
+    listeners = {"update": _train, "boost": _train, "reset": _drop, "load_model": _drop}
+    for name, listener in listeners.items():
         if hasattr(core.Booster, name):  # reset() came with XGBoost 3
-            setattr(core.Booster, name, wrap(getattr(core.Booster, name)))
+            listen(core.Booster, name, listener, core.__name__, f"Booster.{name}")
