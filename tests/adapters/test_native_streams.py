@@ -57,6 +57,11 @@ def draw():
 """,
     ),
 }
+UNSEEDED = {name: LIBRARIES[name] for name in ("numba", "opencv", "polars")}
+UNSEEDED["igraph"] = (
+    "import igraph; igraph.set_random_number_generator(None)",
+    "\ndef draw(): return igraph.Graph.Erdos_Renyi(12, 0.5).get_edgelist()",
+)
 SEEDED = "seed(); drawn = [draw()]\n"
 DRAW = "drawn.append(draw())\n"
 
@@ -91,10 +96,10 @@ def test_it_goes_into_a_block_and_out_again(library):
     assert in_plain_python(library, code) == in_plain_python(library, SEEDED + 3 * DRAW)
 
 
-@pytest.mark.parametrize("library", ["numba", "opencv", "polars"])
+@pytest.mark.parametrize("library", UNSEEDED)
 def test_without_a_seed_no_context_or_trial_repeats_a_draw(corpus_kernel, library):
     kernel = corpus_kernel
-    kernel.run("import afresh\n" + "".join(LIBRARIES[library]))
+    kernel.run("import afresh\n" + "".join(UNSEEDED[library]))
     reset(kernel)
     kernel.run("drawn = [draw()]")
     for _ in range(2):

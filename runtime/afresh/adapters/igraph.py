@@ -1,5 +1,7 @@
 """igraph. Its native library holds the random generator that it draws from."""
 
+import random
+
 import igraph
 
 from afresh.adapters.igraph_generator import NOTE
@@ -10,8 +12,12 @@ class IGraph(Renewing):
     module = "igraph"
 
     def revived(self) -> None:
+        """None chooses its C generator. That cannot be seeded, so any stream will do for it but
+        the host's, which each context would draw again."""
         if NOTE in vars(igraph):
-            igraph.set_random_number_generator(vars(igraph)[NOTE])
+            chosen = vars(igraph)[NOTE]
+            igraph.set_random_number_generator(random.Random() if chosen is None else chosen)
+            setattr(igraph, NOTE, chosen)
 
 
 ADAPTER = IGraph()
