@@ -222,3 +222,13 @@ def test_the_loss_of_jaxs_mesh_is_named(kernel):
     kernel.run("import jax; jax.set_mesh(jax.make_mesh((1,), ('data',)));")
     assert "jax.set_mesh was lost" in kernel.run("%reset_gpu --quiet").stderr
     assert kernel.run("%reset_gpu --quiet").stderr == ""
+
+
+def test_opencv_is_told_again_not_to_use_opencl(corpus_kernel):
+    """Without a device it would say False in any case, so this reads the note of the last call."""
+    kernel = corpus_kernel
+    kernel.run("import cv2; from afresh.adapters import opencv_opencl")
+    kernel.make_unclean()
+    kernel.run("cv2.ocl.setUseOpenCL(False)")
+    reset(kernel)
+    assert kernel.value("opencv_opencl.wanted") is False
