@@ -148,6 +148,25 @@ duckdb.set_default_connection(duckdb.connect())
 duckdb.connect("runs.db", read_only=True).close()""")
 
 
+@pytest.mark.parametrize("config", [{}, {"threads": 1}], ids=["unclean", "in the host"])
+def test_duckdb_finds_a_database_in_memory_by_its_name(corpus_kernel, config):
+    kernel = corpus_kernel
+    kernel.run(f"""
+import duckdb
+def connect(name): return duckdb.connect(":memory:" + name, config={config})
+db, other = connect("runs"), connect("other"); cursor = db.cursor()
+db.execute("create table runs (n int)");""")
+    for count in 1, 2:
+        kernel.make_unclean()
+        kernel.run("connect('runs').execute('insert into runs values (1)');")
+        reset(kernel)
+        kernel.run("found = [len(c.table('runs')) for c in (db, cursor, connect('runs'))]")
+        assert kernel.value("found") == [count] * 3
+    kernel.run("assert not connect('other').sql('show tables').fetchall()")
+    kernel.run("cursor.close(); db.close()")
+    kernel.run("assert not connect('runs').sql('show tables').fetchall()")
+
+
 def test_duckdbs_memory_limit_does_not_shrink(corpus_kernel):
     kernel = corpus_kernel
     kernel.run("import duckdb; db = duckdb.connect(config={'memory_limit': '4GB'})")

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 import duckdb
 
-from afresh.adapters import duckdb_seeds, duckdb_values
+from afresh.adapters import duckdb_names, duckdb_seeds, duckdb_values
+from afresh.adapters.duckdb_names import Name
 from afresh.adapters.mappings import is_removed
 from afresh.plugins.api import Adapter, Carry, Reduced
 from afresh.plugins.transfer import Pickled
@@ -120,11 +121,25 @@ def _load_image(db: Any, catalog: _Catalog) -> None:
             db.execute(f"copy from database {_SCRATCH} to {_name(catalog.name)}")
 
 
-def _open(catalogs: list[_Catalog], extensions: list[str]) -> list[Any]:
+def _name_of(database: _Database) -> Name | None:
+    named = ((db, name) for db, name in list(duckdb_names.of.items()) if not _is_closed(db))
+    return next((name for db, name in named if _database_of(db) is database), None)
+
+
+def _connect(first: _Catalog, name: Name | None) -> Any:
+    if name is None:
+        return duckdb.connect(first.path or ":memory:", read_only=first.is_read_only)
+    for db, held in list(duckdb_names.of.items()):
+        if held.text == name.text:  # the host's, which one with no threads can be
+            db.close()
+    return duckdb.connect(name.text, config=name.config)
+
+
+def _open(catalogs: list[_Catalog], extensions: list[str], known_as: Name | None) -> list[Any]:
     """Empty if a file is locked, as it is by the old context while loading is rehearsed."""
     first, *others = catalogs
     try:
-        db = duckdb.connect(first.path or ":memory:", read_only=first.is_read_only)
+        db = _connect(first, known_as)
         for name in extensions:
             db.execute(f"load {_name(name)}")
         for name, path, is_read_only, _ in others:
@@ -160,7 +175,9 @@ def _reduce_database(database: _Database, carry: Carry) -> Reduced:
             for name, path, is_read_only, _ in found
         ]
         loaded = _ask(db, "select extension_name from duckdb_extensions() where loaded")
-    return _open, (catalogs, [name for (name,) in loaded])
+    # A trial's result is a copy, beside the notebook's database of that name.
+    known_as = _name_of(database) if carry.may_wait else None
+    return _open, (catalogs, [name for (name,) in loaded], known_as)
 
 
 def _settings(db: Any) -> dict[str, Any]:
@@ -177,6 +194,8 @@ def _connection(opening: list[Any], settings: dict[str, Any]) -> Any:
         with duckdb.connect(config={"threads": 1}) as closed:
             return closed
     db = opening[0].cursor()
+    if known_as := duckdb_names.of.get(opening[0]):
+        duckdb_names.of[db] = known_as
     now = _settings(db)
     for name in sorted(settings, key=_LAST_SETTINGS.__contains__):
         if settings[name] != now.get(name):

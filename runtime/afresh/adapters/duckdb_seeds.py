@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from afresh.adapters import duckdb_names
 from afresh.adapters.listening import listen
 
 _LOST = "the seed of this DuckDB connection was lost at a reset. Call setseed again."
@@ -70,3 +71,4 @@ def install(duckdb: Any) -> None:
         _watch(duckdb.DuckDBPyConnection, name, hear_method, "DuckDBPyConnection.")
         _watch(duckdb, name, hear_function, "")
     _watch(duckdb, "set_default_connection", _hold_default, "")
+    duckdb_names.install(duckdb)
