@@ -36,6 +36,16 @@ def draw():
     return faiss.vector_to_array(index.hnsw.levels).tolist()
 """,
     ),
+    "hnswlib": (
+        "import hnswlib, numpy as np",
+        """
+unused = hnswlib.Index("l2", 1)
+def seed(): global index; index = hnswlib.Index("l2", 1); index.init_index(99, M=2)
+def draw():
+    index.add_items(np.arange(9.0)[:, None], num_threads=1)
+    return index.__getstate__()[0]["element_levels"][: index.element_count].tolist()
+""",
+    ),
     "polars": (
         "import polars as pl",
         """

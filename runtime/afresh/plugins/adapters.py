@@ -86,6 +86,7 @@ _BUILT_IN = {
     "spacy.tokens": "spacy",
     "optuna": "optuna",
     "faiss": "faiss",
+    "hnswlib": "hnswlib",
     "shapely": "shapely",
     "rdkit": "rdkit",
     "igraph": "igraph",
