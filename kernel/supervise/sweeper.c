@@ -5,48 +5,44 @@
 #include "kernel/os/log.h"
 #include "kernel/os/process.h"
 #include "protocol/mark.h"
+#include "runtime/os/procfs.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
 enum { SWEEP_LIMIT_MS = 10000 };
 
+struct sweep {
+    uint64_t kernel_mark;
+    int running;
+};
+
+static void kill_if_marked(int pid, void *data)
+{
+    struct sweep *sweep = data;
+    if (mark_kernel(process_mark(pid)) != sweep->kernel_mark)
+        return;
+    bool is_zombie = read_number("", "/proc/%d/statm", pid) <= 0;
+    if (kill(pid, SIGKILL) == 0 && !is_zombie)
+        sweep->running++;
+}
+
 /* Returns how many were still running. One of them may have forked meanwhile. */
 static int kill_marked(uint64_t kernel_mark)
 {
-    DIR *processes = opendir("/proc");
-    if (!processes)
-        return 0;
-    int running = 0;
-    for (struct dirent *entry; (entry = readdir(processes));) {
-        pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
-        if (pid <= 0 || mark_kernel(process_mark(pid)) != kernel_mark)
-            continue;
-        bool is_zombie = read_number("", "/proc/%d/statm", pid) <= 0;
-        if (kill(pid, SIGKILL) == 0 && !is_zombie)
-            running++;
-    }
-    closedir(processes);
-    return running;
+    struct sweep sweep = {kernel_mark, 0};
+    procfs_each_process(kill_if_marked, &sweep);
+    return sweep.running;
 }
 
-static void close_all_but(int kept)
+static void close_unless_kept(int descriptor, void *kept)
 {
-    DIR *descriptors = opendir("/proc/self/fd");
-    if (!descriptors)
-        return;
-    for (struct dirent *entry; (entry = readdir(descriptors));) {
-        int number = (int)strtol(entry->d_name, NULL, 10);
-        if (entry->d_name[0] != '.' && number != kept && number != dirfd(descriptors))
-            close(number);
-    }
-    closedir(descriptors);
+    if (descriptor != *(int *)kept)
+        close(descriptor);
 }
 
 static _Noreturn void sweep_after(int kernel_alive, uint64_t kernel_mark)
@@ -54,7 +50,7 @@ static _Noreturn void sweep_after(int kernel_alive, uint64_t kernel_mark)
     /* Clients kill the kernel's whole process group, and wait for its stderr to close. */
     setsid();
     prctl(PR_SET_NAME, "afresh-sweeper");
-    close_all_but(kernel_alive);
+    procfs_each_descriptor(close_unless_kept, &kernel_alive);
 
     char nothing;
     while (read(kernel_alive, &nothing, 1) != 0)
