@@ -6,6 +6,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
@@ -13,7 +14,13 @@
 #include <unistd.h>
 
 enum {
-    PIPE_CAPACITY = 1 << 20,
+    /*
+     * Once a user's pipes have 64 MiB in all, Linux gives 8 KiB to each new one, in every program.
+     * So ours are wide only from a flood to the end of its cell.
+     */
+    NARROW_PIPE = 64 << 10,
+    WIDE_PIPE = 1 << 20,
+    CHARACTER_WAIT_MS = 50,
     MESSAGE_TEXT = 128 << 10,
     FLUSH_DELAY_MS = 50,
     SMALL_READ = 32 << 10,
@@ -48,7 +55,6 @@ void capture_open(struct capture *capture, struct iopub *iopub)
             fatal("could not watch a pipe: %s", strerror(errno));
         fcntl(ends[1], F_SETSIG, ring_pipe_mark(stream));
         fcntl(ends[0], F_SETFL, O_NONBLOCK);
-        fcntl(ends[0], F_SETPIPE_SZ, PIPE_CAPACITY);
         capture->read_end[stream] = ends[0];
         capture->write_end[stream] = ends[1];
     }
@@ -118,6 +124,10 @@ static size_t unread(const struct capture *capture, enum stream stream)
 
 static void read_stream(struct capture *capture, enum stream stream, size_t left)
 {
+    if (left >= SMALL_READ && !capture->is_wide[stream]) {
+        fcntl(capture->read_end[stream], F_SETPIPE_SZ, WIDE_PIPE); /* if refused, it is slower */
+        capture->is_wide[stream] = true;
+    }
     char chunk[64 << 10];
     for (ssize_t size; left > 0; left -= (size_t)size) {
         size = read(capture->read_end[stream], chunk, left < sizeof chunk ? left : sizeof chunk);
@@ -217,6 +227,33 @@ void capture_flush(struct capture *capture)
 {
     capture_read(capture);
     publish_both(capture);
+}
+
+/* A thread or child may be in the middle of a write. If not, the rest will never come. */
+static void end_character(struct capture *capture, enum stream stream)
+{
+    struct buffer *text = &capture->text[stream];
+    struct pollfd rest = {.fd = capture->read_end[stream], .events = POLLIN};
+    for (int more = 3; more && text->size && poll(&rest, 1, CHARACTER_WAIT_MS) > 0; more--) {
+        read_stream(capture, stream, 1);
+        publish(capture, stream);
+    }
+    if (text->size) {
+        buffer_consume(text, text->size);
+        take(capture, stream, bytes_of("\uFFFD"));
+        publish(capture, stream);
+    }
+}
+
+void capture_end_cell(struct capture *capture)
+{
+    capture_flush(capture);
+    for (enum stream stream = 0; stream < STREAM_COUNT; stream++) {
+        end_character(capture, stream);
+        if (capture->is_wide[stream]) /* it is refused while the pipe holds more than that */
+            capture->is_wide[stream] =
+                fcntl(capture->read_end[stream], F_SETPIPE_SZ, NARROW_PIPE) < 0;
+    }
 }
 
 void capture_set_parent(struct capture *capture, struct bytes header)

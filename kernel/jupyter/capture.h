@@ -13,6 +13,7 @@
 struct capture {
     struct iopub *iopub;
     int read_end[STREAM_COUNT], write_end[STREAM_COUNT];
+    bool is_wide[STREAM_COUNT];
     int watch;         /* an epoll set of the read ends */
     struct ring *ring; /* NULL until it is first asked for */
     int ring_file;
@@ -41,6 +42,8 @@ bool capture_wants_input(const struct capture *capture);
 void capture_read(struct capture *capture);
 /* Reads and publishes, so that whatever is published next comes after it. */
 void capture_flush(struct capture *capture);
+/* Flushes, and leaves no part of a character for the next cell. */
+void capture_end_cell(struct capture *capture);
 /* Flushes, then gives later output to the request with this header. */
 void capture_set_parent(struct capture *capture, struct bytes header);
 /* That header, valid until it is next set. */

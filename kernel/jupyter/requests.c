@@ -82,17 +82,25 @@ void requests_receive(struct requests *requests)
         requests_enqueue(requests, request);
 }
 
+/* Completions and the like print nothing, and must not claim a thread's output. */
+static bool has_output(const struct request *request)
+{
+    return request_is(request, "execute_request") || is_comm(request);
+}
+
 static void open_request(struct requests *requests, const struct request *request)
 {
-    /* Completions and the like print nothing, and must not claim a thread's output. */
-    if (request_is(request, "execute_request") || is_comm(request))
+    if (has_output(request))
         capture_set_parent(requests->capture, request->message.body[BODY_HEADER]);
     iopub_queue_status(requests->iopub, request, STATE_BUSY); /* it goes at the end of this turn */
 }
 
 static void close_request(struct requests *requests, struct request **request)
 {
-    capture_flush(requests->capture);
+    if (has_output(*request))
+        capture_end_cell(requests->capture);
+    else
+        capture_flush(requests->capture);
     iopub_publish_status(requests->iopub, *request, STATE_IDLE);
     request_free(*request);
     *request = NULL;
@@ -160,7 +168,7 @@ void requests_reply_with_error(struct requests *requests, const char *name, cons
     struct bytes error = content.failed ? bytes_of(OUT_OF_MEMORY_CONTENT) : buffer_bytes(&content);
 
     capture_flush(requests->capture);
-    if (request_is(request, "execute_request") || is_comm(request))
+    if (has_output(request))
         iopub_publish(requests->iopub, &(struct draft){.type = bytes_of("error"),
                                                        .parent = request->message.body[BODY_HEADER],
                                                        .content = error});

@@ -147,6 +147,28 @@ def test_characters_are_never_cut_and_bad_bytes_are_replaced(shared):
     assert shared.run(code).stdout == "😀 \ufffd\0."
 
 
+def test_half_a_character_ends_with_its_cell(shared):
+    result = shared.run(r"os.write(1, b'a\xf0\x9f'); os.write(2, b'\xc3');")
+    assert (result.stdout, result.stderr) == ("a\ufffd", "\ufffd")
+    result = shared.run("print('b'); print('c', file=sys.stderr)")
+    assert (result.stdout, result.stderr) == ("b\n", "c\n")
+
+
+def test_the_end_of_a_cell_does_not_cut_a_threads_character(kernel):
+    kernel.run("import sys, threading; text = '€' * 3_000_000")
+    texts = [kernel.run("(thread := threading.Thread(target=print, args=[text])).start()").stdout]
+    texts += [kernel.run(code).stdout for code in ("1", "2", "thread.join()")]
+    assert set("".join(texts)) <= {"€", "\n"}
+
+
+def test_pipes_are_wide_only_during_a_flood(shared):
+    """Linux has an allowance for all of a user's pipes, and makes new ones tiny beyond it."""
+    shared.run("import fcntl; sizes = lambda: [fcntl.fcntl(n, fcntl.F_GETPIPE_SZ) for n in (1, 2)]")
+    assert max(shared.value("sizes()")) <= 64 << 10
+    shared.run(f"os.write(1, bytes({MIB})); during = sizes()")
+    assert shared.value("during[0]") == MIB and max(shared.value("sizes()")) <= 64 << 10
+
+
 def test_threads_and_forks_lose_no_lines(shared):
     result = shared.run("""
 import multiprocessing
