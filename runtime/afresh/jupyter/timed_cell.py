@@ -8,7 +8,7 @@ from IPython.core.displayhook import DisplayHook
 from IPython.core.error import UsageError
 
 from afresh.jupyter import syntax
-from afresh.jupyter.reset_sites import ResetSites, steppable_blocks
+from afresh.jupyter.reset_sites import ResetSites, is_magic, steppable_blocks
 from afresh.session.cell import Cell, Stopwatch
 
 
@@ -27,6 +27,13 @@ def _timed_line(shell: Any, node: ast.stmt) -> list[ast.stmt]:
             with contextlib.suppress(Exception):  # the magic will say what is wrong
                 return list(shell.compile.ast_parse(shell.transform_cell(line)).body)
     return []
+
+
+def _has_timed_line(block: list[ast.stmt]) -> bool:
+    return any(
+        is_magic(node, "time") or any(map(_has_timed_line, steppable_blocks(node)))
+        for node in block
+    )
 
 
 def _unwrap_lines(shell: Any, block: list[ast.stmt], sites: ResetSites) -> None:
@@ -73,7 +80,8 @@ def _never_raising(statements: list[ast.stmt], *, shows_last: bool) -> list[ast.
 def unwrapped(shell: Any, cell: Cell) -> Cell:
     """The cell, with no timing magic around any of its resets."""
     if (timed := _timed_body(shell, cell.statements)) is None:
-        _unwrap_lines(shell, cell.statements, ResetSites([], shell.user_ns))
+        if _has_timed_line(cell.statements):
+            _unwrap_lines(shell, cell.statements, ResetSites([], shell.user_ns))
         return cell
     body, raises = timed
     # Tracebacks count lines as the notebook does, and transforming drops the blank ones on top.
