@@ -101,13 +101,15 @@ def test_an_archive_that_is_read_or_closed_is_no_obstacle(place):
 
 @in_script
 @pytest.mark.parametrize("make", ["pq.ParquetWriter", "pa.ipc.new_file"])
-def test_a_native_writer_on_a_python_file_is_an_obstacle(place, make):
+@pytest.mark.parametrize("freeze", ["pass", "import gc; gc.freeze()"])
+def test_a_native_writer_on_a_python_file_is_an_obstacle(place, make, freeze):
     place.run(
         IMPORTS,
         f"""
         import pyarrow as pa, pyarrow.parquet as pq
         table = pa.table([[1]], ["n"])
         with open("rows", "wb") as file, {make}(file, table.schema) as writer:
+            {freeze}
             with raises(afresh.ResetError, "rows is open for writing"), scope():
                 writer.write_table(table)
             with raises(NameError, "released"): afresh.isolated(lambda: writer.write_table(table))()

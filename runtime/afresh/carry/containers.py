@@ -11,11 +11,12 @@ from typing import Any
 
 from afresh import _native
 from afresh.carry.orders import Orders
-from afresh.pickling import culprits, instances
+from afresh.pickling import culprits
 from afresh.pickling.packer import MOVE_LIMIT, OVER_THE_LIMIT, Fate, Terms
 from afresh.pickling.probes import Prober
 from afresh.plugins import adapters
 from afresh.plugins.gone import Gone
+from afresh.util.layouts import python_base
 
 SCORE_SIZE = 4096  # in a variable with too many device arrays, those up to this size still move
 _PLAIN_MODULES = "builtins", "abc", "collections", "collections.abc", "types", "typing"
@@ -36,7 +37,7 @@ class Sparing:
             return bool(self._contents(obj))
         is_users = self.terms.names.is_users_class
         is_plain = all(is_users(base) or base.__module__ in _PLAIN_MODULES for base in cls.__mro__)
-        is_python = issubclass(cls, _BUILT_IN) or instances.python_base(cls) is object
+        is_python = issubclass(cls, _BUILT_IN) or python_base(cls) is object
         is_adapted = any(adapter.handles(cls) for adapter in adapters.registered)
         return is_plain and is_python and not (is_adapted or issubclass(cls, type))
 

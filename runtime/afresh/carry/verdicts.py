@@ -10,9 +10,10 @@ import threading
 from typing import Any
 
 from afresh import _native
-from afresh.pickling import instances, opaque
+from afresh.pickling import opaque
 from afresh.pickling.exams import Digest, Doubts, Exam, Examiner
 from afresh.pickling.packer import Terms
+from afresh.util.layouts import python_base
 
 _SHOW_ALL = type(functools.lru_cache(id)), threading.local  # to the census
 _USERS_TWIN = _native.ROW_USERS | _native.ROW_TWIN
@@ -46,7 +47,7 @@ def find_keepers(examinees: list[Any], examiner: Examiner) -> dict[int, Any]:
 def _holder_of(obj: object, census: _native.Census) -> object:
     """The instance that has it as an attribute, or None."""
     holder = next((held for held in census.path(obj)[1:3] if type(held) is not dict), None)
-    return holder if instances.python_base(type(holder)) is object else None
+    return holder if python_base(type(holder)) is object else None
 
 
 class Judge:

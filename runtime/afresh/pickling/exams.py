@@ -18,6 +18,7 @@ from afresh.pickling.traits import WEAK
 from afresh.pickling.walker import Lore, Released, Skipped, Walker, placeholder
 from afresh.plugins.api import Reduced
 from afresh.process.link import pack_spans
+from afresh.util.layouts import python_base
 
 Doubts = dict[tuple[int, str], str]  # by an object's address and class, the moment that it is from
 _HASHED_AT_ONCE = 1 << 20
@@ -103,7 +104,7 @@ class Examiner(Walker):
             if (reduced := self.ask_adapters(obj)) is not None:
                 exam.is_covered = bool(self.adapter and self.adapter.covers_attributes)
                 return reduced
-            if instances.python_base(cls) and not exam.by_hooks:
+            if python_base(cls) and not exam.by_hooks:
                 return None
             reduced = self.ask_hooks(obj)
         except (Released, Skipped, MemoryError, RecursionError):
@@ -116,7 +117,7 @@ class Examiner(Walker):
 
     def _digest(self, obj: object, reduced: Reduced) -> Digest:
         rest = [*reduced[2:3], *(list(items or ()) for items in reduced[3:5])]
-        has_hooks = self._exam.by_hooks or not instances.python_base(type(obj))
+        has_hooks = self._exam.by_hooks or not python_base(type(obj))
         if has_hooks and not self._exam.is_covered:  # they may leave its attributes out
             rest += (part or None for part in instances.fields(obj))
         return Digest(

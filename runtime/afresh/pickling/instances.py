@@ -7,19 +7,16 @@ count instances, convert values or expect attributes that are not there yet.
 import contextlib
 import copyreg
 from collections import Counter, OrderedDict, defaultdict, deque
-from types import BuiltinFunctionType, FunctionType, SimpleNamespace
+from types import FunctionType
 from typing import Any
 
 from afresh import _native
 from afresh.pickling.names import SIMPLE, Names
 from afresh.plugins.api import Reduced
 from afresh.plugins.transfer import Droppable
+from afresh.util.layouts import BASES, IMMUTABLE, SEQUENCES, base_of, python_base
 
-_IMMUTABLE = (tuple, int, float, complex, str, bytes)
-_SEQUENCES = (list, set, deque, bytearray)
-_BASES = (OrderedDict, dict, *_SEQUENCES, *_IMMUTABLE, frozenset, SimpleNamespace, object)
 _OWN_PICKLING = {"__reduce__", "__reduce_ex__", "__getstate__", "__setstate__"}
-_HEAP_TYPE = 1 << 9  # among a type's flags
 _DEFAULT_FACTORY = vars(defaultdict)["default_factory"]
 _HOOKS = {"__new__", "__getattr__", "__getattribute__", "__setattr__"}
 
@@ -32,7 +29,7 @@ def plain_base(cls: type, names: Names) -> type | None:
     for ancestor in cls.__mro__:
         if names.is_users_class(ancestor):
             defined.update(vars(ancestor))
-        elif ancestor not in (*_BASES, Counter, defaultdict) and ancestor.__module__ not in (
+        elif ancestor not in (*BASES, Counter, defaultdict) and ancestor.__module__ not in (
             "abc",
             "collections.abc",
             "typing",
@@ -40,7 +37,7 @@ def plain_base(cls: type, names: Names) -> type | None:
             return None
     if not names.is_users_class(cls) or defined & _OWN_PICKLING:
         return None
-    base = next(base for base in _BASES if issubclass(cls, base))
+    base = base_of(cls)
     return base if base is not object or defined & _HOOKS or _has_own_hash(cls) else None
 
 
@@ -59,32 +56,6 @@ def _forwards_getstate(cls: type) -> bool:
         return False
     defined = {name for base in cls.__mro__[:-1] for name in vars(base)}
     return "__getattr__" in defined and not defined & (_OWN_PICKLING - {"__setstate__"})
-
-
-def base_of(cls: type) -> type:
-    """The nearest built-in type whose contents afresh can read."""
-    return next(base for base in _BASES if issubclass(cls, base))
-
-
-def python_base(cls: type) -> type | None:
-    """The built-in type under a class that adds only attributes and slots to it."""
-    if not cls.__flags__ & _HEAP_TYPE:
-        return None
-    base, words = base_of(cls), _count_slots(cls) + issubclass(cls, defaultdict)
-    words += cls.__dictoffset__ not in (-1, base.__dictoffset__)
-    words += cls.__weakrefoffset__ > max(base.__weakrefoffset__, 0)
-    news = (vars(ancestor).get("__new__") for ancestor in cls.__mro__)
-    makers = [new.__self__ for new in news if type(new) is BuiltinFunctionType]
-    if not all(maker in (*base.__mro__, defaultdict) for maker in makers):
-        return None  # native code has a hand in making it
-    return base if cls.__basicsize__ <= base.__basicsize__ + 8 * words else None
-
-
-def _count_slots(cls: type) -> int:
-    declaring = (vars(base) for base in cls.__mro__ if vars(base).get("__slots__"))
-    names = (table["__slots__"] for table in declaring)
-    slots = [name for some in names for name in ([some] if isinstance(some, str) else some)]
-    return len(slots) - slots.count("__dict__") - slots.count("__weakref__")
 
 
 def fields(obj: Any) -> tuple[dict[str, Any] | None, dict[str, Any]]:
@@ -124,7 +95,7 @@ def contents(obj: Any, base: Any) -> tuple[Any, ...]:
         items = list(base.keys(obj)), list(base.values(obj))
     elif base is deque:
         items = list(base.__iter__(obj)), base.maxlen.__get__(obj)
-    elif base in _SEQUENCES:
+    elif base in SEQUENCES:
         items = (bytes(memoryview(obj)) if base is bytearray else list(base.__iter__(obj)),)
     return base, *fields(obj), items
 
@@ -148,7 +119,7 @@ def fill(obj: Any, state: tuple[Any, ...]) -> None:
         set.update(obj, *items)
     elif base is bytearray:  # which works while there are views of it
         bytearray.__setitem__(obj, slice(None), *items)
-    elif base in _SEQUENCES:
+    elif base in SEQUENCES:
         base.__init__(obj, *items)
 
 
@@ -161,7 +132,7 @@ def refill(obj: Any, state: tuple[Any, ...]) -> None:
 
 def reduce_instance(obj: Any, base: Any) -> Reduced:
     cls, state = type(obj), contents(obj, base)
-    arguments = cls, base, *(base.__getnewargs__(obj) if base in _IMMUTABLE else ())
+    arguments = cls, base, *(base.__getnewargs__(obj) if base in IMMUTABLE else ())
     if base is frozenset:
         arguments += (list(base.__iter__(obj)),)
     if base is object and _has_own_hash(cls):

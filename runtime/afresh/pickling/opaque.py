@@ -13,6 +13,7 @@ from typing import Any
 from afresh.pickling import instances
 from afresh.pickling.names import is_namespace
 from afresh.pickling.native_fields import bytes_of
+from afresh.util.layouts import python_base
 
 LOCKS = type(threading.Lock()), type(threading.RLock())
 _WORD = ctypes.sizeof(ctypes.c_void_p)
@@ -73,7 +74,7 @@ def _answer(obj: Any) -> object:
             return repr(obj), "ACCESS_READ" in repr(obj) or hashlib.sha256(obj).digest()
         if isinstance(obj, io.IOBase) and (obj.closed or not obj.writable()):
             return obj.closed or [obj.tell()]
-        if hasattr(cls, "digest") and not instances.python_base(cls):
+        if hasattr(cls, "digest") and not python_base(cls):
             copy = obj.copy()
             return copy.digest() if obj.digest_size else copy.digest(32)
     return None
@@ -98,6 +99,6 @@ def visible_state(obj: Any) -> tuple[object, bool]:
     """Something to pickle that differs if the object has changed, and whether it always would."""
     if (answer := _answer(obj)) is not None:
         return answer, True
-    if base := instances.python_base(type(obj)):
+    if base := python_base(type(obj)):
         return instances.reduce_instance(obj, base)[1:3], True
     return _native_state(obj), type(obj).__module__ == "itertools"

@@ -13,6 +13,7 @@ from afresh.pickling import at_hand, classes, code, instances
 from afresh.pickling.traits import ABC_DATA
 from afresh.plugins.api import Reduced
 from afresh.plugins.transfer import Droppable
+from afresh.util.layouts import base_of
 
 Patch = tuple[Any, Callable[[Any, Any], None]]  # a state, and what gives it to the twin
 
@@ -75,7 +76,7 @@ def of(obj: Any, census: _native.Census, guide: _native.Guide, contents: Any = N
         return (Entries.of(obj, census), guide.below(obj)), ignore
     if issubclass(cls, ModuleType):
         return [cls], _set_class
-    base = instances.base_of(cls)
+    base = base_of(cls)
     return (cls, instances.contents(obj if contents is None else contents, base)), _refill
 
 

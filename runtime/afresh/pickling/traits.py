@@ -7,9 +7,10 @@ import weakref
 from collections import OrderedDict, defaultdict, deque
 
 from afresh import _native
-from afresh.pickling import hooks, instances
+from afresh.pickling import hooks
 from afresh.plugins import adapters, library
 from afresh.plugins.held_back import HeldBack
+from afresh.util.layouts import python_base
 
 ABC_DATA: type = type(vars(abc.ABC)["_abc_impl"])
 WEAK = weakref.ReferenceType, weakref.ProxyType, weakref.CallableProxyType
@@ -69,7 +70,7 @@ class Classifier:
             return _native.TRAIT_ATOM | (0 if is_adapted else _native.TRAIT_PLAIN)
         if cls is _CACHED_FUNCTION:  # what it cannot bring, it drops
             return _native.TRAIT_ADAPTED | _native.TRAIT_PLAIN
-        if not (base := instances.python_base(cls)):
+        if not (base := python_base(cls)):
             return _native.TRAIT_ADAPTED if is_adapted else 0
         traits = _native.TRAIT_IMMUTABLE if base in _IMMUTABLE[:2] else _native.TRAIT_PATCHABLE
         if is_adapted:

@@ -20,6 +20,7 @@ from afresh.pickling.names import SIMPLE, Names, is_importable
 from afresh.plugins import adapters, gone, library, waiting
 from afresh.plugins.api import Adapter, Reduced
 from afresh.plugins.held_back import HeldBack
+from afresh.util.layouts import python_base
 
 RECURSION_LIMIT = 10_000  # about 3,000 levels of nesting, and well within a stack of 8 MiB
 _DISALLOW_INSTANTIATION = 1 << 7  # among a type's flags
@@ -221,7 +222,7 @@ class Walker(cloudpickle.Pickler):  # type: ignore[misc]
             may_do_without = self.is_exact or self.passes_hooks or self.names.is_users_class(cls)
             does_without = may_do_without and not self.lore.prefers_hooks(cls)
             self.lore.bases[cls] = (
-                instances.python_base(cls) if does_without else None,
+                python_base(cls) if does_without else None,
                 None if cls in self.dispatch_table else instances.plain_base(cls, self.names),
             )
         return self.lore.bases[cls]
@@ -253,9 +254,7 @@ class Walker(cloudpickle.Pickler):  # type: ignore[misc]
         reduced = self._call_hooks(obj, reducer) if self.may_use_hooks(cls) else None
         if reduced is None:
             # afresh's own pickle as their effects, which their attributes would not have.
-            if not (base := instances.python_base(cls)) or str(cls.__module__).startswith(
-                "afresh."
-            ):
+            if not (base := python_base(cls)) or str(cls.__module__).startswith("afresh."):
                 raise RuntimeError("its own pickling would change a file")
             return instances.reduce_instance(obj, base)
         if isinstance(reduced, str) and self.names.is_users_global(obj, reduced):

@@ -8,6 +8,7 @@ import os
 import stat
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from types import GeneratorType
@@ -17,6 +18,7 @@ from afresh import _native
 from afresh.plugins import adapters, library
 from afresh.process import snapshots, streams
 from afresh.process.descriptors import identity
+from afresh.util.layouts import python_base
 
 # The host's twins of objects that a carry has replaced. Nothing can free a file without closing it,
 # which would have a compressed one write its ending again.
@@ -65,9 +67,12 @@ def _depth(obj: Any) -> int:
     return 2
 
 
+def _home(cls: type) -> str:
+    return str(cls.__module__).partition(".")[0]
+
+
 def _closer(cls: type) -> str:
-    """The name of the method that finishes one."""
-    return "release" if cls.__module__ == "cv2" else "close"
+    return _WRITING_LIBRARIES.get(_home(cls), "close")
 
 
 def is_writer(obj: Any) -> bool:
@@ -82,14 +87,16 @@ def is_writer(obj: Any) -> bool:
         return False
     if cls.__name__ == "Cursor":  # its connection does the writing
         return False
-    home = str(cls.__module__).partition(".")[0]
-    return home in _WRITING_LIBRARIES or "Writer" in cls.__name__
+    return _home(cls) in _WRITING_LIBRARIES or "Writer" in cls.__name__
 
 
 # Closing anything at all could delete a temporary file, or wait for a pool of processes.
+# Each is with the method that finishes its writers.
 _WRITING_LIBRARIES = {
-    *("zipfile", "tarfile", "shelve", "dbm", "_dbm", "_gdbm", "sqlite3", "wave", "logging"),
-    *("tables", "netCDF4", "pandas", "imageio", "soundfile", "cv2"),
+    **dict.fromkeys(("zipfile", "tarfile", "shelve", "dbm", "_dbm", "_gdbm", "sqlite3"), "close"),
+    **dict.fromkeys(("wave", "logging", "tables", "netCDF4", "pandas", "imageio"), "close"),
+    "soundfile": "close",
+    "cv2": "release",
 }
 _CLOCK_REALTIME_COARSE = 5
 _SQLITE_MARK = b"SQLite format 3"
@@ -168,6 +175,48 @@ def _plain_files() -> set[tuple[int, int]]:
     return set(filter(None, map(identity, numbers)))
 
 
+def _all_objects() -> list[Any]:
+    """The collector's own searches skip what gc.freeze() has set aside."""
+    return _native.tracked((object,))
+
+
+def _held_unseen(files: list[Any]) -> list[Any]:
+    """By native code, or by a running function."""
+    files = [[], *files]  # the first shows how many references the counting itself takes
+    counts = list(map(sys.getrefcount, files))
+    holders = _all_objects() if gc.get_freeze_count() else gc.get_referrers(*files)
+    wanted = set(map(id, files))
+    seen = Counter(filter(wanted.__contains__, map(id, gc.get_referents(*holders))))
+    unseen = [count - seen[id(file)] for file, count in zip(files, counts, strict=True)]
+    return [file for file, count in zip(files, unseen, strict=True) if count > unseen[0]]
+
+
+def _is_named_a_writer(obj: object) -> bool:
+    return "Writer" in type(obj).__name__ and is_writer(obj)
+
+
+def _native_writer() -> str | None:
+    """The class of one that may be open. Only a Python object around it would say."""
+    for writer in filter(_is_named_a_writer, _all_objects()):
+        own = getattr(writer, "__dict__", {})
+        parts = (writer, *own.values()) if own.get("is_open", True) else ()
+        for part in filter(_is_named_a_writer, parts):
+            if not (python_base(type(part)) or isinstance(part, io.IOBase)):
+                return type(part).__name__
+    return None
+
+
+def _hidden_writer() -> str | None:
+    """A native one on a Python file, as in `ParquetWriter(open(path, "wb"), schema)`.
+
+    Neither tells of the other, so all that shows is a reference that nothing accounts for.
+    """
+    binary = [file for file in written_files() if not isinstance(file, io.TextIOBase)]
+    if binary and (held := _held_unseen(binary)) and (writer := _native_writer()):
+        return f"{held[0].name} is open for writing, and may be a {writer}'s"
+    return None
+
+
 def unshareable() -> str | None:
     """Names a writer that has some of its file's state in memory, which a fork would outdate."""
     written = _programs(_native.written_files())
@@ -183,7 +232,8 @@ def unshareable() -> str | None:
     mapped = {path for *_, access, path in _native.file_mappings() if access.endswith("s")}
     paths = (_natively_written(number) for number in written if identity(number) not in plain)
     paths = (path for path in paths if path not in mapped)  # as a memmap is: both see each write
-    return next((f"native code has {path} open for writing" for path in paths if path), None)
+    path = next(filter(None, paths), None)
+    return f"native code has {path} open for writing" if path else _hidden_writer()
 
 
 def _is_compressed(file: object) -> bool:
@@ -226,7 +276,7 @@ def close_writers(objects: Iterable[Any], is_carried: Callable[[object], bool]) 
 
 def _new_writers() -> list[Any]:
     """Libraries' own, as Arrow's are, that have been made since the last snapshot."""
-    new = (obj for obj in gc.get_objects() if _native.age(obj) != _native.AGE_HOST)
+    new = (obj for obj in _all_objects() if _native.age(obj) != _native.AGE_HOST)
     return [obj for obj in new if not issubclass(type(obj), io.IOBase) and is_writer(obj)]
 
 

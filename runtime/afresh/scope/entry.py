@@ -14,7 +14,6 @@ from afresh.scope.bytecode import Block, is_entering_a_block
 from afresh.session.cell import Sequel
 from afresh.session.current import Session
 from afresh.sharing import resetting
-from afresh.trials import hidden_writers
 
 
 def refusal(reason: str) -> ResetError:
@@ -49,7 +48,7 @@ def obstacle() -> str | None:
         return "this is not the main thread"
     if not _native.is_noting_births():
         return "a memory profiler has taken afresh's hook off Python's allocator"
-    return forking.obstacle() or hidden_writers.obstacle()
+    return forking.obstacle()
 
 
 def _reset(session: Session, options: Options) -> None:

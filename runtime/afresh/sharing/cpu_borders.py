@@ -10,8 +10,8 @@ from typing import Any
 
 from afresh import _native
 from afresh.pickling.classes import table_of
-from afresh.pickling.instances import python_base
 from afresh.pickling.names import Names
+from afresh.util.layouts import python_base
 from afresh.util.modules import globals_of
 
 _HEAP_TYPE = 1 << 9  # among a type's flags

@@ -13,7 +13,7 @@ from enum import EnumMeta
 from typing import Any
 
 from afresh import _native
-from afresh.pickling import instances, patches
+from afresh.pickling import patches
 from afresh.pickling.names import Names
 from afresh.pickling.patches import Patch
 from afresh.pickling.traits import ABC_DATA, Classifier
@@ -23,6 +23,7 @@ from afresh.sharing import cpu_patches
 from afresh.sharing.cpu_natives import Natives, Reading
 from afresh.sharing.cpu_patches import is_a
 from afresh.trials.pairs import Copies
+from afresh.util.layouts import python_base
 
 _ENTRY = struct.Struct("3Q")  # of a ledger
 _UNCHANGING = _native.TRAIT_IMMUTABLE | _native.TRAIT_ATOM
@@ -110,7 +111,7 @@ class Changes:
             rebuilt = {
                 id(obj)
                 for obj in candidates
-                if instances.python_base(type(obj)) and self._natives.examine(obj)
+                if python_base(type(obj)) and self._natives.examine(obj)
             }
             owners = [owner for owner in self._owners if id(owner) not in rebuilt]
             self.copies.add_parts(_native.instance_dict, owners)

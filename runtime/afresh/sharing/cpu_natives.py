@@ -14,6 +14,7 @@ from afresh.pickling.walker import Released, placeholder
 from afresh.plugins.api import Reduced
 from afresh.plugins.transfer import Pickled
 from afresh.sharing.cpu_patches import own_state, patch_by_hand
+from afresh.util.layouts import python_base
 
 
 @dataclass(slots=True)
@@ -43,7 +44,7 @@ def _set_state(obj: Any, state: tuple[Any, Any, set[str]]) -> None:
 
 
 def _attributes(obj: object) -> list[str]:
-    return list(instances.fields(obj)[0] or ()) if instances.python_base(type(obj)) else []
+    return list(instances.fields(obj)[0] or ()) if python_base(type(obj)) else []
 
 
 class Natives(Reader):
@@ -79,7 +80,7 @@ class Natives(Reader):
         return super().descriptor(number)
 
     def goes_by_hooks(self, cls: Any) -> bool:
-        if issubclass(cls, Enum) or not instances.python_base(cls):
+        if issubclass(cls, Enum) or not python_base(cls):
             return False
         is_chosen = cls.__name__ in self._hooked or self.lore.prefers_hooks(cls)
         return is_chosen and self.lore.has_hooks(cls)
@@ -92,14 +93,14 @@ class Natives(Reader):
                 if by_hand := own_state(obj):
                     return placeholder, *by_hand
                 reduced: Any = self.ask_adapters(obj)
-                if reduced is None and (self.goes_by_hooks(cls) or not instances.python_base(cls)):
+                if reduced is None and (self.goes_by_hooks(cls) or not python_base(cls)):
                     reduced = self.ask_hooks(obj)
         except Released:
-            return None if instances.python_base(cls) else (placeholder, ())
+            return None if python_base(cls) else (placeholder, ())
         except MemoryError:
             raise
         except Exception as error:
-            return None if instances.python_base(cls) else self.unpicklable(obj, error)
+            return None if python_base(cls) else self.unpicklable(obj, error)
         return (placeholder, (reduced,)) if isinstance(reduced, str) else reduced
 
     def examine(self, obj: Any) -> Reading | None:

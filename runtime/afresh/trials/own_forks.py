@@ -17,7 +17,7 @@ from afresh.process.descriptors import out_of_the_way
 from afresh.process.link import Helper
 from afresh.process.nursery import Nursling
 from afresh.session.current import current_session
-from afresh.trials import hidden_writers, new_interpreter, template
+from afresh.trials import new_interpreter, template
 from afresh.trials.forks import Forks
 from afresh.trials.interrupts import Interrupts
 from afresh.trials.messages import FUNCTION, TRIALS
@@ -47,7 +47,7 @@ class OwnForks(Forks):
         ours, theirs = map(out_of_the_way, channel.pair())
         stack.callback(os.close, ours)
         try:
-            if obstacle := forking.obstacle() or hidden_writers.obstacle():
+            if obstacle := forking.obstacle():
                 _tell_the_cost(obstacle)
                 self._carry_to_template(stack).send_descriptors([theirs])
             else:
