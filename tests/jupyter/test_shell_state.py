@@ -147,3 +147,35 @@ def test_magics_take_quotes_and_comments_alike(start_kernel, tmp_path):
 def test_a_mistaken_option_shows_the_right_ones(kernel):
     for line in "model", "--help", "--keep":
         assert "\nIt takes [--keep NAME" in kernel.execute(f"%reset_gpu {line}").evalue
+
+
+SCRIPT = """
+import socket, sys
+scale, calls, unnamed, connection = int(sys.argv[1]), 0, [], socket.socket()
+def call():
+    global calls
+    calls += 1
+    return scale * calls
+def look_up(name): return globals()[name]
+"""
+
+
+@pytest.mark.parametrize("crossing", ["%reset_gpu", "__import__('os')._exit(1)"])
+def test_a_script_keeps_its_namespace(kernel, crossing):
+    (kernel.folder / "script.py").write_text(SCRIPT)
+    kernel.run("%run script.py 1\nold = call; old()")
+    kernel.execute(crossing)
+    assert kernel.value("old(), look_up('unnamed') is unnamed") == (2, True)
+    kernel.run("%run script.py 10")
+    assert kernel.run("old(), call()").text == "(10, 20)"
+    kernel.execute(crossing)
+    assert kernel.value("old(), call()") == (30, 40)
+
+
+def test_a_scripts_function_wakes_the_values_that_it_names(kernel):
+    (kernel.folder / "script.py").write_text(
+        "import jax\nones = jax.numpy.ones(3)\ndef is_array(): return isinstance(ones, jax.Array)"
+    )
+    kernel.run("%run script.py")
+    kernel.reset()
+    assert kernel.run("is_array()").text == "True"

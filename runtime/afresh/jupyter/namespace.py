@@ -1,7 +1,8 @@
 """IPython's variables, as a carry sees them."""
 
+import os
 import re
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from IPython.core.displaypub import CapturingDisplayPublisher
@@ -55,6 +56,13 @@ class _UserMagics(Scope):
         return type(value) is FunctionType and self.names.is_users(value)
 
 
+class _Script(Scope):
+    is_ordered = True
+
+    def __init__(self, file: str, module: ModuleType) -> None:
+        super().__init__(vars(module), f"{os.path.basename(file)}'s ")
+
+
 class ShellNamespace:
     def __init__(self, shell: ZMQInteractiveShell) -> None:
         self.shell = shell
@@ -105,3 +113,15 @@ class ShellNamespace:
             *(shell.events.callbacks, shell.display_formatter.formatters, *process_fixtures()),
             *self._formatters,  # last, since a hosted notebook may have more than a new interpreter
         ]
+
+
+class KernelNamespace(ShellNamespace):
+    """With the namespace that %run keeps for each script. ShellState gives a receiver the same."""
+
+    def other_scopes(self, names: Names) -> dict[str, Scope]:
+        scripts = self.shell.scripts.items()
+        return super().other_scopes(names) | {f"%run {f}": _Script(f, m) for f, m in scripts}
+
+    def fixtures(self) -> list[object]:
+        modules = self.shell.scripts.values()
+        return [*super().fixtures(), *(part for m in modules for part in (m, vars(m)))]

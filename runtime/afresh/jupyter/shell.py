@@ -8,7 +8,7 @@ import signal
 import sys
 from collections.abc import Callable
 from contextvars import Token
-from types import TracebackType
+from types import ModuleType, TracebackType
 from typing import Any
 
 from IPython.core import page
@@ -24,7 +24,7 @@ from afresh.jupyter.history import HistoryManager
 from afresh.jupyter.magics import KernelMagics
 from afresh.jupyter.stepper import Stepper
 from afresh.jupyter.transformers import Transformers
-from afresh.process import channel, parents, streams
+from afresh.process import channel, parents, streams, tracing
 from afresh.process.channel import Json
 from afresh.process.loop import EventLoop
 from afresh.session.cell import Cell
@@ -132,6 +132,11 @@ class ZMQInteractiveShell(InteractiveShell):
             needed = {"afresh", "cloudpickle", "IPython", *sys.stdlib_module_names}
             self._sys_modules_keys |= {n for n in [*sys.modules] if n.partition(".")[0] in needed}
         super().reset(new_session, aggressive)
+
+    @property
+    def scripts(self) -> dict[str, ModuleType]:
+        """By file, where %run has run each script, and will run it again."""
+        return self._main_mod_cache
 
     def init_magics(self) -> None:
         super().init_magics()
@@ -241,10 +246,17 @@ class ZMQInteractiveShell(InteractiveShell):
     async def step_through_cell(self, result: ExecutionResult | None) -> bool:
         assert self.cell is not None
         self.stepper = Stepper(self, current_session(), self.cell)
+        if saved := tracing.paused_pdb:  # only here, since a trial has nobody to prompt
+            from afresh.jupyter.terminal_debugger import CellPdb
+
+            tracing.paused_pdb = None
+            CellPdb.resume(*saved)
         try:
             return await self.stepper.run_cell(result)
         finally:
             self.stepper = None
+            if debugger := tracing.attached_pdb():  # or it would step into the next cell
+                debugger.set_continue()
 
     def forget_cell(self) -> None:
         """A snapshot may have been taken in the middle of one."""

@@ -1,14 +1,17 @@
 """What IPython keeps besides the variables: history, extensions, options and the last results."""
 
+import builtins
 import contextlib
 import linecache
 import sys
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from IPython.utils.ipstruct import Struct
 from traitlets import TraitError, TraitType
 from traitlets.config import Config
 
+from afresh import _native
 from afresh.jupyter import autoreload
 from afresh.jupyter.shell import ZMQInteractiveShell
 from afresh.pickling.names import SIMPLE
@@ -63,6 +66,7 @@ class _Saved(NamedTuple):
     directories: list[Any]
     directory_stack: list[Any]
     sources: dict[str, tuple[int, Any]]  # by file name: a cell's number, and its lines
+    scripts: dict[str, bool]  # by file name: whether the host has its namespace
     compiler_flags: int
     library_extensions: list[str]
     users_extensions: list[str]
@@ -99,6 +103,7 @@ class ShellState(StateProvider):
             directories=history.dir_hist,
             directory_stack=shell.dir_stack,
             sources={f: (n, linecache.cache[f]) for f, n in cells.items() if f in linecache.cache},
+            scripts={f: _native.age(m) == _native.AGE_HOST for f, m in shell.scripts.items()},
             compiler_flags=shell.compile.flags,
             library_extensions=[name for name in extensions if name not in users],
             users_extensions=users,
@@ -119,6 +124,7 @@ class ShellState(StateProvider):
         _restore_history(shell.history_manager, saved)
         for file, (number, lines) in saved.sources.items():
             shell.compile._filename_map[file], linecache.cache[file] = number, lines
+        _restore_scripts(shell.scripts, saved.scripts)
         shell.compile.flags = saved.compiler_flags
         shell.dir_stack[:] = saved.directory_stack
         shell.config.merge(Config(saved.settings))
@@ -189,6 +195,18 @@ def _runner(shell: ZMQInteractiveShell) -> object:
     """IPython's own go by name, since each process must keep its own."""
     names = (n for n, (runner, _) in shell.loop_runner_map.items() if runner is shell.loop_runner)
     return next(names, shell.loop_runner)
+
+
+def _restore_scripts(scripts: dict[str, ModuleType], saved: dict[str, bool]) -> None:
+    """In the sender's order. The carry then fills them."""
+    ours = dict(scripts)
+    scripts.clear()
+    for file, is_the_hosts in saved.items():
+        if not (is_the_hosts and file in ours):
+            ours[file] = ModuleType("__main__")
+            vars(ours[file]).clear()
+            vars(ours[file])["__builtins__"] = vars(builtins)
+        scripts[file] = ours[file]
 
 
 def _restore_aliases(manager: Any, aliases: set[tuple[str, str]]) -> None:

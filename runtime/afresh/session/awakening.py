@@ -18,7 +18,7 @@ from afresh.pickling.names import names_in
 from afresh.plugins.waiting import Waiting, woken
 from afresh.session import callees, mentions
 from afresh.session.current import Session
-from afresh.util.modules import globals_of, is_users_name
+from afresh.util.modules import globals_of, is_users_name, name_of
 
 # What they are given is used in another process, so the card must stay free in this one.
 _ELSEWHERE = frozenset({"refit", "isolated", "gpu_scope"})
@@ -143,7 +143,7 @@ class _Search:
         if _is_afreshs(function):
             return ()
         own = [function.__closure__, vars(function)]
-        if not is_users_name(function.__globals__.get("__name__")):
+        if not is_users_name(name_of(function.__globals__)):
             return own if "__wrapped__" in vars(function) else ()
         used = names_in(function.__code__)
         if not _ELSEWHERE.isdisjoint(used) or {"afresh", _LAUNCH.name} <= used:

@@ -32,7 +32,7 @@ from afresh import _native
 from afresh.pickling.names import names_in
 from afresh.plugins import adapters
 from afresh.plugins.api import Adapter, Contents
-from afresh.util.modules import globals_of
+from afresh.util.modules import globals_of, name_of
 
 _CONTAINERS = list, dict, set, deque, CellType
 _WRAPPERS = (
@@ -186,13 +186,13 @@ class Reach:
                 self._follow([value], place)
 
     def _visit_globals(self, entries: dict[str, Any], names: Iterable[str], place: Place) -> None:
-        module = entries["__name__"]
+        module = name_of(entries)
         prefix = "" if module == "__main__" else f"{module}."
         self._visit_entries(entries, Namespace(prefix), names, place)
 
     def _visit_function(self, function: FunctionType, place: Place) -> None:
         entries, code = function.__globals__, function.__code__
-        if entries.get("__name__") not in self._user_modules:
+        if name_of(entries) not in self._user_modules:
             self._follow([vars(function).get("__wrapped__")], place)
             return
         names = names_in(code)

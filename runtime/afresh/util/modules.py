@@ -107,6 +107,11 @@ class ModuleNames:
         return [name for name in self if name not in theirs]
 
 
+def name_of(entries: dict[str, Any]) -> object:
+    """Of the module that has these globals. %run takes a script's away once it has ended."""
+    return entries.get("__name__", "__main__" if "__file__" in entries else None)
+
+
 def is_users_name(module: object) -> bool:
     return module == "__main__" or bool(user_file(sys.modules.get(str(module))))
 

@@ -18,7 +18,7 @@ from afresh.jupyter import ipykernel_shim
 from afresh.jupyter.comms import CommState
 from afresh.jupyter.frontend import JupyterFrontend
 from afresh.jupyter.handler import RequestHandler
-from afresh.jupyter.namespace import ShellNamespace
+from afresh.jupyter.namespace import KernelNamespace
 from afresh.jupyter.shell import ZMQInteractiveShell
 from afresh.jupyter.shell_hooks import ShellHooks
 from afresh.jupyter.shell_state import ShellState
@@ -73,7 +73,7 @@ class IPKernelApp(BaseIPythonApplication, InteractiveShellApp):
     def init_session(self) -> RequestHandler:
         """Here a new magic, hook or piece of surviving state is put to work."""
         shell, handler = self.shell, RequestHandler(self.shell)
-        session = Session(JupyterFrontend(handler, self.run_startup), ShellNamespace(shell))
+        session = Session(JupyterFrontend(handler, self.run_startup), KernelNamespace(shell))
         begin_session(session)
         registered.extend([session, CommState(), ShellState(shell), questions.AnswerState()])
         registered.extend([hint.state, parking_state, numbers.state, ShellHooks(shell)])
