@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 
 import pytest
 
@@ -25,6 +26,20 @@ def test_the_debugger_works_before_and_after_a_reset(kernel):
         assert "35" in plain(paused.stdout) and paused.text == "5"
         assert converse(kernel, "breakpoint()\n'went on'", ["c"]).text == "'went on'"
         kernel.reset()
+
+
+@pytest.mark.parametrize(
+    ("answers", "lines"),
+    [(["n", "", "", "", "c"], "4 5 2 3"), (["b 5", "c", "c", "cl 1", "c"], "5 5")],
+    ids=["stepping", "a breakpoint"],
+)
+def test_the_debugger_goes_on_through_a_loop_that_resets(kernel, answers, lines):
+    code = "seen = []\nfor i in range(2):\n  i or breakpoint()\n  %reset_gpu\n  seen.append(i)"
+    shown = plain(converse(kernel, code, answers).stdout)
+    stops = re.findall(r"(?m)^> .*\((\d+)\)(.*)", shown)
+    assert {function for _, function in stops} == {"<module>()"}
+    assert lines in " ".join(line for line, _ in stops)
+    assert kernel.value("seen, __import__('sys').gettrace()") == ([0, 1], None)
 
 
 @pytest.mark.parametrize(

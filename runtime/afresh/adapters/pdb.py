@@ -15,5 +15,7 @@ def install(_module: object) -> None:
     ipythons: Any = sys.modules["IPython.core.debugger"]
     pythons: Any = sys.modules.get("pdb")
     if hasattr(ipythons, "set_trace") and pythons:
-        pythons.Pdb = ipythons.Pdb = ipythons.InterruptiblePdb
+        from afresh.jupyter.terminal_debugger import CellPdb
+
+        pythons.Pdb = ipythons.Pdb = CellPdb
         pythons.set_trace = ipythons.set_trace

@@ -36,6 +36,12 @@ class SysHooks(StateProvider):
     name = "sys"
     is_compared = True
 
+    def save(self) -> Any:
+        return tracing.paused_pdb if _hooks() else None
+
+    def restore(self, saved: Any) -> None:
+        tracing.paused_pdb = saved
+
     def objects(self) -> Objects:
         return {name: read() for name, (read, _, own) in _hooks().items() if read() is not own}
 
