@@ -277,6 +277,61 @@ pdf, figure = backend.PdfPages("pages.pdf"), backend.Figure()""")
     )
 
 
+@pytest.mark.parametrize(
+    ("make", "add"), [("v2.get_writer(path)", "append_data"), ("v3.imopen(path, 'w')", "write")]
+)
+def test_a_frame_for_the_notebooks_gif_is_an_error(kernel, make, add):
+    kernel.run(f"""
+import afresh, numpy as np
+from imageio import v2, v3
+def start(path):
+    global writer
+    writer = {make}
+    return add(0), add(1)
+def add(n): writer.{add}(np.full((8, 8, 3), 40 * n, "uint8")); return n
+start("notebook.gif")""")
+    assert kernel.execute("afresh.isolated(add)(2)").ename == "LostWriteError"
+    kernel.run("%%cpu\nadd(2)")
+    kernel.run("afresh.isolated(start)('own.gif'); add(3); writer.close()")
+    assert kernel.value("[len(v2.mimread(f'{n}.gif')) for n in ('notebook', 'own')]") == [4, 2]
+
+
+def test_a_trials_writer_is_finished_though_it_is_frozen(kernel):
+    kernel.run("""
+import afresh, gc, pyarrow as pa, pyarrow.parquet as pq
+def write():
+    global writer
+    writer = pq.ParquetWriter("rows", (table := pa.table([[1]], ["n"])).schema)
+    writer.write_table(table)
+    gc.freeze()
+    return 1
+afresh.isolated(write)()""")
+    assert kernel.value("pq.read_table('rows').num_rows") == 1
+
+
+def test_a_csv_logger_that_has_been_used_is_refused(corpus_kernel):
+    corpus_kernel.run("""
+import afresh, glob
+from lightning.pytorch.loggers import CSVLogger
+def log(n): logger.log_metrics({"n": n}, n); logger.save(); return n
+def sweep(): return [type(record.error).__name__ for record in afresh.refit(log, [1, 2])]
+def rows(root):
+    return sorted(row for f in glob.glob(f"{root}/*/*/*.csv") for row in open(f).read().split()[1:])
+logger = CSVLogger("unused"); unused = sweep()
+logger = CSVLogger("pinned", version=0); pinned = sweep()
+logger = CSVLogger("used"); logger.log_metrics({"n": 0}, 0); used = sweep(); log(3)""")
+    fine, lost = "NoneType", "LostWriteError"
+    assert corpus_kernel.value("unused, rows('unused')") == ([fine, fine], ["1,1", "2,2"])
+    assert corpus_kernel.value("pinned, rows('pinned')") == ([fine, lost], ["1,1"])
+    assert corpus_kernel.value("used, rows('used')") == ([lost, lost], ["0,0", "3,3"])
+
+
+def test_a_function_from_a_script_is_watched(kernel):
+    (kernel.folder / "script.py").write_text("rows = []\ndef add(): rows.append(1)")
+    kernel.run("import afresh\n%run script.py")
+    assert kernel.execute("afresh.isolated(add)()").ename == "LostWriteError"
+
+
 @pytest.mark.parametrize("dropped", ["original", "copy"])
 @pytest.mark.parametrize("is_in_the_host", [True, False])
 def test_a_temporary_folder_that_comes_back_lasts_as_long_as_either(

@@ -17,7 +17,7 @@ from afresh.pickling.walker import Released
 from afresh.plugins import adapters
 from afresh.process.ending import Ending
 from afresh.process.writers import closed_afterwards, flush_all, never_freed
-from afresh.trials import deadline, losses
+from afresh.trials import deadline, gatherers, losses
 from afresh.trials.captures import Captured
 from afresh.trials.losses import LostWriteError
 from afresh.trials.watch import Watch
@@ -120,7 +120,8 @@ def run(
             for adapter in adapters.active() if reseeds else ():
                 adapter.reseed()
             try:
-                value = fn(*arguments.positional, **arguments.named)
+                with gatherers.callers_refused(ending) if watch else contextlib.nullcontext():
+                    value = fn(*arguments.positional, **arguments.named)
             finally:  # a trial that is pruned, say, has lost its suggestions all the same
                 if watch and (remedy := watch.remedy()):
                     raise LostWriteError(remedy)
