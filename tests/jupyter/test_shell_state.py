@@ -172,6 +172,16 @@ def test_a_script_keeps_its_namespace(kernel, crossing):
     assert kernel.value("old(), call()") == (30, 40)
 
 
+def test_a_script_that_a_cpu_cell_has_run_keeps_its_namespace(kernel):
+    (kernel.folder / "script.py").write_text(SCRIPT)
+    kernel.run("%%cpu\n%run script.py 1\nold = call; old()")
+    for calls in 2, 3:
+        assert kernel.value("old(), look_up('unnamed') is unnamed") == (calls, True)
+        kernel.reset()
+    kernel.run("%run script.py 10")
+    assert kernel.value("old(), call()") == (10, 20)
+
+
 def test_a_scripts_function_wakes_the_values_that_it_names(kernel):
     (kernel.folder / "script.py").write_text(
         "import jax\nones = jax.numpy.ones(3)\ndef is_array(): return isinstance(ones, jax.Array)"

@@ -246,7 +246,7 @@ class ZMQInteractiveShell(InteractiveShell):
     async def step_through_cell(self, result: ExecutionResult | None) -> bool:
         assert self.cell is not None
         self.stepper = Stepper(self, current_session(), self.cell)
-        if saved := tracing.paused_pdb:  # only here, since a trial has nobody to prompt
+        if saved := tracing.paused_pdb:  # only here, since a trial runs on past breakpoints
             from afresh.jupyter.terminal_debugger import CellPdb
 
             tracing.paused_pdb = None

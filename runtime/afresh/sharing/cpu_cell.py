@@ -1,6 +1,7 @@
 """%%cpu: a cell runs in a fresh context that sees no GPU, and its changes come back."""
 
 import ast
+import sys
 import traceback
 from dataclasses import dataclass
 from typing import Any
@@ -30,6 +31,7 @@ from afresh.trials.sweep import Spec
 from afresh.util.errors import members, summarise
 
 _RESULT, _ERROR, _MODULES = "result", "error", "modules"  # a handback's extras
+_SCRIPT = "%run "  # before a script's file, as its name among the modules
 
 
 @dataclass
@@ -100,11 +102,25 @@ def _open_outbox(session: Session, request: _Request) -> Outbox:
     return Outbox(namespace, copies, groups, orders.hooked)
 
 
+def _list_new_scripts(shell: ZMQInteractiveShell, earlier: set[str]) -> None:
+    """So that they go back whole, as the modules do that the cell was the first to import."""
+    for file in shell.scripts.keys() - earlier:
+        script = sys.modules[_SCRIPT + file] = shell.scripts[file]
+        script.__name__ = _SCRIPT + file
+
+
+def _adopt(shell: ZMQInteractiveShell, imported: dict[str, Any], shapes: dict[str, Any]) -> None:
+    for name in [name for name in imported if name.startswith(_SCRIPT)]:
+        script = shell.scripts[name.removeprefix(_SCRIPT)] = imported.pop(name)
+        del script.__name__, shapes[name]
+    modules.adopt(imported, shapes)
+
+
 def _run_aside(request: _Request) -> _Answer:
     shell, session = shells.current(), current_session()
     outbox = _open_outbox(session, request)
     extras: dict[str, Any] = {}
-    summary, trace = "", []
+    summary, trace, scripts = "", [], set(shell.scripts)
     try:
         extras[_RESULT] = _execute(shell, request)
     except BaseException as error:
@@ -112,6 +128,7 @@ def _run_aside(request: _Request) -> _Answer:
         extras[_ERROR], summary = error, summarise(error)
         trace = _traceback_lines(shell, error)
 
+    _list_new_scripts(shell, scripts)
     imported = trial_modules.imported_in_trial()
     extras[_MODULES] = imported, {name: first_values.shapes.get(name, {}) for name in imported}
     handback, left = outbox.pack(extras)
@@ -166,7 +183,7 @@ def run(shell: ZMQInteractiveShell, cell: str) -> Any:
         extras, remarks = answer.handback.apply(namespace)
     session.leads.clear()
     result, error = extras.get(_RESULT), extras.get(_ERROR)
-    modules.adopt(*extras.get(_MODULES, ({}, {})))
+    _adopt(shell, *extras.get(_MODULES, ({}, {})))
     for name, why in answer.handback.stuck.items():
         session.variables.release(name, f"%%cpu in cell {session.frontend.count}", why)
     for remark in remarks:
