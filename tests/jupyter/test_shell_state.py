@@ -164,7 +164,7 @@ def look_up(name): return globals()[name]
 def test_a_script_keeps_its_namespace(kernel, crossing):
     (kernel.folder / "script.py").write_text(SCRIPT)
     kernel.run("%run script.py 1\nold = call; old()")
-    kernel.execute(crossing)
+    assert "script.py's" not in kernel.execute(crossing).text
     assert kernel.value("old(), look_up('unnamed') is unnamed") == (2, True)
     kernel.run("%run script.py 10")
     assert kernel.run("old(), call()").text == "(10, 20)"

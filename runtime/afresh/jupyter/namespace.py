@@ -59,8 +59,14 @@ class _UserMagics(Scope):
 class _Script(Scope):
     is_ordered = True
 
-    def __init__(self, file: str, module: ModuleType) -> None:
+    def __init__(self, file: str, module: ModuleType, notebook: dict[str, Any]) -> None:
         super().__init__(vars(module), f"{os.path.basename(file)}'s ")
+        self.notebook = notebook
+
+    def label(self, name: Any) -> str | None:
+        """%run has copied its names into the notebook, and once is enough for a report."""
+        is_copied = self.notebook.get(name, self) is self.entries.get(name)
+        return None if is_copied else super().label(name)
 
 
 class ShellNamespace:
@@ -119,8 +125,10 @@ class KernelNamespace(ShellNamespace):
     """With the namespace that %run keeps for each script. ShellState gives a receiver the same."""
 
     def other_scopes(self, names: Names) -> dict[str, Scope]:
-        scripts = self.shell.scripts.items()
-        return super().other_scopes(names) | {f"%run {f}": _Script(f, m) for f, m in scripts}
+        return super().other_scopes(names) | {
+            f"%run {file}": _Script(file, module, self.entries)
+            for file, module in self.shell.scripts.items()
+        }
 
     def fixtures(self) -> list[object]:
         modules = self.shell.scripts.values()
