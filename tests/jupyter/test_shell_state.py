@@ -184,8 +184,8 @@ def test_a_script_that_a_cpu_cell_has_run_keeps_its_namespace(kernel):
 
 def test_a_scripts_function_wakes_the_values_that_it_names(kernel):
     (kernel.folder / "script.py").write_text(
-        "import jax\nones = jax.numpy.ones(3)\ndef is_array(): return isinstance(ones, jax.Array)"
+        "import jax\nones = jax.numpy.ones(3)\ndef kind(): return type(ones).__name__"
     )
     kernel.run("%run script.py")
     kernel.reset()
-    assert kernel.run("is_array()").text == "True"
+    assert kernel.run("kind()").text == "'ArrayImpl'"
