@@ -32,8 +32,8 @@ COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) -pthread -fPIC -fvisibility=hidden $(CPP
 files = $(sort $(shell find $(2) -name '$(1)'))
 PROTOCOL_SOURCES := $(wildcard protocol/*.c)
 CHANNEL_SOURCES := protocol/bytes.c protocol/frame.c protocol/channel.c protocol/ending.c \
-	protocol/ring.c
-KERNEL_SOURCES := $(PROTOCOL_SOURCES) runtime/os/procfs.c $(call files,*.c,kernel)
+	protocol/ring.c protocol/procfs.c
+KERNEL_SOURCES := $(PROTOCOL_SOURCES) $(call files,*.c,kernel)
 # Only these are given Python's headers, so no other part of the runtime can come to depend on them.
 PYTHON_SOURCES := $(wildcard runtime/bindings/*.c runtime/heap/*.c)
 DEVICE_SOURCES := $(wildcard runtime/device/*.c) runtime/bindings/cell.c runtime/bindings/device.c

@@ -5,7 +5,7 @@
 #include "kernel/os/log.h"
 #include "kernel/os/process.h"
 #include "protocol/mark.h"
-#include "runtime/os/procfs.h"
+#include "protocol/procfs.h"
 
 #include <errno.h>
 #include <fcntl.h>

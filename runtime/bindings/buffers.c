@@ -1,7 +1,7 @@
 /* Where a buffer lies, and the files that are mapped there. */
 #include "runtime/bindings/module.h"
 
-#include "runtime/os/procfs.h"
+#include "protocol/procfs.h"
 #include "runtime/snapshot/spare.h"
 
 #include <sys/mman.h>

@@ -3,7 +3,7 @@
 
 #include "protocol/head_start.h"
 #include "protocol/mark.h"
-#include "runtime/os/procfs.h"
+#include "protocol/procfs.h"
 
 #include <fcntl.h>
 #include <signal.h>

@@ -7,7 +7,7 @@
 #include "runtime/bindings/module.h"
 
 #include "protocol/bytes.h"
-#include "runtime/os/procfs.h"
+#include "protocol/procfs.h"
 #include "runtime/snapshot/numbers.h"
 #include "runtime/snapshot/spare.h"
 

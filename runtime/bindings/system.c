@@ -2,12 +2,12 @@
 #include "runtime/bindings/module.h"
 
 #include "protocol/ending.h"
+#include "protocol/procfs.h"
 #include "runtime/os/c_random.h"
 #include "runtime/os/cuda_start.h"
 #include "runtime/os/hidden_cards.h"
 #include "runtime/os/holders.h"
 #include "runtime/os/library.h"
-#include "runtime/os/procfs.h"
 #include "runtime/os/thread_pools.h"
 #include "runtime/snapshot/descriptors.h"
 #include "runtime/snapshot/spare.h"

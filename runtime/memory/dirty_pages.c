@@ -1,9 +1,9 @@
 #include "runtime/memory/dirty_pages.h"
 
 #include "protocol/channel.h"
+#include "protocol/procfs.h"
 #include "runtime/memory/pagemap.h"
 #include "runtime/memory/spans.h"
-#include "runtime/os/procfs.h"
 
 #include <fcntl.h>
 #include <linux/userfaultfd.h>

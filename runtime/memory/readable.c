@@ -1,7 +1,7 @@
 #include "runtime/memory/readable.h"
 
+#include "protocol/procfs.h"
 #include "runtime/os/cuda_start.h"
-#include "runtime/os/procfs.h"
 
 #include <errno.h>
 #include <string.h>

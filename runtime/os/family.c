@@ -1,7 +1,7 @@
 /* All of this may run in a signal handler, so it allocates nothing. */
 #include "runtime/os/family.h"
 
-#include "runtime/os/procfs.h"
+#include "protocol/procfs.h"
 
 #include <errno.h>
 #include <signal.h>

@@ -1,7 +1,7 @@
 #include "runtime/snapshot/cleanliness.h"
 
+#include "protocol/procfs.h"
 #include "runtime/os/cuda_start.h"
-#include "runtime/os/procfs.h"
 #include "runtime/os/symbols.h"
 #include "runtime/snapshot/clone.h"
 #include "runtime/snapshot/copy_ahead.h"

@@ -1,8 +1,8 @@
 #include "runtime/snapshot/descriptors.h"
 
 #include "protocol/channel.h"
+#include "protocol/procfs.h"
 #include "runtime/memory/dirty_pages.h"
-#include "runtime/os/procfs.h"
 #include "runtime/os/vendor.h"
 #include "runtime/snapshot/numbers.h"
 

@@ -2,8 +2,8 @@
 
 #include "protocol/bytes.h"
 #include "protocol/channel.h"
+#include "protocol/procfs.h"
 #include "runtime/memory/pagemap.h"
-#include "runtime/os/procfs.h"
 
 #include <string.h>
 #include <sys/mman.h>

@@ -1,9 +1,9 @@
 #include "runtime/snapshot/working_set.h"
 
 #include "protocol/channel.h"
+#include "protocol/procfs.h"
 #include "runtime/memory/pagemap.h"
 #include "runtime/os/clock.h"
-#include "runtime/os/procfs.h"
 
 #include <string.h>
 

@@ -1,4 +1,4 @@
-#include "runtime/os/procfs.h"
+#include "protocol/procfs.h"
 
 #include <ctype.h>
 #include <dirent.h>

@@ -2,8 +2,8 @@
  * Reading this process's own /proc entries. Nothing here allocates, because a fresh copy uses it
  * while a thread that it lacks may still hold malloc's lock.
  */
-#ifndef AFRESH_OS_PROCFS_H
-#define AFRESH_OS_PROCFS_H
+#ifndef AFRESH_PROCFS_H
+#define AFRESH_PROCFS_H
 
 #include <stdbool.h>
 #include <stddef.h>
