@@ -194,6 +194,8 @@ static void swap(struct supervisor *supervisor, struct worker *successor)
     for (struct worker *owned = workers_first(workers); owned; owned = owned->next)
         if (owned->owner == successor && worker_is_alive(owned))
             put_in_use(supervisor, owned);
+    /* If memory is short, the next statement may need what the old snapshots give back. */
+    workers->is_in_a_hurry = headroom_is_ample(pressure_measure(supervisor->pressure));
     successor->role = ROLE_CONTEXT;
     process_set_oom_preference(successor->pid, CONTEXT_OOM_PREFERENCE);
 }

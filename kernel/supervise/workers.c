@@ -95,6 +95,11 @@ void worker_interrupt(const struct worker *worker)
         kill(-worker->pid, SIGINT);
 }
 
+static bool is_snapshot(const struct worker *worker)
+{
+    return worker->role == ROLE_HOST || worker->role == ROLE_LIFEBOAT;
+}
+
 void workers_end(struct workers *workers, struct worker *worker)
 {
     if (!worker)
@@ -108,7 +113,7 @@ void workers_end(struct workers *workers, struct worker *worker)
     descriptor_close(&worker->channel);
     descriptor_close(&worker->link);
     /* A snapshot starts nothing, and one is ended after every cell: no sweep for those. */
-    if (worker->role != ROLE_HOST && worker->role != ROLE_LIFEBOAT)
+    if (!is_snapshot(worker))
         workers->sweep_deadline = clock_now() + SWEEP_LIMIT_MS;
     if (worker->role == ROLE_CONTEXT)
         workers->sweeping_context = true;
@@ -122,6 +127,7 @@ void workers_end(struct workers *workers, struct worker *worker)
 
 void workers_end_all(struct workers *workers)
 {
+    workers->is_in_a_hurry = false;
     for (struct worker *worker = workers->first; worker; worker = worker->next)
         workers_end(workers, worker);
 }
@@ -175,6 +181,8 @@ static void kill_if_stray(pid_t child, void *data)
 {
     struct walk *walk = data;
     const struct worker *worker = workers_find_pid(walk->workers, child);
+    if (worker && is_snapshot(worker) && walk->workers->is_in_a_hurry)
+        return;
     if (!worker)
         worker = ancestor_of(walk->workers, child);
     bool is_stray = !worker || !worker_is_alive(worker);
@@ -214,7 +222,7 @@ bool workers_sweep(struct workers *workers)
     }
     if (walk.remaining == 0) {
         workers->sweep_deadline = NEVER;
-        workers->sweeping_context = false;
+        workers->sweeping_context = workers->is_in_a_hurry = false;
     }
     free_spent(workers, walk.remaining == 0);
     return walk.remaining == 0;

@@ -54,6 +54,7 @@ struct workers {
     uint64_t kernel_mark;
     instant sweep_deadline; /* set while doomed workers and their families are being ended */
     bool sweeping_context;  /* one of them was the context */
+    bool is_in_a_hurry;     /* this sweep does not wait for snapshots, which hold only memory */
 };
 
 void workers_open(struct workers *workers, uint64_t kernel_mark);
