@@ -189,3 +189,9 @@ def test_a_scripts_function_wakes_the_values_that_it_names(kernel):
     kernel.run("%run script.py")
     kernel.reset()
     assert kernel.run("kind()").text == "'ArrayImpl'"
+
+
+def test_xdel_works_straight_after_a_crash(kernel):
+    kernel.run("data = alias = []")
+    kernel.execute("__import__('os')._exit(1)")
+    kernel.run("%xdel data\nassert 'alias' not in globals()")

@@ -260,7 +260,8 @@ class ZMQInteractiveShell(InteractiveShell):
 
     def forget_cell(self) -> None:
         """A snapshot may have been taken in the middle of one."""
-        self.cell = self.last_execution_result = self.displayhook.exec_result = None
+        self.cell = self.displayhook.exec_result = None
+        self.last_execution_result = ExecutionResult(None)  # %xdel expects one
 
     def announce(self, node: ast.AST) -> None:
         for hook in list(current_session().before_statement):
