@@ -214,3 +214,24 @@ def test_a_parked_model_still_shares_its_parts_and_returns_for_a_command(card):
         assert kernel.run("!echo model").stdout.strip() == "model" and used(kernel) == 0
         assert kernel.run("!echo {model.weights.gib}").stdout.strip() == "2"
         assert kernel.value("model.weights.values is state['losses']")
+
+
+def test_a_script_has_its_model_wherever_the_notebook_has(kernel):
+    (kernel.folder / "script.py").write_text("""
+import keras
+net = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
+def own(): return net
+def bias(): return net.get_weights()[1].item()
+def step(): net.layers[0].bias.assign_add([1.0])""")
+    kernel.run("%run -n script.py\nmodel = net; del net")
+    leavings = "pass", "%reset_gpu --offload model", "%park_gpu --reset"
+    for count, leaving in enumerate(leavings, 1):
+        kernel.run(leaving)
+        kernel.run("%%cpu\nbefore = bias()")
+        kernel.run("%%cpu\nstep()")
+        assert kernel.value("before, bias(), own() is model") == (count - 1, count, True)
+        kernel.run(leaving)
+        kernel.run(f"assert bias() == {count} and type(own()) is keras.Sequential")
+        assert kernel.value("own() is model")
+    kernel.reset()
+    assert "was released" in kernel.execute("bias()").evalue

@@ -1,6 +1,5 @@
 """IPython's variables, as a carry sees them."""
 
-import os
 import re
 from types import FunctionType, ModuleType
 from typing import Any
@@ -10,6 +9,7 @@ from IPython.core.displaypub import CapturingDisplayPublisher
 from afresh.carry.namespace import Scope, process_fixtures
 from afresh.jupyter.shell import ZMQInteractiveShell
 from afresh.pickling.names import Names
+from afresh.util.modules import script_prefix
 
 _INPUT_HISTORY = re.compile(r"_i(i|ii|\d+)?")
 _NOT_THE_USERS = {
@@ -60,7 +60,7 @@ class _Script(Scope):
     is_ordered = True
 
     def __init__(self, file: str, module: ModuleType, notebook: dict[str, Any]) -> None:
-        super().__init__(vars(module), f"{os.path.basename(file)}'s ")
+        super().__init__(vars(module), script_prefix(file))
         self.notebook = notebook
 
     def label(self, name: Any) -> str | None:

@@ -18,7 +18,7 @@ from afresh.plugins import adapters, library, waiting
 from afresh.plugins.api import Adapter, Reduced
 from afresh.plugins.library import FRAMEWORKS
 from afresh.plugins.waiting import Waiting
-from afresh.util.modules import is_users_name
+from afresh.util.modules import is_users_name, name_of
 
 _SAMPLE = 500  # items looked at in a larger container, when sizes are all that matters
 _SAMPLED_OBJECTS = 200_000  # and objects in all, for one variable
@@ -114,7 +114,7 @@ class Inspector:
             module = getattr(obj, "__module__", None)
             self.holding.packages.add(_package(module))
             if cls is FunctionType:
-                if module == "__main__":
+                if "__main__" in (module, name_of(obj.__globals__)):
                     self.holding.globals_used |= names_in(obj.__code__)
                 wrapped = vars(obj).get("__wrapped__")
                 is_users = is_users_name(module)

@@ -6,6 +6,7 @@ from types import ModuleType
 from typing import Any
 
 from afresh import _native
+from afresh.util.modules import script_prefix
 
 
 @dataclass(eq=False, repr=False)
@@ -41,7 +42,8 @@ class Variables:
             lack = str(error).partition(": ")[0]
             name = lack.partition("'")[2].partition("'")[0]
         elif isinstance(error, NameError):
-            name = f"{_module_at_fault(error)}.{error.name}".removeprefix("__main__.")
+            names = [prefix + str(error.name) for prefix in _prefixes_at_fault(error)]
+            name = next(filter(self.released.__contains__, names), "")
             lack = f"name {error.name!r} is not defined"
         elif isinstance(error, AttributeError) and isinstance(error.obj, ModuleType | type):
             owner = error.obj.__qualname__ if isinstance(error.obj, type) else error.obj.__name__
@@ -52,6 +54,10 @@ class Variables:
             error.args = (f"{lack}: {self.released[name]}",)
 
 
-def _module_at_fault(error: BaseException) -> str:
+def _prefixes_at_fault(error: BaseException) -> list[str]:
+    """What a report may have put before the name. A script's may go by the notebook's."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    return str(frames[-1].f_globals.get("__name__", "__main__")) if frames else "__main__"
+    entries = frames[-1].f_globals if frames else {}
+    if (module := entries.get("__name__", "__main__")) != "__main__":
+        return [f"{module}."]
+    return [script_prefix(entries["__file__"]), ""] if "__file__" in entries else [""]

@@ -10,6 +10,7 @@ from IPython.core.error import UsageError
 
 from afresh.carry import modules
 from afresh.carry.namespace import variables_of
+from afresh.carry.process_state import ProcessState
 from afresh.jupyter import crash_trace
 from afresh.jupyter import shell as shells
 from afresh.jupyter.shell import RELAYED, ZMQInteractiveShell
@@ -20,9 +21,12 @@ from afresh.process.loop import loop
 from afresh.session import bundle, inventory, mentions
 from afresh.session.bundle import Bundle
 from afresh.session.current import Session, current_session
-from afresh.sharing import parked
+from afresh.sharing import aliases, parked
+from afresh.sharing.aliases import Alias
 from afresh.sharing.cpu_models import Group
 from afresh.sharing.cpu_return import Handback, Outbox
+from afresh.sharing.cpu_surroundings import Moves
+from afresh.sharing.state import state
 from afresh.trials import template
 from afresh.trials.api import call_once
 from afresh.trials.pairs import CARRIED, PARCELLED, Copies, Originals
@@ -39,6 +43,7 @@ class _Request:
     source: str
     filename: str
     models: Bundle  # the carry would release these
+    aliases: list[Alias]
     kept: set[int]  # as their memo has it
     groups: list[set[str]]
     wants_parked: bool
@@ -47,6 +52,7 @@ class _Request:
 @dataclass
 class _Answer:
     handback: Handback
+    moves: Moves
     summary: str  # of the error, if there was one
     traceback: list[str]
 
@@ -93,12 +99,12 @@ def _open_outbox(session: Session, request: _Request) -> Outbox:
         Group.of(fixtures, [models[name] for name in sorted(names & models.keys())], kept, made)
         for names in request.groups
     ]
+    aliases.bind(namespace, request.aliases, models)
     if request.wants_parked:
         waiting = parked.models(session).unpack(namespace, memo := Memo())[0]
         made = set(map(id, memo.objects.values())).difference(copies.objects)
         groups += [Group.of(fixtures, [value], None, made) for value in waiting.values()]
-        models |= waiting
-    namespace.entries.update(models)
+        aliases.bind_again(namespace, state.aliases, waiting)
     return Outbox(namespace, copies, groups, orders.hooked)
 
 
@@ -120,7 +126,7 @@ def _run_aside(request: _Request) -> _Answer:
     shell, session = shells.current(), current_session()
     outbox = _open_outbox(session, request)
     extras: dict[str, Any] = {}
-    summary, trace, scripts = "", [], set(shell.scripts)
+    summary, trace, scripts, before = "", [], set(shell.scripts), ProcessState.capture()
     try:
         extras[_RESULT] = _execute(shell, request)
     except BaseException as error:
@@ -128,13 +134,14 @@ def _run_aside(request: _Request) -> _Answer:
         extras[_ERROR], summary = error, summarise(error)
         trace = _traceback_lines(shell, error)
 
+    moves = Moves.since(before)
     _list_new_scripts(shell, scripts)
     imported = trial_modules.imported_in_trial()
     extras[_MODULES] = imported, {name: first_values.shapes.get(name, {}) for name in imported}
     handback, left = outbox.pack(extras)
     if _RESULT in left:
         shell.display_pub.publish(*shell.display_formatter.format(extras[_RESULT]))
-    return _Answer(handback, summary, trace)
+    return _Answer(handback, moves, summary, trace)
 
 
 def _shown_as(error: BaseException, lines: list[str]) -> BaseException:
@@ -169,24 +176,27 @@ def run(shell: ZMQInteractiveShell, cell: str) -> Any:
     groups = inventory.model_groups(namespace, with_waiting=True)
     on_device = {name for group in groups for name in group}
     others = {name: value for name, value in variables.items() if name not in on_device}
-    groups = [group for group in groups if any(map(used.may_use, group))]
+    also = aliases.find(namespace, {name: variables[name] for name in on_device})
+    wanted = aliases.wanted(used, also, on_device)
+    groups = [group for group in groups if group & wanted]
     models = {name: variables[name] for group in groups for name in sorted(group)}
     packed, failures = bundle.pack(namespace, models, others, memo := Memo())
     for name, why in failures.items():
         session.frontend.warn(f"%%cpu cannot use {name}: {why}.")
-    wants_parked = any(map(used.may_use, parked.names(session)))
+    wants_parked = parked.are_wanted(session, used)
 
-    request = _Request(source, filename, packed, memo.kept, groups, wants_parked)
+    request = _Request(source, filename, packed, also, memo.kept, groups, wants_parked)
     answer = _ask(shell, request, Originals(namespace.fixtures(), memo.objects))
     del variables, others, models, packed, memo, request  # or the replaced would be freed later
     with loop.interrupts(allowed=False):  # which would leave it half done
+        problems = answer.moves.repeat()  # first, since loading may import from there
         extras, remarks = answer.handback.apply(namespace)
     session.leads.clear()
     result, error = extras.get(_RESULT), extras.get(_ERROR)
     _adopt(shell, *extras.get(_MODULES, ({}, {})))
     for name, why in answer.handback.stuck.items():
         session.variables.release(name, f"%%cpu in cell {session.frontend.count}", why)
-    for remark in remarks:
+    for remark in problems + remarks:
         session.frontend.warn(remark)
     if answer.summary:
         raise _shown_as(RuntimeError(answer.summary) if error is None else error, answer.traceback)

@@ -30,7 +30,7 @@ class _Gate(ast.NodeTransformer):
             self._leave_checkpoint(tree)
         elif not waiting:
             namespace.entries.pop(PARKED_VARIABLE, None)
-        elif magics != ["cpu"] and any(map(mentions.find(namespace, tree).may_use, waiting)):
+        elif magics != ["cpu"] and parked.are_wanted(session, mentions.find(namespace, tree)):
             parked.bring_back(session)
             parked.say(f"Back from parking: {', '.join(waiting)}.")
         return tree

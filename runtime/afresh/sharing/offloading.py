@@ -18,6 +18,7 @@ from afresh.reset.errors import ResetError
 from afresh.session import bundle, inventory
 from afresh.session.bundle import Bundle
 from afresh.session.current import Session, current_session
+from afresh.sharing import aliases
 from afresh.util.errors import in_brief
 
 
@@ -92,6 +93,7 @@ def in_ram(
 ) -> Iterator[frozenset[str]]:
     """Around a reset, which must keep the names that this yields. If it returns, all is undone."""
     entries, originals = session.namespace.entries, dict[str, Any]()
+    also: list[aliases.Alias] = []
     groups = inventory.model_groups(session.namespace) if names else []
     try:
         for group in (group for group in groups if group & names):
@@ -101,8 +103,9 @@ def in_ram(
                     f"{min(shared)}, so one cannot be offloaded and the other kept."
                 )
             made = _stand_ins_for(session, group, force)
-            originals |= {name: entries[name] for name in made}
-            entries.update(made)
+            originals |= (models := {name: entries[name] for name in made})
+            also += aliases.find(session.namespace, models)
+            aliases.bind(session.namespace, also, made)
         if originals and not force:
             _prove_return(list(originals))
         yield names.union(originals)
@@ -110,4 +113,4 @@ def in_ram(
         originals.clear()
         raise
     finally:
-        entries.update(originals)
+        aliases.bind(session.namespace, also, originals)

@@ -10,8 +10,9 @@ from afresh.process.channel import Json
 from afresh.session.bundle import Bundle
 from afresh.session.current import Session, current_session
 from afresh.session.frontend import Output
-from afresh.sharing import checkpoint
-from afresh.sharing.state import PARKED_VARIABLE
+from afresh.session.mentions import Mentions
+from afresh.sharing import aliases, checkpoint
+from afresh.sharing.state import PARKED_VARIABLE, state
 from afresh.util.errors import in_brief
 
 WHY_RELEASED = "it is parked, and returns for a cell that names it."
@@ -39,6 +40,15 @@ def names(session: Session) -> list[str]:
     return bundle.names
 
 
+def are_wanted(session: Session, used: Mentions) -> bool:
+    return bool(aliases.wanted(used, state.aliases, names(session)))
+
+
+def set_aside(session: Session, values: dict[str, Any]) -> None:
+    state.aliases = aliases.unbind(session.namespace, values)
+    session.variables.released |= dict.fromkeys(values, WHY_RELEASED)
+
+
 def describe(session: Session) -> Json | None:
     if checkpoint.is_held():
         return {"method": "checkpoint", "names": []}
@@ -55,7 +65,7 @@ def say(text: str, output: Output | None = None) -> None:
 
 
 def put_back(session: Session, values: dict[str, Any]) -> None:
-    session.namespace.entries.update(values)
+    aliases.bind_again(session.namespace, state.aliases, values)
     session.namespace.entries.pop(PARKED_VARIABLE, None)
     for name in values:
         session.variables.released.pop(name, None)

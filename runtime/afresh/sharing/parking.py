@@ -134,10 +134,8 @@ def fall_back_on_spare() -> Salvage | None:
     session, entries = current_session(), current_session().namespace.entries
     # Cells that need no GPU may have run since, and bound or deleted some of the names.
     names = [name for name, model in lost.models.items() if entries.get(name) is model]
-    for name in names:
-        del entries[name]
-        session.variables.released[name] = parked.WHY_RELEASED
     if names:
+        parked.set_aside(session, {name: entries[name] for name in names})
         entries[PARKED_VARIABLE] = Bundle(names, lost.spare.parcel)
     ending = f"was given up, because {lost.failure}" if lost.failure else None
     return Salvage([_waiting(names)] if names else [], ending)
@@ -145,13 +143,12 @@ def fall_back_on_spare() -> Salvage | None:
 
 def _park_by_reset(session: Session, packed: Bundle, why_not_checkpoint: str, force: bool) -> None:
     entries = session.namespace.entries
-    aside = {name: entries.pop(name) for name in packed.names}
+    aside = {name: entries[name] for name in packed.names}
+    parked.set_aside(session, aside)
     try:
         if aside:
             entries[PARKED_VARIABLE] = packed
             _prove_return(force)
-        for name in aside:
-            session.variables.released[name] = parked.WHY_RELEASED
         keep = frozenset([PARKED_VARIABLE] if aside else [])
         then = Then(after_set_up=functools.partial(_conclude, why_not_checkpoint))
         outgoing.reset(session, keep, force=force, quiet=True, then=then)

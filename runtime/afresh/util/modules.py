@@ -112,6 +112,11 @@ def name_of(entries: dict[str, Any]) -> object:
     return entries.get("__name__", "__main__" if "__file__" in entries else None)
 
 
+def script_prefix(file: object) -> str:
+    """What reports put before the globals of a script that %run has run."""
+    return f"{os.path.basename(str(file))}'s "
+
+
 def is_users_name(module: object) -> bool:
     return module == "__main__" or bool(user_file(sys.modules.get(str(module))))
 
