@@ -167,6 +167,18 @@ db.execute("create table runs (n int)");""")
     kernel.run("assert not connect('runs').sql('show tables').fetchall()")
 
 
+@pytest.mark.parametrize("holder", ["cursor = db.cursor()", "duckdb.set_default_connection(db)"])
+def test_a_duckdb_database_keeps_its_name_without_its_first_connection(corpus_kernel, holder):
+    corpus_kernel.run(f"""
+import duckdb
+db = duckdb.connect(":memory:runs").execute("create table runs as select 1")
+{holder}
+del db""")
+    for _ in range(2):
+        reset(corpus_kernel)
+        assert corpus_kernel.value("len(duckdb.connect(':memory:runs').table('runs'))") == 1
+
+
 def test_duckdbs_memory_limit_does_not_shrink(corpus_kernel):
     kernel = corpus_kernel
     kernel.run("import duckdb; db = duckdb.connect(config={'memory_limit': '4GB'})")

@@ -194,8 +194,6 @@ def _connection(opening: list[Any], settings: dict[str, Any]) -> Any:
         with duckdb.connect(config={"threads": 1}) as closed:
             return closed
     db = opening[0].cursor()
-    if known_as := duckdb_names.of.get(opening[0]):
-        duckdb_names.of[db] = known_as
     now = _settings(db)
     for name in sorted(settings, key=_LAST_SETTINGS.__contains__):
         if settings[name] != now.get(name):

@@ -13,7 +13,24 @@ class Name(NamedTuple):
 of: weakref.WeakKeyDictionary[Any, Name] = weakref.WeakKeyDictionary()  # by connection
 
 
+def _watch_cursors(cls: Any, method: str) -> None:
+    """A cursor keeps its database alive, and may outlast the connection that it came from."""
+    plain = getattr(cls, method)
+
+    @functools.wraps(plain)
+    def make(db: Any) -> Any:
+        cursor = plain(db)
+        if db in of:
+            of[cursor] = of[db]
+        return cursor
+
+    make.__module__, make.__qualname__ = "duckdb", f"{cls.__name__}.{method}"
+    setattr(cls, method, make)
+
+
 def install(duckdb: Any) -> None:
+    for method in "cursor", "duplicate":
+        _watch_cursors(duckdb.DuckDBPyConnection, method)
     plain = duckdb.connect
 
     @functools.wraps(plain)

@@ -29,7 +29,7 @@ def is_seeded(db: Any) -> bool:
 
 
 def _hold_default(connection: Any) -> None:
-    _default[:] = [connection] if is_seeded(connection) else []
+    _default[:] = [connection] if is_seeded(connection) or connection in duckdb_names.of else []
 
 
 def note_lost(db: Any) -> None:
