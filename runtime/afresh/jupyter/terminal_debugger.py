@@ -49,8 +49,9 @@ class CellPdb(InterruptiblePdb):
     def resume(cls, is_stepping: bool, settings: dict[str, Any]) -> None:
         debugger = cls()
         vars(debugger).update(settings)
-        debugger.set_trace(sys._getframe())
-        if is_stepping:
-            debugger.set_step()
-        else:
+        # Since Python 3.13, set_trace would stop at once, in this frame.
+        debugger.reset()
+        debugger.botframe = sys._getframe()
+        sys.settrace(debugger.trace_dispatch)
+        if not is_stepping:
             debugger.set_continue()
