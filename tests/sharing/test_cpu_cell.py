@@ -225,10 +225,12 @@ def test_the_folder_the_path_and_the_environment_come_back(kernel):
     (kernel.folder / "sub" / "near.py").touch()
     kernel.run("import os, sys; os.environ.update(OLD='1', GONE='1'); before = dict(os.environ)")
     kernel.run("""%%cpu
-os.chdir("sub"); sys.path.append("/nowhere"); del os.environ["GONE"]
+%pushd sub
+sys.path.append("/nowhere"); del os.environ["GONE"]
 os.environ.update(OLD="2", NEW="3", CUDA_VISIBLE_DEVICES="-1")""")
     assert kernel.value("os.listdir(), sys.path[-1]") == (["near.py"], "/nowhere")
     changes = kernel.value("sorted(before.items() ^ os.environ.items())")
     assert changes == [("GONE", "1"), ("NEW", "3"), ("OLD", "1"), ("OLD", "2")]
+    kernel.run("%popd\nassert os.path.isdir('sub')\n%cd -\nassert os.path.exists('near.py')")
     result = kernel.run("%%cpu\nos.mkdir('x'); os.chdir('x'); os.rmdir('../x'); n = 1")
     assert "working folder did not come back" in result.stderr and kernel.value("n") == 1

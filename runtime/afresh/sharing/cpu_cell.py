@@ -53,6 +53,7 @@ class _Request:
 class _Answer:
     handback: Handback
     moves: Moves
+    folders: list[list[Any]]
     summary: str  # of the error, if there was one
     traceback: list[str]
 
@@ -122,6 +123,11 @@ def _adopt(shell: ZMQInteractiveShell, imported: dict[str, Any], shapes: dict[st
     modules.adopt(imported, shapes)
 
 
+def _folders(shell: ZMQInteractiveShell) -> list[list[Any]]:
+    """What `%cd -` and %popd go by."""
+    return [shell.history_manager.dir_hist, shell.dir_stack]
+
+
 def _run_aside(request: _Request) -> _Answer:
     shell, session = shells.current(), current_session()
     outbox = _open_outbox(session, request)
@@ -141,7 +147,7 @@ def _run_aside(request: _Request) -> _Answer:
     handback, left = outbox.pack(extras)
     if _RESULT in left:
         shell.display_pub.publish(*shell.display_formatter.format(extras[_RESULT]))
-    return _Answer(handback, moves, summary, trace)
+    return _Answer(handback, moves, _folders(shell), summary, trace)
 
 
 def _shown_as(error: BaseException, lines: list[str]) -> BaseException:
@@ -191,6 +197,8 @@ def run(shell: ZMQInteractiveShell, cell: str) -> Any:
     with loop.interrupts(allowed=False):  # which would leave it half done
         problems = answer.moves.repeat()  # first, since loading may import from there
         extras, remarks = answer.handback.apply(namespace)
+    for ours, theirs in zip(_folders(shell), answer.folders, strict=True):
+        ours[:] = theirs
     session.leads.clear()
     result, error = extras.get(_RESULT), extras.get(_ERROR)
     _adopt(shell, *extras.get(_MODULES, ({}, {})))
