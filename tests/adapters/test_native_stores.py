@@ -325,3 +325,21 @@ del inner""")
         kernel.run(cell)
         assert kernel.value(found) == expected
         assert kernel.value("[faiss.extract_index_ivf(i).cp.seed for i in indexes]") == [5, 5, 5]
+
+
+def test_wandb_starts_another_service_once_its_own_has_ended(corpus_kernel):
+    kernel = corpus_kernel
+    kernel.run("""
+import afresh, glob, os
+os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", WANDB_SILENT="true")
+os.environ.update(dict.fromkeys(["WANDB_CACHE_DIR", "WANDB_CONFIG_DIR"], os.getcwd()))
+import wandb
+def track():
+    with wandb.init() as run: run.log({"loss": 1})""")
+    kernel.run("%%cpu\ntrack()")
+    kernel.run("with afresh.gpu_scope(): track()")
+    for event in reset, crash:
+        kernel.run("track()")
+        event(kernel)
+    kernel.run("track()")
+    assert kernel.value("len(glob.glob('wandb/offline-run-*/*.wandb'))") == 5

@@ -7,7 +7,7 @@ from frameworks import shared_kernel
 
 # These are loaded by their own tests, which have them installed apart.
 APART = {
-    *("cupy", "tf_keras", "duckdb", "lightgbm", "lmdb", "soundfile", "hnswlib"),
+    *("cupy", "tf_keras", "duckdb", "lightgbm", "lmdb", "soundfile", "hnswlib", "wandb"),
     *("tensorboard.summary.writer.event_file_writer", "tensorboardX", "rdkit", "igraph"),
     *("spacy.tokens", "mlflow.utils.thread_utils", "faiss", "catboost", "shapely", "cv2"),
 }

@@ -85,6 +85,7 @@ _BUILT_IN = {
     "mlflow.utils.thread_utils": "mlflow",
     "spacy.tokens": "spacy",
     "optuna": "optuna",
+    "wandb": "wandb",
     "faiss": "faiss",
     "hnswlib": "hnswlib",
     "shapely": "shapely",

@@ -21,6 +21,7 @@ _KNOWN: tuple[str, ...] = ("torch", "tensorflow", "cupy", "jax", "xgboost", "h5p
 _KNOWN += "accelerate", "lightning_utilities", "filelock"
 # For those that are yet to be imported. JAX takes a hidden card for a broken one.
 WITHOUT_A_GPU = {"JAX_PLATFORMS": "cpu"}
+WANDB_SERVICE = "WANDB_SERVICE"  # the variable that has the address of a child process
 
 
 class Library:

@@ -7,10 +7,10 @@ from typing import Any
 
 from afresh.carry.process_state import ProcessState
 from afresh.gpu import vendor
-from afresh.plugins.library import WITHOUT_A_GPU
+from afresh.plugins.library import WANDB_SERVICE, WITHOUT_A_GPU
 
-# A cell that sets these means them for itself, and the live context would lose its GPU.
-_HIDING_GPUS = set(map(os.fsencode, (vendor.VISIBILITY_VARIABLE, *WITHOUT_A_GPU)))
+# These would hide the live context's GPU, or lead it to a process that has ended with the cell.
+_CELLS_OWN = set(map(os.fsencode, (vendor.VISIBILITY_VARIABLE, *WITHOUT_A_GPU, WANDB_SERVICE)))
 
 
 @dataclass
@@ -26,7 +26,7 @@ class Moves:
         return cls(
             None if after.directory == before.directory else after.directory,
             None if after.path == before.path else after.path,
-            {name: after.environment.get(name) for name in sorted(changed - _HIDING_GPUS)},
+            {name: after.environment.get(name) for name in sorted(changed - _CELLS_OWN)},
         )
 
     def repeat(self) -> list[str]:
