@@ -420,3 +420,30 @@ draw = lambda: [(float(jax.random.uniform(key)), str(key.dtype)) for key in keys
     assert notebook.status()["why_not_clean"] is None
     notebook.run("drawn = draw()")
     assert notebook.value("drawn") == expected
+
+
+@pytest.mark.parametrize("notebook", ["tensorflow", "jax"], indirect=True)
+@pytest.mark.parametrize(
+    "remedy", ["model.compile('sgd', loss)", "model.make_train_function(force=True)"]
+)
+def test_a_kept_models_step_does_not_silently_see_a_change(notebook, remedy):
+    fit = "model.fit(X, y, validation_data=(X, y), verbose=0)"
+    notebook.run(f"""
+weight, model, loss = 1.0, small(), lambda y, guess: (y - guess) ** 2 * weight
+model.compile("sgd", loss, steps_per_execution=2)
+{fit}""")
+    reset(notebook, "--keep model")
+    notebook.run(f"{fit}; weight = 2.0")
+    reset(notebook, "--offload model")
+    assert "compile() the model again" in notebook.execute(fit).evalue
+    notebook.run(f"{remedy}; {fit}; del model")
+
+
+@on_tensorflow
+def test_a_model_that_adds_losses_can_be_kept(notebook):
+    notebook.run("""
+model = keras.Sequential([keras.Input((4,)), layers.Dense(1, activity_regularizer="l2")])
+model.compile("sgd", "mse")
+loss = model.evaluate(X, y, verbose=0)""")
+    reset(notebook, "--keep model")
+    assert notebook.value("model.evaluate(X, y, verbose=0) == loss")

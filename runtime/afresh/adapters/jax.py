@@ -12,7 +12,7 @@ from jax.sharding import Mesh, NamedSharding
 
 from afresh.plugins import waiting
 from afresh.plugins.api import Adapter, Carry, Reduced
-from afresh.plugins.transfer import Homecoming, Pickled, as_numpy, by_attributes
+from afresh.plugins.transfer import Droppable, Homecoming, Pickled, as_numpy, by_attributes
 from afresh.plugins.waiting import Recipe, Waiting
 
 _homecoming = Homecoming("JAX", "Those that did not are NumPy arrays.")
@@ -102,6 +102,11 @@ def _reduce_array(obj: Any, carry: Carry) -> Reduced:
     return _key_on_the_cpu, (Pickled(reduced), jax.random.key_impl(obj))
 
 
+def _fill_jitted(jitted: Any, state: tuple[Any, list[tuple[str, Any]]]) -> None:
+    jitted.__setstate__(state[0])
+    vars(jitted).update(state[1])
+
+
 def _options() -> dict[str, Any]:
     options = dict(jax.config.values)
     device = options.get("jax_default_device")
@@ -124,12 +129,24 @@ class Jax(Adapter):
         self._lost: list[str] = []
 
     def handles(self, cls: type) -> bool:
-        is_array = cls.__name__ in ("ArrayImpl", "PRNGKeyArray")
-        return is_array or issubclass(cls, (jax.core.Tracer, jax.custom_vjp))
+        is_native = cls.__name__ in ("ArrayImpl", "PRNGKeyArray", "PjitFunction")
+        return is_native or issubclass(cls, (jax.core.Tracer, jax.custom_vjp))
 
     def reduce(self, obj: Any, carry: Carry) -> Reduced | None:
         if isinstance(obj, jax.custom_vjp):  # it pickles, but its __new__ refuses to load
             return by_attributes(obj, vars(obj))
+        if (
+            type(obj).__name__ == "PjitFunction"
+        ):  # its pickling drops its name and what lower() uses
+            make, arguments, state, *_ = obj.__reduce_ex__(2)
+            return (
+                make,
+                arguments,
+                (state, Droppable([*vars(obj).items()])),
+                None,
+                None,
+                _fill_jitted,
+            )
         if isinstance(obj, jax.core.Tracer):
             carry.release("a JAX tracer")
         return _reduce_array(obj, carry)

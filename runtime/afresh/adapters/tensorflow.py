@@ -15,7 +15,7 @@ from tensorflow.python.ops.numpy_ops import np_dtypes
 from tensorflow.python.ops.resource_variable_ops import BaseResourceVariable, _UnreadVariable
 from tensorflow.python.util.object_identity import Reference
 
-from afresh.adapters import tensorflow_seeds
+from afresh.adapters import tensorflow_seeds, tensorflow_traces
 from afresh.pickling import first_values
 from afresh.plugins import waiting
 from afresh.plugins.api import Adapter, Carry, Reduced, derives
@@ -77,7 +77,7 @@ def _tensor(values: Any, dtype: Any, device: str) -> Any:
 
 
 def _variable(values: Any, device: str, options: dict[str, Any]) -> Any:
-    return _place(device, lambda: tf.Variable(values, **options))
+    return _place(device, lambda: tensorflow_traces.carried(tf.Variable(values, **options)))
 
 
 def _waiting_tensor(values: Any, dtype: Any, device: str) -> Any:
@@ -87,7 +87,7 @@ def _waiting_tensor(values: Any, dtype: Any, device: str) -> Any:
 
 def _waiting_variable(values: Any, device: str, options: dict[str, Any]) -> Any:
     with tf.init_scope(), tf.name_scope(""), tf.device(_if_present(device)):
-        return tf.Variable(values, **options)
+        return tensorflow_traces.carried(tf.Variable(values, **options))
 
 
 def _with_attributes(attributes: dict[str, Any], make: Any, *arguments: Any) -> Any:

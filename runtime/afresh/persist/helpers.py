@@ -143,7 +143,11 @@ PLACES: dict[str, dict[str, str]] = {
         "torch.Progress": "Progress",
         "torch.with_iterator": "_with_iterator",
     },
-    "adapters.jax": {"jax.waiting_array": "_waiting_array", "jax.key": "_key"},
+    "adapters.jax": {
+        "jax.waiting_array": "_waiting_array",
+        "jax.key": "_key",
+        "jax.fill_jitted": "_fill_jitted",
+    },
     "adapters.tensorflow": {
         "tf.tensor": "_tensor",
         "tf.variable": "_variable",

@@ -97,12 +97,18 @@ _BUILT_IN = {
     "huggingface_hub.utils._http": "huggingface_hub",
     "transformers.data.data_collator": "transformers",
     "afresh.feeder.epochs": "feeder",
+    "afresh.adapters.traces": "traces",
 }
 # These note, from the moment of the import, what a library's objects will not tell afterwards.
 _WATCHERS = {
     "pdb": "pdb",
     "IPython.core.debugger": "pdb",
     "jax._src.tree_util": "pytrees_calls",
+    "jax._src.pjit": "jax_traces",
+    "keras.src.backend.jax.trainer": "keras_steps",
+    "keras.src.backend.tensorflow.trainer": "keras_steps",
+    "keras.src.engine.training": "keras_steps",
+    "tf_keras.src.engine.training": "keras_steps",
     "cupy.random._generator": "cupy_draws",
     "duckdb": "duckdb_seeds",
     "google.protobuf.descriptor_pool": "protobuf_files",
@@ -122,6 +128,7 @@ _WATCHERS = {
     "tensorflow.python.ops.lookup_ops": "tf_data_calls",
     "tensorflow.python.ops.gen_summary_ops": "tf_summary_files",
     "tensorflow.python.framework.random_seed": "tensorflow_seeds",
+    "tensorflow.python.eager.polymorphic_function.polymorphic_function": "tensorflow_traces",
 }
 _BY_MAJOR_VERSION = {("keras", "2"): "keras2"}
 _LIBRARY_OF = {file: module for module, file in _BUILT_IN.items()}

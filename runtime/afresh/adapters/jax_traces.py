@@ -1,0 +1,111 @@
+"""The traces of `jax.jit`, `scan` and the like, for traces.py. `import jax` imports this module."""
+
+import contextlib
+import enum
+import functools
+import gc
+import sys
+from typing import Any
+
+from afresh.adapters import traces
+from afresh.adapters.traces import digest
+
+
+def _constant(value: Any) -> object:
+    jax, numpy = sys.modules["jax"], sys.modules["numpy"]
+    value = getattr(value, "_base_array", value)  # a key's
+    if isinstance(value, jax.core.Tracer) or not hasattr(value, "__array__"):
+        return value if isinstance(value, traces.PLAIN) else None
+    is_on_device = (
+        isinstance(value, jax.Array) and min(d.platform for d in value.devices()) != "cpu"
+    )
+    if is_on_device and value.nbytes > traces.LARGEST_READ:
+        return None
+    return traces.digest_of_array(numpy.asarray(value))
+
+
+def _parameter(value: Any, known: dict[int, str]) -> object:
+    """Of the rest, such as callbacks, nothing is the same in two processes."""
+    if isinstance(value, (*traces.PLAIN, enum.Enum, sys.modules["numpy"].dtype)):
+        return value
+    if isinstance(value, tuple | list):
+        return [_parameter(part, known) for part in value]
+    if hasattr(type(value), "eqns"):
+        if id(value) not in known:
+            known[id(value)] = _computation(value, known)
+        return known[id(value)]
+    return None
+
+
+def _computation(closed: Any, known: dict[int, str]) -> str:
+    """Each value is named for how it is computed, so neither order nor unused steps count."""
+    jaxpr = getattr(closed, "jaxpr", closed)
+    names: dict[Any, object] = {v: at for at, v in enumerate([*jaxpr.invars, *jaxpr.constvars])}
+    names.update(zip(jaxpr.constvars, map(_constant, getattr(closed, "consts", ())), strict=False))
+
+    def named(atoms: Any) -> list[object]:
+        return [[_constant(a.val)] if hasattr(a, "val") else names[a] for a in atoms]
+
+    effects = []
+    for step in jaxpr.eqns:
+        parameters = [_parameter(step.params[key], known) for key in sorted(step.params)]
+        name = digest(step.primitive.name, parameters, named(step.invars))
+        names.update((result, (name, at)) for at, result in enumerate(step.outvars))
+        effects += [name] * bool(step.effects)
+    return digest(named(jaxpr.outvars), effects)
+
+
+def _call(function: Any, given: Any, *context: Any) -> traces.Call:
+    types = [(repr(aval), repr(getattr(aval, "sharding", None))) for aval in given.vals]
+    setting = sys.modules["jax._src.config"].trace_context(), sys.modules["jax"].default_backend()
+    return traces.Call("jax", function, [function], (given.tree, types, repr((setting, context))))
+
+
+def _checking(trace: Any) -> Any:
+    @functools.wraps(trace)
+    def trace_and_check(
+        function: Any, given: Any, about: Any, *context: Any, **options: Any
+    ) -> Any:
+        traced, refusal = trace(function, given, about, *context, **options), None
+        if str(getattr(function, "__module__", "")).startswith("jax."):
+            return traced
+        with contextlib.suppress(Exception):  # a call that cannot be described goes unchecked
+            call = _call(function, given, about.traced_for, context, options)
+            if not traces.admit(call, _computation(traced[0], {})):
+                refusal = call.refusal(about.func_name, "call jax.clear_caches()")
+        if refusal:
+            raise refusal
+        return traced
+
+    return trace_and_check
+
+
+def _forgetting(evict: Any) -> Any:
+    @functools.wraps(evict)
+    def evict_and_forget(jitted: Any) -> None:
+        evict(jitted)
+        traces.forget(jitted._fun)
+
+    return evict_and_forget
+
+
+class _Cache:
+    """JAX takes it for one more of those that `jax.clear_caches()` clears."""
+
+    def cache_clear(self) -> None:
+        traces.forget_all("jax")
+
+
+_cache = _Cache()
+
+
+def install(pjit: Any) -> None:
+    tracing = pjit.pe
+    held = gc.get_referents(getattr(tracing, "trace_to_jaxpr", None))  # it has no __wrapped__
+    trace = next((f for f in held if getattr(f, "__name__", None) == "trace_to_jaxpr"), None)
+    if trace and hasattr(pjit, "FlatTree") and hasattr(tracing, "explain"):
+        cache = tracing.weakref_lru_cache(maxsize=None, explain=tracing.explain)
+        pjit.jit_evict_fn = _forgetting(pjit.jit_evict_fn)
+        pjit.util.register_cache(_cache, "afresh")
+        pjit.source_info_util.register_exclusion(__file__)
+        tracing.trace_to_jaxpr = cache(_checking(trace))

@@ -1,0 +1,152 @@
+"""Noticing that a function, traced again in a new context, is no longer what its lost trace was.
+
+A trace freezes whatever the function has read, so Python would have gone on with the old values.
+Only a digest of each trace crosses. It is of the computation, so other changes do not count.
+"""
+
+import hashlib
+import weakref
+from types import FunctionType, MethodType
+from typing import Any, NamedTuple
+
+from afresh import _native
+from afresh.adapters import keras_steps
+from afresh.pickling import instances
+from afresh.plugins.api import Adapter
+from afresh.process.link import pack_spans
+from afresh.util.layouts import python_base
+from afresh.util.modules import is_users_name
+
+LARGEST_READ = 16 << 20  # from a device. A reset releases a larger array.
+PLAIN = bool, int, float, complex, str, bytes, type(None)
+_MOST_PARTS = 100_000  # of a call's description
+
+
+def digest_of_bytes(data: bytes) -> str:
+    return hashlib.blake2b(data, digest_size=12).hexdigest()
+
+
+def digest(*parts: object) -> str:
+    return digest_of_bytes(repr(parts).encode())
+
+
+def digest_of_array(array: Any) -> str:
+    """Of one of NumPy's."""
+    if array.dtype.hasobject or not array.size:
+        return digest(array.tolist())
+    array = array[(*(slice(None if step else 1) for step in array.strides), ...)]  # as broadcast
+    array = array if array.flags.c_contiguous else array.copy()
+    return digest(_native.hash_spans(pack_spans([(array.ctypes.data, array.nbytes)])))
+
+
+class Call:
+    """What a framework looks a trace up by. It must tell apart all that the framework does."""
+
+    def __init__(self, framework: str, function: Any, owners: list[Any], arguments: object) -> None:
+        """The `owners` are what the framework keeps the function's traces under."""
+        self._step = keras_steps.name_of(function)
+        self.objects = [] if self._step else list(map(weakref.ref, owners))  # these go by identity
+        self._words: list[object] = [self._step]
+        self._add(arguments)
+        self.text = f"{framework} {digest(self._words)}"
+
+    def refusal(self, name: str, remedy: str) -> RuntimeError:
+        if self._step:
+            name, remedy = "this Keras model's step", "compile() the model again"
+        return RuntimeError(
+            f"{name} was traced before a reset or in a gpu_scope, and something that it reads has "
+            "changed since, such as a global or an attribute. The trace would have gone on with "
+            f"the old value, but it ended with that process. To use the new value, {remedy}."
+        )
+
+    def _add(self, value: Any) -> None:
+        cls = type(value)
+        if len(self._words) > _MOST_PARTS:
+            raise OverflowError
+        if cls in PLAIN:
+            return self._words.append(value)
+        if isinstance(value, type) and not is_users_name(value.__module__):
+            return self._words.append((value.__module__, value.__qualname__))
+        if (parts := _parts_of(value)) is None:
+            self.objects.append(weakref.ref(value() if cls is weakref.ref else value))
+        self._words.append([len(parts or ())])
+        for part in parts or ():
+            self._add(part)
+        return None
+
+
+def _parts_of(value: Any) -> Any:
+    """Those that decide what it equals. None if only its identity is sure to."""
+    cls = type(value)
+    if issubclass(cls, tuple | list):
+        return cls, *value
+    if issubclass(cls, dict):
+        return cls, *value.items()
+    if cls is MethodType:
+        return weakref.ref(value.__self__), value.__func__
+    if cls.__name__ == "PyTreeDef":
+        return value.node_data(), *value.children()
+    if cls.__name__ == "DType" or cls.__module__ == "numpy.dtypes":
+        return (repr(value),)
+    if type(cls.__eq__) is FunctionType and python_base(cls) is object:
+        attributes, slots = instances.fields(value)
+        named = {**(attributes or {}), **slots}
+        return cls, *(item for item in named.items() if "hash" not in str(item[0]))
+    return None
+
+
+class _Note(NamedTuple):
+    objects: list[weakref.ref[Any]]  # one that does not cross is dead in the new context
+    digest: str
+    is_lost: bool
+
+
+_notes: dict[str, list[_Note]] = {}  # by the text of a call
+
+
+def _is_alive(note: _Note) -> bool:
+    return all(reference() is not None for reference in note.objects)
+
+
+def _is_of(note: _Note, call: Call) -> bool:
+    return [id(one()) for one in note.objects] == [id(one()) for one in call.objects]
+
+
+def admit(call: Call, trace: str, *, may_differ: bool = False) -> bool:
+    """Notes a new trace, unless a lost one would have been used and was another computation."""
+    notes = _notes.setdefault(call.text, [])
+    last = next((note for note in notes if _is_of(note, call)), None)
+    if last and last.digest != trace:
+        if not (last.is_lost and last.digest):
+            trace = ""  # the framework has traced it again by itself, so nothing is sure
+        elif not may_differ:
+            return False
+    notes[:] = [note for note in notes if _is_alive(note) and not _is_of(note, call)]
+    notes.append(_Note(call.objects, trace, False))
+    return True
+
+
+def forget(owner: object) -> None:
+    for notes in _notes.values():
+        notes[:] = [note for note in notes if not any(one() is owner for one in note.objects[:1])]
+
+
+def forget_all(framework: str) -> None:
+    for text in [text for text in _notes if text.startswith(framework)]:
+        del _notes[text]
+
+
+class Traces(Adapter):
+    module = __name__
+
+    def save_settings(self) -> Any:
+        listed = ((text, note) for text, notes in _notes.items() for note in notes)
+        return [(text, list(note.objects), note.digest) for text, note in listed if _is_alive(note)]
+
+    def restore_settings(self, settings: Any) -> None:
+        _notes.clear()
+        for text, objects, trace in settings:
+            _notes.setdefault(text, []).append(_Note(objects, trace, True))
+
+
+ADAPTER = Traces()

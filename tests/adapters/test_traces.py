@@ -1,0 +1,120 @@
+"""A trace freezes what its function has read. A reset must not silently bring that up to date."""
+
+import pytest
+
+from frameworks import crash, reset, shared_kernel
+
+notebook = shared_kernel("""
+import afresh, jax, jax.numpy as jnp, numpy as np, optax, tensorflow as tf
+from flax.training.train_state import TrainState
+""")
+on_both = pytest.mark.parametrize(
+    ("jit", "ones"), [("jax.jit", "jnp.ones"), ("tf.function", "tf.ones")], ids=["jax", "tf"]
+)
+
+
+def assert_is_refused(notebook, code):
+    result = notebook.execute(code)
+    assert result.ename == "RuntimeError"
+    assert "was traced before a reset" in result.evalue
+
+
+@on_both
+@pytest.mark.parametrize("change", ["options['rate'] = 3.0", "data = data * 2", "table[5] = 0"])
+def test_a_changed_value_is_refused(notebook, jit, ones, change):
+    notebook.run(f"""
+options, data, table = dict(rate=2.0), {ones}(999), np.ones(999, "float32")
+f = {jit}(lambda x: x * options["rate"] + data + table)
+f({ones}(1))
+{change}""")
+    reset(notebook)
+    for _ in range(2):
+        assert_is_refused(notebook, f"f({ones}(1))")
+    notebook.run(f"f({ones}(999))")  # Python too would trace it for another shape
+
+
+@on_both
+def test_only_the_computation_counts_and_for_as_long_as_the_function_lives(notebook, jit, ones):
+    notebook.run(f"""
+rate, count, data = 2.0, 0, {ones}(999)
+@{jit}
+def f(x):
+    globals()["count"] += 1
+    return x * rate + data
+f({ones}(1))""")
+    reset(notebook)
+    notebook.run(f"data = {ones}(999)")
+    assert notebook.value(f"float(f({ones}(1))[0])") == 3
+    notebook.run("rate = 5.0; del data")
+    crash(notebook)
+    reset(notebook)
+    assert_is_refused(notebook, f"data = {ones}(999); f({ones}(1))")
+    notebook.run("rate = 2.0")
+    assert notebook.value(f"float(f({ones}(1))[0])") == 3
+
+
+@on_both
+def test_a_trace_that_ended_with_a_block_counts(notebook, jit, ones):
+    reset(notebook)
+    notebook.run(f"rate = 2.0; f = {jit}(lambda x: x * rate)")
+    notebook.run(f"with afresh.gpu_scope():\n    f({ones}(1))")
+    assert_is_refused(notebook, f"rate = 3.0; f({ones}(1))")
+
+
+@pytest.mark.parametrize("clear", ["f.clear_cache()", "jax.clear_caches()"])
+def test_clearing_jaxs_cache_brings_the_new_value(notebook, clear):
+    notebook.run("rate = 2.0; f = jax.jit(lambda x: x * rate); f(1.0); rate = 3.0")
+    reset(notebook)
+    notebook.run(clear)
+    assert notebook.value("float(f(1.0))") == 3
+
+
+def test_jax_tells_states_apart_by_their_functions(notebook):
+    notebook.run("""
+def start():
+    return TrainState.create(apply_fn=None, params=dict(w=1.0), tx=optax.sgd(1.0))
+step = jax.jit(lambda state: state.apply_gradients(grads=dict(w=rate)))
+rate, state = 2.0, start()
+step(state)
+rate = 3.0""")
+    reset(notebook)
+    assert notebook.value("float(step(start()).params['w'])") == -2
+    assert_is_refused(notebook, "step(state)")
+
+
+def test_the_body_of_a_scan_is_a_trace_too(notebook):
+    notebook.run("rate = 2.0; body = lambda c, x: (c + x * rate, None)")
+    notebook.run("jax.lax.scan(body, 0.0, jnp.ones(2)); rate = 3.0")
+    reset(notebook)
+    assert_is_refused(notebook, "jax.lax.scan(body, 0.0, jnp.ones(2))")
+
+
+def test_a_jitted_function_keeps_its_attributes(notebook):
+    notebook.make_unclean()
+    notebook.run("@jax.jit\ndef double(x): return x * 2\ndouble.note = 1")
+    reset(notebook)
+    lowered = "int(double.lower(1).compile()(4))"
+    assert notebook.value(f"double.__name__, double.note, {lowered}") == ("double", 1, 8)
+
+
+def test_each_instance_has_its_own_traces_of_a_method(notebook):
+    notebook.run("""
+class Scale:
+    rate = 2.0
+    @tf.function
+    def apply(self, x):
+        return x * self.rate
+used, unused = Scale(), Scale()
+used.apply(tf.ones(()))
+Scale.rate = 3.0""")
+    reset(notebook)
+    assert notebook.value("float(unused.apply(tf.ones(())))") == 3
+    assert_is_refused(notebook, "used.apply(tf.ones(()))")
+
+
+def test_a_tf_function_serves_a_model_that_is_built_again(notebook):
+    build = "model = tf.Module(); model.w = tf.Variable(tf.ones({}))"
+    notebook.run(build.format(2) + "; f = tf.function(lambda: tf.reduce_sum(model.w)); f()")
+    reset(notebook)
+    notebook.run(build.format("(2, 2)"))
+    assert notebook.value("float(f())") == 4
