@@ -61,6 +61,10 @@ def _reduce_kept(obj: Any, carry: Carry) -> Reduced:
     if isinstance(obj, keras.Operation):
         attributes |= {"_inbound_nodes": [], "_outbound_nodes": []}
         notes["links"] = upstream(obj, _producers, _linked.setdefault(carry, set()))
+    if keras.backend.backend() == "tensorflow" and "_losses" in attributes:
+        is_of_a_trace = sys.modules["tensorflow"].is_symbolic_tensor  # as add_loss() leaves them
+        if any(map(is_of_a_trace, attributes["_losses"])):
+            attributes["_losses"] = []
     if isinstance(obj, keras.Model):
         attributes |= {name: None for name in _CACHES if name in attributes}
     if isinstance(obj, keras.optimizers.Optimizer):
