@@ -357,3 +357,12 @@ weight.grad_dtype = torch.float32""")
         unclean.run("(2 * weight).sum().backward()")
         assert unclean.value("repr(weight.grad)") == f"tensor([{total}., {total}.])"
         unclean.make_unclean()
+
+
+def test_a_running_profiler_is_released_rather_than_emptied(notebook):
+    notebook.run("idle, running = torch.profiler.profile(), torch.profiler.profile()")
+    notebook.run("running.start()")
+    reset(notebook)
+    assert "profiler that was running" in notebook.execute("running.stop()").evalue
+    notebook.run("with idle: torch.ones(1)")
+    assert notebook.value("len(idle.events())")

@@ -34,6 +34,7 @@ _BATCHES = torch.utils.data.dataloader._BaseDataLoaderIter
 _HANDLED = (
     *(torch.Tensor, torch.UntypedStorage, torch.TypedStorage, torch.Generator),
     *(torch.nn.Module, torch.optim.Optimizer, torch.utils.data.DataLoader, _BATCHES, _SCALER),
+    torch.autograd.profiler.profile,
 )
 
 _homecoming = Homecoming("PyTorch", "They are whole, on the CPU.")
@@ -305,6 +306,11 @@ def _reduce_scaler(scaler: Any, carry: Carry) -> Reduced | None:
     return None
 
 
+def _is_recording(profiler: Any) -> bool:
+    """Its events are in native memory until it stops, so it would go on with none."""
+    return bool(getattr(profiler, "entered", False)) and profiler.kineto_results is None
+
+
 def _default_device() -> Any:
     # torch.get_default_device() makes a tensor there.
     return getattr(getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None), "device", None)
@@ -356,6 +362,8 @@ class PyTorch(Adapter):
             return _reduce_generator(obj, carry)
         elif isinstance(obj, _SCALER):
             return _reduce_scaler(obj, carry)
+        elif isinstance(obj, torch.autograd.profiler.profile) and _is_recording(obj):
+            carry.release("a PyTorch profiler that was running")
         return None
 
     def stamp(self, obj: Any) -> tuple[int, Hashable] | None:
