@@ -433,9 +433,10 @@ weight, model, loss = 1.0, small(), lambda y, guess: (y - guess) ** 2 * weight
 model.compile("sgd", loss, steps_per_execution=2)
 {fit}""")
     reset(notebook, "--keep model")
-    notebook.run(f"{fit}; weight = 2.0")
+    notebook.run(f"{fit}; weight = 2.0; before = weights(model, model.optimizer)")
     reset(notebook, "--offload model")
     assert "compile() the model again" in notebook.execute(fit).evalue
+    assert notebook.value("weights(model, model.optimizer) == before")
     notebook.run(f"{remedy}; {fit}; del model")
 
 

@@ -203,13 +203,13 @@ def test_automatic_names_and_seeds_go_on(notebook):
     assert notebook.value("len(set(seeds))") == 2
 
 
-def test_a_kept_model_does_not_silently_stop_training_a_layer(notebook):
+def test_a_kept_models_step_does_not_silently_see_a_change(notebook):
     notebook.run("""
 model = keras.Sequential([layers.Dense(2), layers.Dropout(0.5), layers.Dense(1)])
 model.compile("sgd", "mse")
 model.fit(X, y, verbose=0)""")
     reset(notebook, "--keep model")
-    notebook.run("model.fit(X, y, verbose=0); model.layers[0].trainable = False")
+    notebook.run("model.fit(X, y, verbose=0); model.layers[1].rate = 0.1")
     reset(notebook, "--keep model")
     assert "compile() the model again" in notebook.execute("model.fit(X, y, verbose=0)").evalue
     notebook.run("model.compile('sgd', 'mse'); model.fit(X, y, verbose=0)")

@@ -15,7 +15,7 @@ on_both = pytest.mark.parametrize(
 
 def assert_is_refused(notebook, code):
     result = notebook.execute(code)
-    assert result.ename == "RuntimeError"
+    assert result.ename == "TraceChanged"
     assert "was traced before a reset" in result.evalue
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import operator
 import re
 import secrets
 from types import MethodType
@@ -9,7 +10,12 @@ from typing import Any
 
 _MARK = "_afresh_steps"
 _STEPS = "train_step", "test_step", "predict_step"
-_MAKERS = {"make_train_function", "make_test_function", "make_predict_function"}
+_WEIGHTS = "trainable_variables", "non_trainable_variables"
+_STATES = {
+    "train_function": (*_WEIGHTS, "optimizer.variables", "metrics_variables"),
+    "test_function": (*_WEIGHTS, "metrics_variables"),
+    "predict_function": _WEIGHTS,
+}
 _MADE_BY_KERAS = re.compile(r"\w+\._?make_\w*function\.<locals>\.(one_step_on_data|\w+_function)")
 
 
@@ -33,18 +39,42 @@ def name_of(function: Any) -> tuple[str, ...] | None:
     return _marks(model).setdefault(_MARK, secrets.token_hex(8)), name, *methods
 
 
-def _forgetting(make: Any) -> Any:
+class TraceChanged(RuntimeError):
+    """What traces.py raises."""
+
+
+def _giving_back(model: Any, step: Any, holders: tuple[str, ...]) -> Any:
+    """On JAX, Keras takes the values out of its variables for a step, and an error loses them."""
+
+    @functools.wraps(step)
+    def run(state: Any, *arguments: Any) -> Any:
+        try:
+            return step(state, *arguments)
+        except TraceChanged:
+            for holder, values in zip(holders, state, strict=False):
+                for variable, value in zip(operator.attrgetter(holder)(model), values, strict=True):
+                    variable._value = value
+            raise
+
+    return run
+
+
+def _watching(make: Any, name: str, is_on_jax: bool) -> Any:
     @functools.wraps(make)
     def make_function(model: Any, force: bool = False) -> Any:
         if force:
             _marks(model).pop(_MARK, None)
-        return make(model, force)
+        before, made = getattr(model, name, None), make(model, force)
+        if is_on_jax and (step := getattr(model, name)) is not before:
+            setattr(model, name, _giving_back(model, step, _STATES[name]))
+        return made
 
     return make_function
 
 
 def install(module: Any) -> None:
     for cls in list(vars(module).values()):
-        if isinstance(cls, type) and cls.__module__ == module.__name__:
-            for name in _MAKERS.intersection(vars(cls)):
-                setattr(cls, name, _forgetting(vars(cls)[name]))
+        is_own = isinstance(cls, type) and cls.__module__ == module.__name__
+        for name in _STATES if is_own else ():
+            if make := vars(cls).get(f"make_{name}"):
+                setattr(cls, f"make_{name}", _watching(make, name, ".jax." in module.__name__))

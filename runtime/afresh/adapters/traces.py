@@ -53,7 +53,7 @@ class Call:
     def refusal(self, name: str, remedy: str) -> RuntimeError:
         if self._step:
             name, remedy = "this Keras model's step", "compile() the model again"
-        return RuntimeError(
+        return keras_steps.TraceChanged(
             f"{name} was traced before a reset or in a gpu_scope, and something that it reads has "
             "changed since, such as a global or an attribute. The trace would have gone on with "
             f"the old value, but it ended with that process. To use the new value, {remedy}."
