@@ -118,3 +118,24 @@ def test_a_tf_function_serves_a_model_that_is_built_again(notebook):
     reset(notebook)
     notebook.run(build.format("(2, 2)"))
     assert notebook.value("float(f())") == 4
+
+
+def test_an_unchanged_training_step_goes_on_as_without_a_reset(notebook):
+    notebook.run("""
+from flax import linen
+class Net(linen.Module):
+    @linen.compact
+    def __call__(self, x):
+        x = linen.Dropout(0.1, deterministic=False)(linen.SelfAttention(2)(x))
+        return linen.RNN(linen.LSTMCell(4))(jax.nn.relu(linen.remat(linen.Dense)(4)(x))).sum()
+net, x, key = Net(), jnp.ones((2, 3, 4)), jax.random.key(0)
+tx = optax.MultiSteps(optax.adamw(optax.cosine_decay_schedule(0.1, 9)), 2)
+state = TrainState.create(apply_fn=net.apply, params=net.init(key, x), tx=tx)
+@jax.jit
+def step(state):
+    loss, grads = jax.value_and_grad(state.apply_fn)(state.params, x, rngs=key)
+    return state.apply_gradients(grads=grads), loss""")
+    third_loss = "float(step(step(step(state)[0])[0])[1])"
+    expected = notebook.value(third_loss)
+    reset(notebook)
+    assert notebook.value(third_loss) == expected

@@ -107,6 +107,12 @@ def _fill_jitted(jitted: Any, state: tuple[Any, list[tuple[str, Any]]]) -> None:
     vars(jitted).update(state[1])
 
 
+def _reduce_jitted(jitted: Any) -> Reduced:
+    """Its own pickling drops its name, and what lower() and clear_cache() use."""
+    make, arguments, state, *_ = jitted.__reduce_ex__(2)
+    return make, arguments, (state, Droppable([*vars(jitted).items()])), None, None, _fill_jitted
+
+
 def _options() -> dict[str, Any]:
     options = dict(jax.config.values)
     device = options.get("jax_default_device")
@@ -135,18 +141,8 @@ class Jax(Adapter):
     def reduce(self, obj: Any, carry: Carry) -> Reduced | None:
         if isinstance(obj, jax.custom_vjp):  # it pickles, but its __new__ refuses to load
             return by_attributes(obj, vars(obj))
-        if (
-            type(obj).__name__ == "PjitFunction"
-        ):  # its pickling drops its name and what lower() uses
-            make, arguments, state, *_ = obj.__reduce_ex__(2)
-            return (
-                make,
-                arguments,
-                (state, Droppable([*vars(obj).items()])),
-                None,
-                None,
-                _fill_jitted,
-            )
+        if type(obj).__name__ == "PjitFunction":
+            return _reduce_jitted(obj)
         if isinstance(obj, jax.core.Tracer):
             carry.release("a JAX tracer")
         return _reduce_array(obj, carry)

@@ -5,6 +5,7 @@ import enum
 import functools
 import gc
 import sys
+from types import FunctionType
 from typing import Any
 
 from afresh.adapters import traces
@@ -63,16 +64,14 @@ def _call(function: Any, given: Any, *context: Any) -> traces.Call:
 
 def _checking(trace: Any) -> Any:
     @functools.wraps(trace)
-    def trace_and_check(
-        function: Any, given: Any, about: Any, *context: Any, **options: Any
-    ) -> Any:
-        traced, refusal = trace(function, given, about, *context, **options), None
-        if str(getattr(function, "__module__", "")).startswith("jax."):
+    def trace_and_check(fun: Any, in_avals: Any, debug_info: Any, *more: Any, **named: Any) -> Any:
+        traced, refusal = trace(fun, in_avals, debug_info, *more, **named), None
+        if str(getattr(fun, "__module__", "")).startswith("jax."):
             return traced
         with contextlib.suppress(Exception):  # a call that cannot be described goes unchecked
-            call = _call(function, given, about.traced_for, context, options)
+            call = _call(fun, in_avals, debug_info.traced_for, more, named)
             if not traces.admit(call, _computation(traced[0], {})):
-                refusal = call.refusal(about.func_name, "call jax.clear_caches()")
+                refusal = call.refusal(debug_info.func_name, "call jax.clear_caches()")
         if refusal:
             raise refusal
         return traced
@@ -99,11 +98,17 @@ class _Cache:
 _cache = _Cache()
 
 
+def _is_the_tracer(function: object) -> bool:
+    """As JAX has had it since 0.9. One that is called in another way is left alone."""
+    if type(function) is not FunctionType:
+        return False
+    return function.__code__.co_varnames[:3] == ("fun", "in_avals", "debug_info")
+
+
 def install(pjit: Any) -> None:
     tracing = pjit.pe
     held = gc.get_referents(getattr(tracing, "trace_to_jaxpr", None))  # it has no __wrapped__
-    trace = next((f for f in held if getattr(f, "__name__", None) == "trace_to_jaxpr"), None)
-    if trace and hasattr(pjit, "FlatTree") and hasattr(tracing, "explain"):
+    if (trace := next(filter(_is_the_tracer, held), None)) and hasattr(tracing, "explain"):
         cache = tracing.weakref_lru_cache(maxsize=None, explain=tracing.explain)
         pjit.jit_evict_fn = _forgetting(pjit.jit_evict_fn)
         pjit.util.register_cache(_cache, "afresh")
