@@ -56,18 +56,20 @@ def _used_loggers() -> Iterator[Any]:
             yield logger
 
 
-@contextlib.contextmanager
-def callers_refused(ending: contextlib.ExitStack) -> Iterator[None]:
-    """Around a trial's function. At the `ending`, those that it has made are finished."""
+def callers_refused(ending: contextlib.ExitStack) -> contextlib.ExitStack:
+    """Around a trial's function. At the `ending`, those that it has made are finished.
+
+    It is no @contextmanager, which would assign to the error that passes, and that may be frozen.
+    """
     writers = _image_writers()
     places = [(vars(writer), "images_to_write", _FRAMES) for writer in writers]
     places += [(vars(logger), "_experiment", _ROWS) for logger in _used_loggers()]
     ending.callback(_finish_all_but, writers)
-    with contextlib.ExitStack() as undo:  # its value may lead to one
-        for attributes, name, why in places:
-            undo.callback(attributes.update, {name: attributes.get(name)})
-            attributes[name] = _Refusal(why)
-        yield
+    undo = contextlib.ExitStack()  # its value may lead to one
+    for attributes, name, why in places:
+        undo.callback(attributes.update, {name: attributes.get(name)})
+        attributes[name] = _Refusal(why)
+    return undo
 
 
 def _finish_all_but(earlier: list[Any]) -> None:
