@@ -193,8 +193,7 @@ static bool snapshot_is_dying(const struct workers *workers)
 {
     for (const struct worker *worker = workers_first(workers); worker; worker = worker->next)
         if (worker->life == LIFE_DOOMED &&
-            (worker->role == ROLE_HOST || worker->role == ROLE_LIFEBOAT ||
-             worker->role == ROLE_STANDBY))
+            (worker_is_snapshot(worker) || worker->role == ROLE_STANDBY))
             return true;
     return false;
 }

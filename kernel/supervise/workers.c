@@ -52,6 +52,11 @@ bool worker_is_alive(const struct worker *worker)
     return worker->life == LIFE_FORKING || worker->life == LIFE_RUNNING;
 }
 
+bool worker_is_snapshot(const struct worker *worker)
+{
+    return worker->role == ROLE_HOST || worker->role == ROLE_LIFEBOAT;
+}
+
 struct worker *workers_find(const struct workers *workers, enum role role)
 {
     struct worker *worker = workers->first;
@@ -95,11 +100,6 @@ void worker_interrupt(const struct worker *worker)
         kill(-worker->pid, SIGINT);
 }
 
-static bool is_snapshot(const struct worker *worker)
-{
-    return worker->role == ROLE_HOST || worker->role == ROLE_LIFEBOAT;
-}
-
 void workers_end(struct workers *workers, struct worker *worker)
 {
     if (!worker)
@@ -113,7 +113,7 @@ void workers_end(struct workers *workers, struct worker *worker)
     descriptor_close(&worker->channel);
     descriptor_close(&worker->link);
     /* A snapshot starts nothing, and one is ended after every cell: no sweep for those. */
-    if (!is_snapshot(worker))
+    if (!worker_is_snapshot(worker))
         workers->sweep_deadline = clock_now() + SWEEP_LIMIT_MS;
     if (worker->role == ROLE_CONTEXT)
         workers->sweeping_context = true;
@@ -181,7 +181,7 @@ static void kill_if_stray(pid_t child, void *data)
 {
     struct walk *walk = data;
     const struct worker *worker = workers_find_pid(walk->workers, child);
-    if (worker && is_snapshot(worker) && walk->workers->is_in_a_hurry)
+    if (worker && worker_is_snapshot(worker) && walk->workers->is_in_a_hurry)
         return;
     if (!worker)
         worker = ancestor_of(walk->workers, child);

@@ -75,6 +75,7 @@ struct worker *workers_find_pid(const struct workers *workers, pid_t pid);
 bool workers_is_new_child(const struct workers *workers, pid_t pid);
 
 bool worker_is_alive(const struct worker *worker);
+bool worker_is_snapshot(const struct worker *worker);
 /* Never waits: each worker is sent only a few frames that it has not asked for. */
 bool worker_send(const struct worker *worker, struct frame frame, int descriptor);
 /* Sends SIGINT to its whole group, as a terminal would, so that `!command` stops too. */

@@ -11,10 +11,9 @@ from typing import Any
 from afresh import _native
 from afresh.pickling.classes import table_of
 from afresh.pickling.names import Names
-from afresh.util.layouts import python_base
+from afresh.util.layouts import HEAP_TYPE, python_base
 from afresh.util.modules import globals_of
 
-_HEAP_TYPE = 1 << 9  # among a type's flags
 _DATA = {list, dict, set, tuple, bytearray, deque, OrderedDict, defaultdict, SimpleNamespace}
 
 
@@ -40,7 +39,7 @@ def find(names: Names, named: Iterable[object]) -> tuple[list[Any], dict[int, An
     modules, classes = list(sys.modules.copy().values()), _all_classes()
     users = set(map(id, names.user_modules.values()))
     tables = [globals_of(module) for module in modules if id(module) not in users]
-    heap_types = (cls for cls in classes if cls.__flags__ & _HEAP_TYPE)
+    heap_types = (cls for cls in classes if cls.__flags__ & HEAP_TYPE)
     tables += [table_of(cls) for cls in heap_types if not names.is_users_class(cls)]
     held = list(chain.from_iterable(map(dict.values, tables)))
     libraries = dict(zip(map(id, held), held, strict=True))

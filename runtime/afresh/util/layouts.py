@@ -6,7 +6,7 @@ from types import BuiltinFunctionType, SimpleNamespace
 IMMUTABLE = (tuple, int, float, complex, str, bytes)
 SEQUENCES = (list, set, deque, bytearray)
 BASES = (OrderedDict, dict, *SEQUENCES, *IMMUTABLE, frozenset, SimpleNamespace, object)
-_HEAP_TYPE = 1 << 9  # among a type's flags
+HEAP_TYPE = 1 << 9  # among a type's flags
 
 
 def base_of(cls: type) -> type:
@@ -16,7 +16,7 @@ def base_of(cls: type) -> type:
 
 def python_base(cls: type) -> type | None:
     """The built-in type under a class that adds only attributes and slots to it."""
-    if not cls.__flags__ & _HEAP_TYPE:
+    if not cls.__flags__ & HEAP_TYPE:
         return None
     base, words = base_of(cls), _count_slots(cls) + issubclass(cls, defaultdict)
     words += cls.__dictoffset__ not in (-1, base.__dictoffset__)
