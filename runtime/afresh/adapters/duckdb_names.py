@@ -1,8 +1,9 @@
 """Notes the names of databases in memory, as in ":memory:name", which DuckDB does not give back."""
 
-import functools
 import weakref
 from typing import Any, NamedTuple
+
+from afresh.adapters import listening
 
 
 class Name(NamedTuple):
@@ -13,33 +14,19 @@ class Name(NamedTuple):
 of: weakref.WeakKeyDictionary[Any, Name] = weakref.WeakKeyDictionary()  # by connection
 
 
-def _watch_cursors(cls: Any, method: str) -> None:
-    """A cursor keeps its database alive, and may outlast the connection that it came from."""
-    plain = getattr(cls, method)
+def _note_cursor(cursor: Any, db: Any) -> None:
+    """It keeps its database alive, and may outlast the connection that it came from."""
+    if db in of:
+        of[cursor] = of[db]
 
-    @functools.wraps(plain)
-    def make(db: Any) -> Any:
-        cursor = plain(db)
-        if db in of:
-            of[cursor] = of[db]
-        return cursor
 
-    make.__module__, make.__qualname__ = "duckdb", f"{cls.__name__}.{method}"
-    setattr(cls, method, make)
+def _note_connection(db: Any, /, *arguments: Any, **options: Any) -> None:
+    given = dict(zip(("database", "read_only", "config"), arguments, strict=False)) | options
+    if (text := str(given.get("database"))).startswith(":memory:") and text != ":memory:":
+        of[db] = Name(text, dict(given.get("config") or {}))
 
 
 def install(duckdb: Any) -> None:
     for method in "cursor", "duplicate":
-        _watch_cursors(duckdb.DuckDBPyConnection, method)
-    plain = duckdb.connect
-
-    @functools.wraps(plain)
-    def connect(*arguments: Any, **options: Any) -> Any:
-        db = plain(*arguments, **options)
-        given = dict(zip(("database", "read_only", "config"), arguments, strict=False)) | options
-        if (text := str(given.get("database"))).startswith(":memory:") and text != ":memory:":
-            of[db] = Name(text, dict(given.get("config") or {}))
-        return db
-
-    connect.__module__, connect.__qualname__ = "duckdb", "connect"  # where pickle is to find it
-    duckdb.connect = connect
+        listening.after(duckdb.DuckDBPyConnection, method, _note_cursor)
+    listening.after(duckdb, "connect", _note_connection)

@@ -9,8 +9,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from afresh.adapters import duckdb_names
-from afresh.adapters.listening import listen
+from afresh.adapters import duckdb_names, listening
 
 _LOST = "the seed of this DuckDB connection was lost at a reset. Call setseed again."
 _TAKE_SQL = "execute", "executemany", "sql", "query", "from_query"
@@ -56,10 +55,6 @@ def _hear(connection: Callable[[], Any], query: object) -> None:
         raise RuntimeError(_LOST)
 
 
-def _watch(owner: Any, name: str, listener: Callable[..., None], prefix: str) -> None:
-    listen(owner, name, listener, "duckdb", prefix + name)
-
-
 def install(duckdb: Any) -> None:
     def hear_method(db: Any = None, query: object = "", *_: Any, **__: Any) -> None:
         _hear(lambda: db, query)
@@ -68,7 +63,7 @@ def install(duckdb: Any) -> None:
         _hear(lambda: connection or duckdb.default_connection(), query)
 
     for name in _TAKE_SQL:
-        _watch(duckdb.DuckDBPyConnection, name, hear_method, "DuckDBPyConnection.")
-        _watch(duckdb, name, hear_function, "")
-    _watch(duckdb, "set_default_connection", _hold_default, "")
+        listening.before(duckdb.DuckDBPyConnection, name, hear_method)
+        listening.before(duckdb, name, hear_function)
+    listening.before(duckdb, "set_default_connection", _hold_default)
     duckdb_names.install(duckdb)

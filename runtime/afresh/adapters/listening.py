@@ -1,7 +1,4 @@
-"""Hearing of calls to a library without adding a frame.
-
-DuckDB looks for tables among its caller's variables, and a warning names its caller's line.
-"""
+"""Hearing of calls to a library, before they are made or after."""
 
 import functools
 from collections.abc import Callable
@@ -21,10 +18,29 @@ class _Watched(functools.partial[Any]):
         return self.__qualname__
 
 
-def listen(owner: Any, name: str, listener: Callable[..., None], module: str, path: str) -> None:
-    """`listener` gets the arguments first. pickle is to find the function at `path` in `module`."""
-    plain = getattr(owner, name)
-    watched = _Watched(_native.call_after, listener, plain)
-    functools.update_wrapper(watched, plain, updated=())
-    watched.__module__, watched.__qualname__ = module, path
+def _replace(owner: Any, name: str, watched: Any) -> None:
+    """It is named for its place, where pickle will look for it."""
+    functools.update_wrapper(watched, getattr(owner, name), updated=())
+    if isinstance(owner, type):
+        watched.__module__, watched.__qualname__ = owner.__module__, f"{owner.__qualname__}.{name}"
+    else:
+        watched.__module__, watched.__qualname__ = owner.__name__, name
     setattr(owner, name, watched)
+
+
+def before(owner: Any, name: str, listener: Callable[..., None]) -> None:
+    """`listener` gets the arguments. No frame is added: DuckDB looks for tables among its caller's
+    variables, and a warning names its caller's line."""
+    _replace(owner, name, _Watched(_native.call_after, listener, getattr(owner, name)))
+
+
+def after(owner: Any, name: str, listener: Callable[..., None]) -> None:
+    """`listener` gets the result and then the arguments of each call that succeeds."""
+    plain = getattr(owner, name)
+
+    def watched(*arguments: Any, **options: Any) -> Any:
+        result = plain(*arguments, **options)
+        listener(result, *arguments, **options)
+        return result
+
+    _replace(owner, name, watched)

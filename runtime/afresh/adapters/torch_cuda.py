@@ -12,6 +12,7 @@ import threading
 from dataclasses import dataclass, field
 from typing import Any
 
+from afresh.adapters import listening
 from afresh.process import snapshots
 
 
@@ -70,15 +71,11 @@ def _apply() -> None:
 
 def install(cuda: Any) -> None:
     """Limits are noted as they are set: in some versions, reading one makes a CUDA context."""
-    core = _torch()._C
-    set_fraction = core._cuda_setMemoryFraction
 
-    @functools.wraps(set_fraction)
-    def note_fraction(fraction: float, device: int) -> None:
-        set_fraction(fraction, device)
+    def note_fraction(_: None, fraction: float, device: int) -> None:
         _settings.fractions[device] = fraction
 
-    core._cuda_setMemoryFraction = note_fraction
+    listening.after(_torch()._C, "_cuda_setMemoryFraction", note_fraction)
     cuda._lazy_call(_apply)
 
 

@@ -8,7 +8,7 @@ import re
 import weakref
 from typing import Any
 
-from afresh.adapters.listening import listen
+from afresh.adapters import listening
 
 _LOST = (
     "this XGBoost booster samples rows, columns or trees, and its sampler was lost at a reset. "
@@ -46,4 +46,4 @@ def install(core: Any) -> None:
     listeners = {"update": _train, "boost": _train, "reset": _drop, "load_model": _drop}
     for name, listener in listeners.items():
         if hasattr(core.Booster, name):  # reset() came with XGBoost 3
-            listen(core.Booster, name, listener, core.__name__, f"Booster.{name}")
+            listening.before(core.Booster, name, listener)

@@ -4,7 +4,7 @@ import contextlib
 import importlib
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from afresh.util.modules import is_library
 
@@ -18,10 +18,20 @@ FRAMEWORKS = {
     "keras": "Keras",
 }
 _KNOWN: tuple[str, ...] = ("torch", "tensorflow", "cupy", "jax", "xgboost", "h5py", "lmdb", "numpy")
-_KNOWN += "accelerate", "lightning_utilities", "filelock"
+_KNOWN += "accelerate", "lightning_utilities", "filelock", "imageio"
 # For those that are yet to be imported. JAX takes a hidden card for a broken one.
 WITHOUT_A_GPU = {"JAX_PLATFORMS": "cpu"}
 WANDB_SERVICE = "WANDB_SERVICE"  # the variable that has the address of a child process
+
+
+class Gatherer(NamedTuple):
+    """A kind of writer that gathers in memory, and has no file open meanwhile."""
+
+    cls: type
+    attribute: str  # where it gathers
+    is_in_use: Callable[[Any], bool]  # so that a copy of it must not write
+    refusal: str
+    needs_closing: bool = False  # or what it has gathered is lost
 
 
 class Library:
@@ -43,6 +53,9 @@ class Library:
 
     def open_writers(self) -> list[Any]:
         """Files that are corrupt until they are closed, and that only the library can list."""
+        return []
+
+    def gatherers(self) -> list[Gatherer]:
         return []
 
     def obstacle(self) -> str | None:

@@ -4,23 +4,13 @@ A trial's copy of one would lose what it is given, or write the caller's part a 
 """
 
 import contextlib
-import os
 import sys
-from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from afresh import _native
+from afresh.plugins import library
+from afresh.plugins.library import Gatherer
 from afresh.trials.losses import LostWriteError
-from afresh.util.modules import globals_of
-
-_FRAMES = (
-    "an imageio writer keeps its frames in memory, so one that is added in a fresh context would "
-    "not reach the file. Return the frame, and add it after the call"
-)
-_ROWS = (
-    "this CSVLogger has been used outside the fresh context, and its copy would repeat or delete "
-    "rows. Make the logger inside the function"
-)
 
 
 class _Refusal:
@@ -34,48 +24,36 @@ class _Refusal:
         raise AttributeError(name) if name.startswith("_") else LostWriteError(self._why)
 
 
-def _instances(name: str, *modules: str) -> list[Any]:
-    classes = tuple(filter(None, (globals_of(sys.modules.get(m)).get(name) for m in modules)))
-    return _native.tracked(classes) if classes else []
+def _kinds() -> list[Gatherer]:
+    return [kind for known in library.imported().values() for kind in known.gatherers()]
 
 
-def _image_writers() -> list[Any]:
-    plugins = _instances("PillowPlugin", "imageio.plugins.pillow")
-    return [plugin for plugin in plugins if {"images_to_write", "save_args"} <= vars(plugin).keys()]
-
-
-def _used_loggers() -> Iterator[Any]:
-    """One that has no version yet takes a new folder in each trial."""
-    packages = "lightning.fabric", "lightning_fabric"
-    for logger in _instances("CSVLogger", *(f"{name}.loggers.csv_logs" for name in packages)):
-        own = vars(logger)
-        if own.get("_experiment") or (
-            own.get("_version") is not None
-            and os.path.exists(os.path.join(logger.log_dir, "metrics.csv"))
-        ):
-            yield logger
+def _in_use(kinds: list[Gatherer]) -> list[tuple[Any, Gatherer]]:
+    found = _native.tracked(tuple(kind.cls for kind in kinds)) if kinds else []
+    pairs = ((writer, kind) for writer in found for kind in kinds if isinstance(writer, kind.cls))
+    return [(writer, kind) for writer, kind in pairs if kind.is_in_use(writer)]
 
 
 def callers_refused(ending: contextlib.ExitStack) -> contextlib.ExitStack:
-    """Around a trial's function. At the `ending`, those that it has made are finished.
+    """Around a trial's function. At the `ending`, those that it has made are closed.
 
     It is no @contextmanager, which would assign to the error that passes, and that may be frozen.
     """
-    writers = _image_writers()
-    places = [(vars(writer), "images_to_write", _FRAMES) for writer in writers]
-    places += [(vars(logger), "_experiment", _ROWS) for logger in _used_loggers()]
-    ending.callback(_finish_all_but, writers)
+    callers = _in_use(_kinds())
+    ending.callback(_close_all_but, [writer for writer, _ in callers])
     undo = contextlib.ExitStack()  # its value may lead to one
-    for attributes, name, why in places:
+    for writer, kind in callers:
+        attributes, name = vars(writer), kind.attribute
         undo.callback(attributes.update, {name: attributes.get(name)})
-        attributes[name] = _Refusal(why)
+        attributes[name] = _Refusal(kind.refusal)
     return undo
 
 
-def _finish_all_but(earlier: list[Any]) -> None:
-    for writer in _image_writers():
-        if writer.images_to_write and writer not in earlier:
+def _close_all_but(callers: list[Any]) -> None:
+    for writer, kind in _in_use([kind for kind in _kinds() if kind.needs_closing]):
+        if getattr(writer, kind.attribute) and writer not in callers:
             try:
                 writer.close()
             except Exception as error:
-                print(f"afresh: an imageio writer could not be closed: {error}", file=sys.stderr)
+                name = type(writer).__name__
+                print(f"afresh: a {name} could not be closed: {error}", file=sys.stderr)
