@@ -320,6 +320,21 @@ torch.is_inference_mode_enabled(), not torch.is_grad_enabled()}"""
         assert unclean.value(modes) == {on}
 
 
+def test_hooks_on_saved_tensors_go_on(unclean):
+    unclean.run("""
+from torch.autograd import grad, graph
+def scaled(by): return graph.saved_tensors_hooks(lambda t: t.detach() * by, lambda t: t)
+def slope(): return grad((x := torch.ones((), requires_grad=True)).square(), x)[0].item()
+outer, inner = scaled(2), scaled(3); outer.__enter__(); inner.__enter__()""")
+    for hooks, slope in ("inner", 6), ("outer", 4):
+        reset(unclean)
+        assert unclean.value("slope()") == slope
+        unclean.run(f"{hooks}.__exit__()")
+        unclean.make_unclean()
+    reset(unclean)
+    assert unclean.value("slope()") == 2
+
+
 def test_inference_tensors_stay_so(unclean):
     unclean.run("""
 with torch.inference_mode():
