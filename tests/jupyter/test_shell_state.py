@@ -128,6 +128,11 @@ def test_a_host_from_before_the_first_cell_has_the_same_completer(start_kernel):
     kernel.run("completer = get_ipython().Completer; completer.use_jedi = False\n%reset_gpu")
     assert kernel.value("completer is get_ipython().Completer, completer.use_jedi") == (True, False)
 
+    kernel.run("%reset -f\n_i2 = mine = 1")
+    for _ in range(2):
+        assert sorted(kernel.reset()["kept"]) == ["_i2", "mine"]
+        assert kernel.value("'_i1' in globals(), _i2") == (False, 1)
+
 
 def test_special_syntax_is_found_without_a_percent_sign(kernel):
     assert kernel.run("if True:\n    /print 1 2\n    ,print a b\n    ;print c d").stdout == (

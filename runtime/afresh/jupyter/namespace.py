@@ -11,7 +11,7 @@ from afresh.jupyter.shell import ZMQInteractiveShell
 from afresh.pickling.names import Names
 from afresh.util.modules import script_prefix
 
-_INPUT_HISTORY = re.compile(r"_i(i|ii|\d+)?")
+INPUT_HISTORY = re.compile(r"_i(i|ii|\d+)?")
 _NOT_THE_USERS = {
     *("_", "__", "___", "_exit_code", "__name__", "__doc__", "__package__", "__file__"),
     *("__annotations__", "__conditional_annotations__", "__annotate__"),
@@ -34,7 +34,7 @@ class _Notebook(Scope):
         self.furniture = {"get_ipython": shell.get_ipython, "open": self.hidden.get("open")}
 
     def covers(self, name: Any, value: Any) -> bool:
-        if self.is_hidden(name) and (name in self.furniture or _INPUT_HISTORY.fullmatch(name)):
+        if self.is_hidden(name) and (name in self.furniture or INPUT_HISTORY.fullmatch(name)):
             return False
         return super().covers(name, value)
 

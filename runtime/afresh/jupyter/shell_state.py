@@ -13,6 +13,7 @@ from traitlets.config import Config
 
 from afresh import _native
 from afresh.jupyter import autoreload
+from afresh.jupyter.namespace import INPUT_HISTORY
 from afresh.jupyter.shell import ZMQInteractiveShell
 from afresh.pickling.names import SIMPLE
 from afresh.plugins.state import Loss, LossReport, Objects, StateProvider
@@ -122,6 +123,7 @@ class ShellState(StateProvider):
         shell = self.shell
         shell.execution_count = saved.execution_count
         _restore_history(shell.history_manager, saved)
+        _unbind_inputs(shell, set(saved.hidden))
         for file, (number, lines) in saved.sources.items():
             shell.compile._filename_map[file], linecache.cache[file] = number, lines
         _restore_scripts(shell.scripts, saved.scripts)
@@ -230,6 +232,13 @@ def _restore_history(history: Any, saved: _Saved) -> None:
         history.recall(number, parsed, raw)
     history.output_hist_reprs = saved.output_texts
     history.dir_hist[:] = saved.directories
+
+
+def _unbind_inputs(shell: ZMQInteractiveShell, staying: set[str]) -> None:
+    """%reset removes the likes of `_i1`, though their cells stay in the history."""
+    for name in filter(INPUT_HISTORY.fullmatch, shell.user_ns_hidden.keys() - staying):
+        if shell.user_ns.get(name, _UNBOUND) is shell.user_ns_hidden.pop(name):
+            del shell.user_ns[name]
 
 
 def _restore_options(part: Any, options: dict[str, Any]) -> None:
