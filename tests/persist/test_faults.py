@@ -255,7 +255,7 @@ late = [early, weights[1:]]
 """)
     second.run("model = 'live'")
     said = second.run("%load_state").text
-    assert "Not loaded: rare, model, results, Mine (it needs rare, which is not installed)" in said
+    assert "Not loaded: rare, Mine, model, results (it needs rare, which is not installed)" in said
     assert second.value("model, late[0] is early, np.shares_memory(late[1], weights)") == (
         "live",
         True,

@@ -25,6 +25,7 @@ step()
 class Parameters:
     weights: object
 parameters, key = Parameters(jax.numpy.arange(1e6)), jax.random.key(1)
+activations = [jax.nn.relu, jax.nn.silu]
 """
 
 
@@ -51,6 +52,7 @@ def test_loading_starts_no_framework_and_training_goes_on(start_kernel, tmp_path
     assert second.value("isinstance(leaves[0], jax.Array), float(leaves[0][-1])") == (True, 999_999)
     assert second.value("type(__import__('__main__').other).__name__") == "Waiting"
     second.run("assert other.dtype_policy is model.dtype_policy")
+    assert second.value("activations == [jax.nn.relu, jax.nn.silu]")
 
     if backend == "jax":
         source = f"""
@@ -155,14 +157,26 @@ tensor, buffer = torch.frombuffer(raw, dtype=torch.uint8, offset=1), pyarrow.py_
     assert kernel.value("tensor.tolist(), list(buffer.to_pybytes())") == ([7, 3], [1, 7, 3])
 
 
-def test_catboosts_model_has_its_evaluations(corpus_kernel):
+def test_what_a_librarys_own_pickling_would_lose(corpus_kernel):
     kernel = corpus_kernel
     kernel.run("""
-import catboost, numpy as np
+import catboost, hnswlib, numpy as np, shapely, tokenizers
+from scipy.stats.sampling import DiscreteAliasUrn
 X = np.random.rand(99, 4); pool = catboost.Pool(X, X[:, 0])
 model = catboost.CatBoostRegressor(3, verbose=0, thread_count=1, allow_writing_files=False)
 model.fit(pool, eval_set=(X[:3], X[:3, 0]))
 def answers(): return model.n_features_in_, model.get_test_evals(), model.predict(X).tolist()
-expected = answers()""")
+expected = answers()
+index, urn = hnswlib.Index("l2", 4), DiscreteAliasUrn([1, 2, 3], random_state=1)
+index.init_index(999, M=2)
+def draw():
+    index.add_items(X, num_threads=1)
+    return index.__getstate__()[0]["element_levels"][:198].tolist(), urn.rvs(50).tolist()
+draw()
+point = shapely.set_precision(shapely.Point(1, 2), 1)
+tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE())
+tokenizer.encode_special_tokens = True""")
     assert "Left out: pool (it holds a Pool" in kernel.run("%save_state").text
-    kernel.run("del model\n%reset_gpu\n%load_state\nassert answers() == expected")
+    kernel.run("drawn = draw(); del model\n%reset_gpu\n%load_state")
+    kernel.run("assert answers() == expected and draw() == drawn")
+    kernel.run("assert shapely.get_precision(point) == 1 and tokenizer.encode_special_tokens")

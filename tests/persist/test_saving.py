@@ -127,15 +127,55 @@ careful = Careful(); careful.password = "my own " + "password"
     assert secret in second.value("headers")["Authorization"]
 
 
-def test_modules_are_imported_again_from_where_they_were(start_kernel, tmp_path):
+TOOLS = """
+import functools
+class Box: pass
+shared, MISSING = Box(), object()
+@functools.cache
+def cached(): pass
+"""
+LIBRARIES = """
+import attr, functools, json, urllib.parse
+from random import shuffle
+chosen = [attr.frozen, urllib.parse.urlsplit]
+patch = json.loads = functools.partial(json.loads, parse_int=int)
+"""
+SCRIPT = """
+import socket, sys
+me, scale, unnamed, port = sys.modules[__name__], int(sys.argv[1]), [], socket.socket()
+def look_up(name): return globals()[name]
+"""
+HOOKS = """
+class Word:
+    def __init__(self, text): self.text = text
+    def __hash__(self): return hash(plain(self.text))
+    def __eq__(self, other): return plain(self.text) == plain(other.text)
+counts = None
+def plain(text): return text.lower()
+counts = {Word("A"): 1}
+"""
+
+
+def test_code_finds_the_modules_and_globals_that_it_had(start_kernel, tmp_path):
     (tmp_path / "src").mkdir()
-    (tmp_path / "src/tools.py").write_text("class Box: pass\nshared = Box()\nMISSING = object()")
+    (tmp_path / "src/tools.py").write_text(TOOLS)
+    (tmp_path / "script.py").write_text(SCRIPT)
     first, second = start_kernel(), start_kernel()
     first.run("import sys; sys.path.append('src'); import tools\nfrom tools import *")
-    first.run("shared.size = 3\n%save_state")
-    second.run("%load_state")
+    first.run("%run script.py 1\nold = look_up; scale = 5" + LIBRARIES + HOOKS)
+    first.run("names = {}; exec('def read(): return n', names); read = names['read']")
+    assert "Left out: port (it" in first.run("shared.size = 3\n%save_state").text
+    second.run("def plain(text): return text\n%load_state")
     assert second.value("type(shared) is tools.Box, shared.size") == (True, 3)
-    assert second.value("MISSING is tools.MISSING")
+    assert second.value("MISSING is tools.MISSING and cached is tools.cached")
+    assert second.value("chosen == [attr.frozen, urllib.parse.urlsplit]")
+    assert second.value("shuffle is __import__('random').shuffle")
+    assert second.value("patch.keywords == {'parse_int': int}, counts[Word('a')]") == (True, 1)
+    assert second.value("names.update(n=2) or read()") == 2
+
+    assert second.value("old('scale'), me.scale, old('unnamed') is unnamed") == (1, 1, True)
+    second.run("%run script.py 2")
+    assert second.value("old('scale')") == 2
 
 
 def test_paths(start_kernel, tmp_path):

@@ -10,7 +10,7 @@ from afresh import _native
 from afresh.persist import container, packing, place, text
 from afresh.persist.errors import StateError
 from afresh.persist.teller import Teller
-from afresh.persist.unpacking import unpack
+from afresh.persist.unpacking import Bindings, unpack
 from afresh.session.current import Session
 from afresh.sharing.resetting import names_in_option
 from afresh.sharing.state import PARKED_VARIABLE
@@ -114,15 +114,16 @@ def load(
                 if missing_ok and error.errno == _native.TROUBLE_NO_STATE:
                     return None
                 raise
-            values, failures = unpack(contents, entries, bool(session), teller.on_variable)
+            description, left_out = contents.description, contents.description.left_out
+            with Bindings(entries) as bindings:
+                names, failures = unpack(contents, bindings, bool(session), teller.on_variable)
+                if session:
+                    absences = {"left out of": left_out, "not loaded from": failures}
+                    _tell_session(session, path, absences)
 
-        description, left_out = contents.description, contents.description.left_out
-        replaced = [name for name, value in values.items() if entries.get(name, value) is not value]
-        if session:
-            _tell_session(session, path, {"left out of": left_out, "not loaded from": failures})
-        entries.update(values)  # in one step, which no interrupt can divide
+        replaced = bindings.replaced
         news = [
-            f"Loaded {text.count(description, values)} from {path} in {teller.seconds:.1f} s: "
+            f"Loaded {text.count(description, names)} from {path} in {teller.seconds:.1f} s: "
             f"{format_size(contents.size)}, saved at {text.local_time(description.saved)}.",
             *text.line("Replaced", replaced),
             *text.other_versions(description, packing.versions(description.libraries)),
@@ -130,7 +131,7 @@ def load(
         ]
         teller.report(news, text.reasons("Not loaded", failures))
     return Summary(
-        path=path, loaded=list(values), replaced=replaced, not_loaded=failures, left_out=left_out
+        path=path, loaded=names, replaced=replaced, not_loaded=failures, left_out=left_out
     )
 
 

@@ -18,6 +18,8 @@ PLACES: dict[str, dict[str, str]] = {
         "state.shell": "shell",
         "state.registry": "registry",
     },
+    "persist.exports": {"state.exported": "exported"},
+    "persist.scripts": {"state.script": "script"},
     "persist.groups": {"state.group": "group", "state.member": "member"},
     "pickling.classes": {
         "class.make": "_make",
@@ -198,12 +200,16 @@ PLACES: dict[str, dict[str, str]] = {
     },
     "adapters.lightgbm": {"lightgbm.fill_dataset": "_fill_dataset"},
     "adapters.rdkit": {"rdkit.whole": "_whole"},
+    "adapters.hnswlib": {"hnswlib.fill": "_fill"},
+    "adapters.tokenizers": {"tokenizers.splitting": "_splitting_special_tokens"},
+    "adapters.shapely": {"shapely.geometry": "_geometry"},
+    "adapters.scipy": {"scipy.set_stream": "_set_stream"},
 }
 # The files of the adapters that states use. The others deal in what only one process has, or add
 # little to their library's own pickling, and some would disturb a process that is not afresh's.
 ADAPTERS = {
     *(module.removeprefix("adapters.") for module in PLACES),
-    *("tf_keras", "pytrees", "flax", "archives"),
+    *("tf_keras", "pytrees", "flax", "archives", "transformers"),
 }
 _BY_ID = {
     identifier: (f"afresh.{module}", name)

@@ -6,19 +6,20 @@ import platform
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import afresh
-from afresh.persist import code, groups
+from afresh.persist import code, groups, scripts
 from afresh.persist.blocks import Layout
 from afresh.persist.description import Description, Root
 from afresh.persist.pickler import GroupWriter, NeedsKeep, Occasion, Probe, Scout, Writer, is_code
+from afresh.pickling.names import SIMPLE
 from afresh.pickling.walker import Released, deep_recursion, no_collections
 from afresh.plugins.transfer import Pickled
 from afresh.plugins.waiting import Waiting
 from afresh.util.errors import in_brief
-from afresh.util.modules import globals_of
+from afresh.util.modules import globals_of, script_prefix
 
 _IMMUTABLE = str, bytes, tuple, frozenset
 
@@ -41,14 +42,22 @@ def versions(packages: Iterable[str]) -> dict[str, str]:
     return {name: str(version) for name, version in found.items() if isinstance(version, str)}
 
 
+def _rank(value: object) -> int:
+    """Loading an instance may call its class's code, which needs the globals that it names."""
+    if type(value) in SIMPLE or issubclass(type(value), ModuleType):
+        return 0
+    return 1 if type(value) is FunctionType or is_code(value) else 2
+
+
 class _Packing:
     def __init__(self, occasion: Occasion, values: dict[str, Any], keep: Collection[str]) -> None:
-        self.occasion, self.keep = occasion, keep
+        self.occasion, self.keep = occasion, set(keep)
         self.registries = {
             f"{module}'s record of your classes": Pickled(reduced)
             for module, reduced in code.registries().items()
         }
         self.values = values | self.registries
+        self.homes: dict[str, tuple[ModuleType, str]] = {}  # of the scripts' variables, by label
         self.late: dict[str, dict[int, tuple[int, Any]]] = {}  # each with the memo of all in it
         self.left_out: dict[str, str] = {}
         self.keepable: list[str] = []
@@ -65,7 +74,7 @@ class _Packing:
             why = f"it could not be pickled ({in_brief(error)})"
             for name in names:
                 self.left_out[name] = f"it holds {error}" if isinstance(error, Released) else why
-                self.keepable += [name] * isinstance(error, NeedsKeep)
+                self.keepable += [name] * (isinstance(error, NeedsKeep) and name not in self.homes)
                 del self.values[name]
                 self.late.pop(name, None)
             raise _LeftOut from None
@@ -75,10 +84,30 @@ class _Packing:
         with self._at_stake(name):
             probe.dump(self.values[name])
 
+    def _add_script(self, file: str, module: ModuleType) -> list[str]:
+        """Returns its variables' labels. %run has copied them, and one report of each is enough."""
+        prefix, labels = script_prefix(file), []
+        if f"{prefix}__file__" in self.homes:  # a namesake in another folder
+            prefix = f"{file}'s "
+        for name, value in scripts.variables_of(module).items():
+            is_copied = self.occasion.entries.get(name, self) is value
+            if not (is_copied and name in self.left_out):
+                labels.append(label := prefix + name)
+                self.values[label], self.homes[label] = value, (module, name)
+                self.keep |= {label} if is_copied and name in self.keep else set()
+        return labels
+
     def survey(self) -> None:
+        self._survey(list(self.values))
+        added: set[str] = set()
+        while files := [file for file in self.occasion.scripts_in_use if file not in added]:
+            added.add(file := files[0])
+            self._survey(self._add_script(file, self.occasion.scripts_in_use[file]))
+
+    def _survey(self, names: list[str]) -> None:
         """What is kept comes first, so that other names for its parts are kept with it."""
         probe, is_new = Probe(self.occasion), True
-        for name in sorted(self.values, key=lambda name: name not in self.keep):
+        for name in sorted(names, key=lambda name: name not in self.keep):
             with contextlib.suppress(_LeftOut):
                 self._look_at(name, probe)
                 if probe.is_late and not is_new:  # its memo is to list this value alone
@@ -99,7 +128,8 @@ class _Packing:
         is_import = issubclass(cls, ModuleType) or (
             is_code(value) and getattr(value, "__module__", "__main__") != "__main__"
         )
-        kind = "registry" if name in self.registries else "import" if is_import else "variable"
+        is_unbound = name in self.registries or name in self.homes
+        kind = "registry" if is_unbound else "import" if is_import else "variable"
         return Root(name, kind, cls.__name__, size)
 
     def _late_among(self, shared: dict[int, Any]) -> set[int]:
@@ -140,21 +170,27 @@ class _Packing:
             writer.forget()
 
     def _in_order(self, writer: Writer) -> Iterator[tuple[str, Any]]:
-        yield from [entry for entry in self.values.items() if entry[0] not in self.late]
+        early = [entry for entry in self.values.items() if entry[0] not in self.late]
+        yield from sorted(early, key=lambda entry: (_rank(entry[1]), entry[0] not in self.homes))
         written = set(writer.memo.copy()) if self.late else set()
         for names in self._groups(written):
             yield from self._stand_ins(names, writer.layout, written).items()
 
     def write(self, layout: Layout) -> list[Root]:
         writer, roots, before = Writer(self.occasion, layout, layout.write), [], 0
+        lent: dict[int, int] = {}
         try:
             for name, value in self._in_order(writer):
                 writer.keep = name in self.keep
                 with self._at_stake(name):
-                    writer.dump((name, value))
+                    writer.dump((name, value, *self.homes.get(name, ())))
                 layout.end_variable()
-                roots.append(self._root(name, layout.size - before))
-                before = layout.size
+                size, before = layout.size - before, layout.size
+                if name in self.homes:  # the notebook's name for it is the one that is listed
+                    lent[id(value)] = lent.get(id(value), 0) + size
+                roots.append(
+                    self._root(name, size + (name not in self.homes and lent.pop(id(value), 0)))
+                )
         finally:
             writer.forget()
         return roots
@@ -178,7 +214,7 @@ class _Packing:
             code.folders_of_users_modules(),
             backend() if "keras" in libraries else "",
         )
-        moved = [name for name in self.moved if name in self.values]
+        moved = [name for name in self.moved if name in self.values and name not in self.homes]
         return Packed(layout, description, self.keepable, moved)
 
 

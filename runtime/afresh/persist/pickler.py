@@ -22,9 +22,10 @@ from cloudpickle.cloudpickle import _DYNAMIC_CLASS_TRACKER_BY_CLASS
 
 import afresh
 from afresh import _native
-from afresh.persist import blocks, fixtures, helpers, secrets
+from afresh.persist import blocks, fixtures, helpers, scripts, secrets
 from afresh.persist import code as lasting
 from afresh.persist.blocks import Block, Layout
+from afresh.persist.exports import Exports
 from afresh.pickling import code, weak
 from afresh.pickling.generators import StuckGenerator
 from afresh.pickling.names import SIMPLE, Names, is_importable
@@ -87,6 +88,11 @@ class Occasion:
         self.census.add_roots(self.fixtures, _native.ROW_FIXTURE)
         self.shell = lasting.running_shell()
         self.secrets = secrets.of_environment()
+        self.exports = Exports()
+        self.scripts = {
+            id(m): (file, m) for file, m in scripts.by_file().items() if vars(m) is not entries
+        }
+        self.scripts_in_use: dict[str, ModuleType] = {}  # by file
         self.lenders = Memory()
         self.kept: dict[int, object] = {}
         self.packages: set[str] = set()
@@ -113,6 +119,7 @@ class _Pickler(Walker):
             occasion.tell(occasion.name)
 
         super().__init__(SimpleNamespace(write=write_and_tell), occasion.lore, lambda _: True)
+        self._loose_modules |= {id(vars(module)): module for _, module in occasion.scripts.values()}
 
     @property
     def persistent_id(self) -> Callable[[object], object]:
@@ -155,6 +162,8 @@ class _Pickler(Walker):
             return self._reduce_afreshs(obj)
         if is_function and obj.__globals__ is self.occasion.entries and self.names.is_users(obj):
             return code.reduce_function(obj, obj.__globals__)
+        if not is_importable(obj) and (exported := self.occasion.exports.reduce(obj)):
+            return exported
         reduced = self.take_apart(obj)
         return _as_a_new_class(obj, reduced) if isinstance(obj, type) else reduced
 
@@ -171,6 +180,9 @@ class _Pickler(Walker):
         self.release(f"{what} that afresh has no lasting way to save")
 
     def _reduce_module(self, module: ModuleType) -> Any:
+        if id(module) in self.occasion.scripts:
+            file, self.occasion.scripts_in_use[file] = self.occasion.scripts[id(module)]
+            return scripts.script, (file,)
         name = str(globals_of(module).get("__name__"))
         self.occasion.packages.add(package := name.partition(".")[0])
         if package == "afresh" and module is not afresh:
@@ -203,6 +215,8 @@ class _Pickler(Walker):
             self.pass_over()
         elif (place := self.names.library_global(obj)) and self._goes_by(place[0], obj):
             return getattr, (sys.modules[place[0]], place[1])
+        elif exported := self.occasion.exports.reduce(obj):
+            return exported
         return self.take_apart(obj)
 
     def _goes_by(self, module: str, obj: object) -> bool:
@@ -225,6 +239,10 @@ class _Pickler(Walker):
 
     def pass_over(self) -> None:
         """Called before something is read that costs much to read."""
+
+    def may_take_whole(self, namespace: dict[str, Any]) -> bool:
+        """As after `exec(source, namespace)`: it is being saved anyway."""
+        return id(namespace) in self.occasion.bound
 
     def needs_hooks(self, obj: object) -> bool:
         """The user's may be there to keep something off the disk."""

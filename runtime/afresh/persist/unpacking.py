@@ -1,4 +1,4 @@
-"""Blobs into values, which are bound to no name yet. One that fails costs only what holds it."""
+"""Blobs into variables. One that fails costs only what holds it."""
 
 import contextlib
 import functools
@@ -20,6 +20,7 @@ from afresh.plugins import waiting
 from afresh.util.errors import error_text, in_brief
 
 _OLD_PANDAS = "1.", "2."
+_UNBOUND = object()
 
 
 class _Stream(io.RawIOBase):
@@ -150,14 +151,39 @@ def _set_up_for_imports(description: Description) -> Iterator[None]:
         undo.pop_all()
 
 
+class Bindings(contextlib.AbstractContextManager["Bindings"]):
+    """Each value is bound as it is loaded, since a later one's `__setstate__` or `__hash__` may
+    use it. An exception undoes them all."""
+
+    def __init__(self, entries: dict[str, Any]) -> None:
+        self.entries = entries
+        self.replaced: list[str] = []
+        self._before: list[tuple[dict[str, Any], str, object]] = []
+
+    def bind(self, name: str, value: object, script: object = None) -> None:
+        table = self.entries if script is None else vars(script)
+        self._before.append((table, name, table.get(name, _UNBOUND)))
+        if script is None and table.get(name, value) is not value:
+            self.replaced.append(name)
+        table[name] = value
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        while failure and self._before:
+            table, name, value = self._before.pop()
+            table[name] = value
+            if value is _UNBOUND:
+                del table[name]
+        self._before.clear()
+
+
 def unpack(
-    contents: Contents, entries: dict[str, Any], may_wait: bool, tell: Callable[[str], object]
-) -> tuple[dict[str, Any], dict[str, str]]:
-    """Returns the values, and why each of the others failed. Functions get `entries` as globals."""
-    receiver, stream = _Receiver(contents, entries, may_wait), _Stream(contents.blobs)
+    contents: Contents, bindings: Bindings, may_wait: bool, tell: Callable[[str], object]
+) -> tuple[list[str], dict[str, str]]:
+    """Returns the names that it has bound, and why each of the others failed."""
+    receiver, stream = _Receiver(contents, bindings.entries, may_wait), _Stream(contents.blobs)
     quick, root = _Quick(stream, receiver), None
     patient: _Patient | None = None
-    values: dict[str, Any] = {}
+    names: list[str] = []
     failures: dict[str, str] = {}
     with _set_up_for_imports(contents.description), unpickling() as guard:
         waiting_roots = contents.description.roots[::-1]
@@ -167,7 +193,12 @@ def unpack(
             try:
                 with guard.one_value():
                     loaded = (patient or quick).load()
-                root, values[name] = loaded, loaded[1]
+                root, (_, value, *home) = loaded, loaded
+                if home:
+                    bindings.bind(home[1], value, home[0])
+                elif waiting_roots[-1].kind != "registry":
+                    bindings.bind(name, value)
+                    names.append(name)
             except MemoryError:
                 raise
             except (Exception, SystemExit) as error:
@@ -179,6 +210,4 @@ def unpack(
             waiting_roots.pop()
     if patient:
         patient.close()
-    for name in contents.description.names("registry"):
-        values.pop(name, None)
-    return values, failures
+    return names, failures
