@@ -4,7 +4,7 @@ import pytest
 
 from client import ipykernel_spec
 from simulated import SimulatedCard, cuda_build
-from states import run_script
+from states import files_of, run_script
 
 MIB = 1 << 20
 KERAS = """
@@ -68,7 +68,7 @@ assert [step(), step()] == {expected}
         assert " (it needs Keras on jax, and not on numpy)" in done.stdout
 
 
-def test_other_libraries(start_kernel):
+def test_other_libraries(start_kernel, tmp_path):
     first = start_kernel()
     first.run("""
 import numpy as np, polars as pl, pyarrow as pa, tokenizers, xgboost
@@ -76,6 +76,7 @@ from sklearn.linear_model import Ridge
 X = np.arange(1e6).reshape(-1, 1)
 table = pa.table({"x": X[:, 0], "y": -X[:, 0]})
 frame = pl.DataFrame({"x": X[:9, 0]}); query = frame.lazy().sum(); frames = [frame]
+scale, scaled = 1, frame.lazy().select(pl.col("x").map_elements(lambda x: x * scale, pl.Float64))
 ridge = Ridge().fit(X[:9], X[:9, 0])
 booster = xgboost.train({}, matrix := xgboost.DMatrix(X[:9], X[:9, 0]), 2)
 tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE())
@@ -93,6 +94,9 @@ def answers():
     assert second.reset()["copied"] < MIB
     second.run("found = answers()")
     assert second.value("found") == first.value("answers()")
+    second.run("scale = 2; total = scaled.sum().collect().item()")
+    assert second.value("total") == 72
+    assert b"afresh." not in b"".join(files_of(tmp_path / "notebook.afresh").values())
 
 
 def test_a_model_from_a_card_returns_to_one_or_loads_without(start_kernel, tmp_path):

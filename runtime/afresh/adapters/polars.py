@@ -21,10 +21,16 @@ def _series(chunks: list[Any]) -> Any:
 
 # The Python objects of the queries that have been carried. Polars may not ask until it runs one.
 _objects: dict[bytes, Any] = {}
+_ROOM = 160  # for a pickle that asks for one of them
 
 
 def _python_object(token: bytes) -> Any:
     return _objects[token]
+
+
+def _request(token: bytes) -> bytes:
+    """It names this module, so it takes the place of the bare token only while a query is live."""
+    return pickle._dumps(Pickled((_python_object, (token,))), 4).ljust(_ROOM)  # type: ignore[attr-defined,no-any-return]
 
 
 @contextlib.contextmanager
@@ -37,7 +43,7 @@ def _objects_set_aside() -> Iterator[dict[bytes, Any]]:
         if threading.get_ident() != thread:
             return dumps(obj, *arguments, **keywords)
         objects[token := os.urandom(16)] = obj
-        return dumps(Pickled((_python_object, (token,))))
+        return _request(token)
 
     pickle.dumps = set_aside
     try:
@@ -48,6 +54,8 @@ def _objects_set_aside() -> Iterator[dict[bytes, Any]]:
 
 def _query(cls: Any, state: bytes, objects: dict[bytes, Any]) -> Any:
     _objects.update(objects)
+    for token in objects:
+        state = state.replace(token.ljust(_ROOM), _request(token))
     query = cls.__new__(cls)
     query.__setstate__(state)
     return query
@@ -57,6 +65,8 @@ def _reduce_query(query: Any) -> Reduced:
     with _objects_set_aside() as objects:
         state = query.__getstate__()
     objects |= {token: obj for token, obj in _objects.items() if token in state}
+    for token in objects:
+        state = state.replace(_request(token), token.ljust(_ROOM))
     return _query, (type(query), state, objects)
 
 

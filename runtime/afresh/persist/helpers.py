@@ -125,6 +125,12 @@ PLACES: dict[str, dict[str, str]] = {
         "pandas.index": "_index",
         "pandas.fill_frame": "_fill_frame",
     },
+    "adapters.polars": {
+        "polars.series": "_series",
+        "polars.query": "_query",
+        "polars.numbered": "_numbered",
+        "polars.coded_series": "_coded_series",
+    },
     "adapters.tqdm": {"tqdm.restore_bar": "_restore_bar"},
     "adapters.torch": {
         "torch.allocate": "_allocate",
