@@ -147,11 +147,13 @@ def look_up(name): return globals()[name]
 """
 HOOKS = """
 class Word:
-    def __init__(self, text): self.text = text
+    def __init__(self, text): global made; self.text = text; made += 1
+    def __reduce__(self): return Word, (self.text,)
     def __hash__(self): return hash(plain(self.text))
     def __eq__(self, other): return plain(self.text) == plain(other.text)
-counts = None
-def plain(text): return text.lower()
+counts, made = None, 0
+STOP = ["the"]
+def plain(text): return "" if text in STOP else text.lower()
 counts = {Word("A"): 1}
 """
 
@@ -167,6 +169,7 @@ def test_code_finds_the_modules_and_globals_that_it_had(start_kernel, tmp_path):
     assert "Left out: port (it" in first.run("shared.size = 3\n%save_state").text
     second.run("def plain(text): return text\n%load_state")
     assert second.value("type(shared) is tools.Box, shared.size") == (True, 3)
+    assert second.value("made") == 1
     assert second.value("MISSING is tools.MISSING and cached is tools.cached")
     assert second.value("chosen == [attr.frozen, urllib.parse.urlsplit]")
     assert second.value("shuffle is __import__('random').shuffle")

@@ -22,6 +22,7 @@ from afresh.util.errors import in_brief
 from afresh.util.modules import globals_of, script_prefix
 
 _IMMUTABLE = str, bytes, tuple, frozenset
+_LISTS = list, tuple, set, frozenset
 
 
 class _LeftOut(Exception):
@@ -42,9 +43,10 @@ def versions(packages: Iterable[str]) -> dict[str, str]:
     return {name: str(version) for name, version in found.items() if isinstance(version, str)}
 
 
-def _rank(value: object) -> int:
+def _rank(value: Any) -> int:
     """Loading an instance may call its class's code, which needs the globals that it names."""
-    if type(value) in SIMPLE or issubclass(type(value), ModuleType):
+    items = value.values() if type(value) is dict else value if type(value) in _LISTS else [value]
+    if all(type(item) in SIMPLE for item in items) or issubclass(type(value), ModuleType):
         return 0
     return 1 if type(value) is FunctionType or is_code(value) else 2
 

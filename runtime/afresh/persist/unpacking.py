@@ -158,22 +158,27 @@ class Bindings(contextlib.AbstractContextManager["Bindings"]):
     def __init__(self, entries: dict[str, Any]) -> None:
         self.entries = entries
         self.replaced: list[str] = []
-        self._before: list[tuple[dict[str, Any], str, object]] = []
+        self._changes: list[tuple[dict[str, Any], str, object, object]] = []  # before, and after
 
     def bind(self, name: str, value: object, script: object = None) -> None:
         table = self.entries if script is None else vars(script)
-        self._before.append((table, name, table.get(name, _UNBOUND)))
+        self._changes.append((table, name, table.get(name, _UNBOUND), value))
         if script is None and table.get(name, value) is not value:
             self.replaced.append(name)
         table[name] = value
 
-    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
-        while failure and self._before:
-            table, name, value = self._before.pop()
+    def confirm(self) -> None:
+        """Such code may have bound some anew, as a constructor that counts its calls does."""
+        for table, name, _, value in self._changes:
             table[name] = value
-            if value is _UNBOUND:
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        while failure and self._changes:
+            table, name, before, _after = self._changes.pop()
+            table[name] = before
+            if before is _UNBOUND:
                 del table[name]
-        self._before.clear()
+        self._changes.clear()
 
 
 def unpack(
@@ -210,4 +215,5 @@ def unpack(
             waiting_roots.pop()
     if patient:
         patient.close()
+    bindings.confirm()
     return names, failures
