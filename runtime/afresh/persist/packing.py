@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import itertools
 import platform
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -45,7 +46,9 @@ def versions(packages: Iterable[str]) -> dict[str, str]:
 
 def _rank(value: Any) -> int:
     """Loading an instance may call its class's code, which needs the globals that it names."""
-    items = value.values() if type(value) is dict else value if type(value) in _LISTS else [value]
+    items = value if type(value) in _LISTS else [value]
+    if type(value) is dict:
+        items = itertools.chain(value, value.values())
     if all(type(item) in SIMPLE for item in items) or issubclass(type(value), ModuleType):
         return 0
     return 1 if type(value) is FunctionType or is_code(value) else 2
