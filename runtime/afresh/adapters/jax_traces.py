@@ -10,6 +10,7 @@ from typing import Any
 
 from afresh.adapters import traces
 from afresh.adapters.traces import digest
+from afresh.plugins.api import MOVE_LIMIT
 
 
 def _constant(value: Any) -> object:
@@ -20,7 +21,7 @@ def _constant(value: Any) -> object:
     is_on_device = (
         isinstance(value, jax.Array) and min(d.platform for d in value.devices()) != "cpu"
     )
-    if is_on_device and value.nbytes > traces.LARGEST_READ:
+    if is_on_device and value.nbytes > MOVE_LIMIT:  # a reset releases it
         return None
     return traces.digest_of_array(numpy.asarray(value))
 

@@ -8,6 +8,8 @@ import secrets
 from types import MethodType
 from typing import Any
 
+from afresh.util.errors import TraceChanged
+
 _MARK = "_afresh_steps"
 _STEPS = "train_step", "test_step", "predict_step"
 _WEIGHTS = "trainable_variables", "non_trainable_variables"
@@ -37,10 +39,6 @@ def name_of(function: Any) -> tuple[str, ...] | None:
         return None
     methods = [part.__name__ for part in held if type(part) is MethodType]
     return _marks(model).setdefault(_MARK, secrets.token_hex(8)), name, *methods
-
-
-class TraceChanged(RuntimeError):
-    """What traces.py raises."""
 
 
 def _giving_back(model: Any, step: Any, holders: tuple[str, ...]) -> Any:

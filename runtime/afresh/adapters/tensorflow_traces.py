@@ -9,6 +9,7 @@ from typing import Any
 
 from afresh.adapters import traces
 from afresh.adapters.traces import digest
+from afresh.plugins.api import MOVE_LIMIT
 
 # Each process has its own. For seeds, see tensorflow_seeds.py.
 _UNSTABLE = "seed", "seed2", "token", "shared_name", "metadata", "config_proto"
@@ -26,7 +27,7 @@ def _capture(tensor: Any) -> object:
     if tf.is_symbolic_tensor(tensor) or tensor.dtype in (tf.resource, tf.variant):
         return None
     size = tensor.shape.num_elements() * tensor.dtype.size
-    if "CPU" not in tensor.device and size > traces.LARGEST_READ:
+    if "CPU" not in tensor.device and size > MOVE_LIMIT:  # a reset releases it
         return None
     return traces.digest_of_array(sys.modules["numpy"].asarray(tensor._numpy()))
 

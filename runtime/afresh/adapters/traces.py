@@ -14,10 +14,10 @@ from afresh.adapters import keras_steps
 from afresh.pickling import instances
 from afresh.plugins.api import Adapter
 from afresh.process.link import pack_spans
+from afresh.util.errors import TraceChanged
 from afresh.util.layouts import python_base
 from afresh.util.modules import is_users_name
 
-LARGEST_READ = 16 << 20  # from a device. A reset releases a larger array.
 PLAIN = bool, int, float, complex, str, bytes, type(None)
 _MOST_PARTS = 100_000  # of a call's description
 
@@ -50,10 +50,10 @@ class Call:
         self._add(arguments)
         self.text = f"{framework} {digest(self._words)}"
 
-    def refusal(self, name: str, remedy: str) -> RuntimeError:
+    def refusal(self, name: str, remedy: str) -> TraceChanged:
         if self._step:
             name, remedy = "this Keras model's step", "compile() the model again"
-        return keras_steps.TraceChanged(
+        return TraceChanged(
             f"{name} was traced before a reset or in a gpu_scope, and something that it reads has "
             "changed since, such as a global or an attribute. The trace would have gone on with "
             f"the old value, but it ended with that process. To use the new value, {remedy}."

@@ -12,9 +12,10 @@ from typing import Any
 from afresh import _native
 from afresh.carry.orders import Orders
 from afresh.pickling import culprits
-from afresh.pickling.packer import MOVE_LIMIT, OVER_THE_LIMIT, Fate, Terms
+from afresh.pickling.packer import OVER_THE_LIMIT, Fate, Terms
 from afresh.pickling.probes import Prober
 from afresh.plugins import adapters
+from afresh.plugins.api import MOVE_LIMIT
 from afresh.plugins.gone import Gone
 from afresh.util.layouts import python_base
 

@@ -29,13 +29,12 @@ from afresh.pickling.regions import Memory, Region
 from afresh.pickling.traits import WEAK
 from afresh.pickling.walker import Lore, Skipped, Walker, placeholder
 from afresh.plugins import adapters, waiting
-from afresh.plugins.api import Reduced
+from afresh.plugins.api import MOVE_LIMIT, Reduced
 from afresh.plugins.gone import Gone
 from afresh.plugins.transfer import Droppable, Pickled, same
 from afresh.util.errors import in_brief
 from afresh.util.modules import globals_of
 
-MOVE_LIMIT = 16 << 20  # of device arrays, for each variable
 OVER_THE_LIMIT = "over 16 MiB of device arrays"
 
 

@@ -10,9 +10,9 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
-from afresh.pickling.packer import MOVE_LIMIT
 from afresh.pickling.parcel import Parcel
 from afresh.plugins import adapters
+from afresh.plugins.api import MOVE_LIMIT
 
 
 @dataclass

@@ -7,6 +7,7 @@ from typing import Any, NoReturn, Protocol
 
 # What pickle's __reduce__ returns: a callable, its arguments, and optionally a state and so on.
 Reduced = tuple[Any, ...]
+MOVE_LIMIT = 16 << 20  # of device arrays, for each variable
 
 
 def derives(cls: type, bases: tuple[type, ...]) -> bool:

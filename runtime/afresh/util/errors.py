@@ -7,6 +7,10 @@ from collections.abc import Iterator
 from typing import Any
 
 
+class TraceChanged(RuntimeError):
+    """A function would be traced with newer values than its lost trace had frozen."""
+
+
 def error_text(error: BaseException) -> str:
     try:
         return str(error)
