@@ -6,6 +6,7 @@ Only a digest of each trace crosses. It is of the computation, so other changes 
 
 import hashlib
 import weakref
+from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
@@ -96,57 +97,66 @@ def _parts_of(value: Any) -> Any:
 
 
 class _Note(NamedTuple):
+    text: str
     objects: list[weakref.ref[Any]]  # one that does not cross is dead in the new context
     digest: str
     is_lost: bool
 
 
-_notes: dict[str, list[_Note]] = {}  # by the text of a call
+_notes: dict[tuple[object, ...], _Note] = {}
+_sweep_at = 0
+
+
+def _key(text: str, objects: list[weakref.ref[Any]]) -> tuple[object, ...]:
+    return text, *(id(reference()) for reference in objects)
 
 
 def _is_alive(note: _Note) -> bool:
+    """If not, its key may be that of a newer object."""
     return all(reference() is not None for reference in note.objects)
 
 
-def _is_of(note: _Note, call: Call) -> bool:
-    return [id(one()) for one in note.objects] == [id(one()) for one in call.objects]
+def _drop(is_unwanted: Callable[[_Note], bool]) -> None:
+    for key, note in _notes.copy().items():  # other threads may be tracing
+        if is_unwanted(note):
+            _notes.pop(key, None)
 
 
 def admit(call: Call, trace: str, *, may_differ: bool = False) -> bool:
     """Notes a new trace, unless a lost one would have been used and was another computation."""
-    notes = _notes.setdefault(call.text, [])
-    last = next((note for note in notes if _is_of(note, call)), None)
-    if last and last.digest != trace:
+    global _sweep_at
+    last = _notes.get(key := _key(call.text, call.objects))
+    if last and _is_alive(last) and last.digest != trace:
         if not (last.is_lost and last.digest):
             trace = ""  # the framework has traced it again by itself, so nothing is sure
         elif not may_differ:
             return False
-    notes[:] = [note for note in notes if _is_alive(note) and not _is_of(note, call)]
-    notes.append(_Note(call.objects, trace, False))
+    _notes[key] = _Note(call.text, call.objects, trace, False)
+    if len(_notes) > _sweep_at:
+        _drop(lambda note: not _is_alive(note))
+        _sweep_at = 2 * len(_notes)
     return True
 
 
 def forget(owner: object) -> None:
-    for notes in _notes.values():
-        notes[:] = [note for note in notes if not any(one() is owner for one in note.objects[:1])]
+    _drop(lambda note: any(reference() is owner for reference in note.objects[:1]))
 
 
 def forget_all(framework: str) -> None:
-    for text in [text for text in _notes if text.startswith(framework)]:
-        del _notes[text]
+    _drop(lambda note: note.text.startswith(framework))
 
 
 class Traces(Adapter):
     module = __name__
 
     def save_settings(self) -> Any:
-        listed = ((text, note) for text, notes in _notes.items() for note in notes)
-        return [(text, list(note.objects), note.digest) for text, note in listed if _is_alive(note)]
+        living = filter(_is_alive, _notes.copy().values())
+        return [(note.text, list(note.objects), note.digest) for note in living]
 
     def restore_settings(self, settings: Any) -> None:
         _notes.clear()
         for text, objects, trace in settings:
-            _notes.setdefault(text, []).append(_Note(objects, trace, True))
+            _notes[_key(text, objects)] = _Note(text, objects, trace, True)
 
 
 ADAPTER = Traces()
