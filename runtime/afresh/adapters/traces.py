@@ -5,6 +5,8 @@ Only a digest of each trace crosses. It is of the computation, so other changes 
 """
 
 import hashlib
+import re
+import sys
 import weakref
 from collections.abc import Callable
 from types import FunctionType, MethodType
@@ -20,6 +22,7 @@ from afresh.util.layouts import python_base
 from afresh.util.modules import is_users_name
 
 PLAIN = bool, int, float, complex, str, bytes, type(None)
+_CACHED_HASH = re.compile(r"^_(\w*_)?hash(_\w*)?$|^hash$")  # it may be of an address
 _MOST_PARTS = 100_000  # of a call's description
 
 
@@ -76,6 +79,10 @@ class Call:
         return None
 
 
+def _is_numpys_number(cls: type) -> bool:
+    return "numpy" in sys.modules and issubclass(cls, sys.modules["numpy"].number)
+
+
 def _parts_of(value: Any) -> Any:
     """Those that decide what it equals. None if only its identity is sure to."""
     cls = type(value)
@@ -87,12 +94,12 @@ def _parts_of(value: Any) -> Any:
         return weakref.ref(value.__self__), value.__func__
     if cls.__name__ == "PyTreeDef":
         return value.node_data(), *value.children()
-    if cls.__name__ == "DType" or cls.__module__ == "numpy.dtypes":
-        return (repr(value),)
+    if cls.__name__ == "DType" or cls.__module__ == "numpy.dtypes" or _is_numpys_number(cls):
+        return cls.__name__, repr(value)
     if type(cls.__eq__) is FunctionType and python_base(cls) is object:
         attributes, slots = instances.fields(value)
         named = {**(attributes or {}), **slots}
-        return cls, *(item for item in named.items() if "hash" not in str(item[0]))
+        return cls, *(item for item in named.items() if not _CACHED_HASH.search(str(item[0])))
     return None
 
 
