@@ -44,6 +44,11 @@ def _attributes(node: Any, graph: Any, known: dict[str, str]) -> Iterator[object
             yield traces.digest_of_bytes(value.SerializeToString(deterministic=True))
 
 
+def _calls_functions(step: Any) -> bool:
+    """As loops and branches do. They have outputs, but may be run only for what they assign."""
+    return any(attribute.type in ("func", "list(func)") for attribute in step.op_def.attr)
+
+
 def _computation(graph: Any, known: dict[str, str]) -> str:
     """Each value is named for how it is computed, so neither order nor unused steps count."""
     captured = {inner.op: _capture(outer) for outer, inner in graph.captures}
@@ -56,7 +61,7 @@ def _computation(graph: Any, known: dict[str, str]) -> str:
             continue
         inputs = [(names.get(tensor.op), tensor.value_index) for tensor in step.inputs]
         names[step] = digest(step.type, *_attributes(step.node_def, graph, known), inputs)
-        if step._is_stateful and (not step.outputs or step.type == "StatefulPartitionedCall"):
+        if step._is_stateful and (not step.outputs or _calls_functions(step)):
             effects.append(names[step])
     return digest([(names[t.op], t.value_index) for t in graph.outputs], sorted(effects))
 
