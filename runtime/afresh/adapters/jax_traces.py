@@ -4,6 +4,7 @@ import contextlib
 import enum
 import functools
 import gc
+import inspect
 import sys
 from types import FunctionType
 from typing import Any
@@ -11,6 +12,13 @@ from typing import Any
 from afresh.adapters import traces
 from afresh.adapters.traces import digest
 from afresh.plugins.api import MOVE_LIMIT
+
+# What fori_loop and pmap make of the user's function. JAX keeps one for as long as that lives.
+_KEPT_WRAPPERS = (
+    "_fori_body_fun.<locals>.while_body_fun",
+    "_fori_scan_body_fun.<locals>.scanned_fun",
+    "_cached_shard_map.<locals>._fun",
+)
 
 
 def _constant(value: Any) -> object:
@@ -39,6 +47,13 @@ def _parameter(value: Any, known: dict[int, str]) -> object:
     return None
 
 
+def _may_choose_a_code(step: Any) -> bool:
+    """checkify numbers its errors from a counter, so no two traces have the same."""
+    if step.primitive.name != "select_n" or not hasattr(step.invars[1], "val"):
+        return False
+    return bool(step.invars[1].aval.dtype.kind == "i")
+
+
 def _computation(closed: Any, known: dict[int, str]) -> str:
     """Each value is named for how it is computed, so neither order nor unused steps count."""
     jaxpr = getattr(closed, "jaxpr", closed)
@@ -50,29 +65,50 @@ def _computation(closed: Any, known: dict[int, str]) -> str:
 
     effects = []
     for step in jaxpr.eqns:
+        inputs = named(step.invars)
+        if _may_choose_a_code(step):
+            del inputs[1]
         parameters = [_parameter(step.params[key], known) for key in sorted(step.params)]
-        name = digest(step.primitive.name, parameters, named(step.invars))
+        name = digest(step.primitive.name, parameters, inputs)
         names.update((result, (name, at)) for at, result in enumerate(step.outvars))
         effects += [name] * bool(step.effects)
     return digest(named(jaxpr.outvars), effects)
 
 
-def _call(function: Any, given: Any, *context: Any) -> traces.Call:
+def _owner(function: Any) -> tuple[Any, object]:
+    """Whose trace it is, and what else JAX keeps it under. It has no owner if it is JAX's own."""
+    if not str(getattr(function, "__module__", "")).startswith("jax."):
+        return function, None
+    if getattr(function, "__qualname__", "") not in _KEPT_WRAPPERS:
+        return None, None
+    held = inspect.getclosurevars(inspect.unwrap(function)).nonlocals
+    if "body_fun_ref" in held:
+        return held["body_fun_ref"](), function.__qualname__
+    mapped = held.pop("fun")
+    return mapped.f, (mapped.transforms, held)
+
+
+def _call(function: Any, given: Any, wrapping: object, *context: Any) -> traces.Call:
     types = [(repr(aval), repr(getattr(aval, "sharding", None))) for aval in given.vals]
     setting = sys.modules["jax._src.config"].trace_context(), sys.modules["jax"].default_backend()
-    return traces.Call("jax", function, [function], (given.tree, types, repr((setting, context))))
+    return traces.Call(
+        "jax", function, [function], (given.tree, types, wrapping, repr((setting, context)))
+    )
 
 
 def _checking(trace: Any) -> Any:
     @functools.wraps(trace)
     def trace_and_check(fun: Any, in_avals: Any, debug_info: Any, *more: Any, **named: Any) -> Any:
         traced, refusal = trace(fun, in_avals, debug_info, *more, **named), None
-        if str(getattr(fun, "__module__", "")).startswith("jax."):
-            return traced
         with contextlib.suppress(Exception):  # a call that cannot be described goes unchecked
-            call = _call(fun, in_avals, debug_info.traced_for, more, named)
+            owner, wrapping = _owner(fun)
+            if owner is None:
+                return traced
+            call = _call(owner, in_avals, wrapping, debug_info.traced_for, more, named)
             if not traces.admit(call, _computation(traced[0], {})):
-                refusal = call.refusal(debug_info.func_name, "call jax.clear_caches()")
+                refusal = call.refusal(
+                    getattr(owner, "__name__", debug_info.func_name), "call jax.clear_caches()"
+                )
         if refusal:
             raise refusal
         return traced

@@ -39,8 +39,9 @@ def digest_of_array(array: Any) -> str:
     if array.dtype.hasobject or not array.size:
         return digest(array.tolist())
     array = array[(*(slice(None if step else 1) for step in array.strides), ...)]  # as broadcast
-    array = array if array.flags.c_contiguous else array.copy()
-    return digest(_native.hash_spans(pack_spans([(array.ctypes.data, array.nbytes)])))
+    array = array if array.flags.forc else array.copy()
+    spans = pack_spans([(array.ctypes.data, array.nbytes)])
+    return digest(_native.hash_spans(spans), array.flags.c_contiguous)
 
 
 class Call:
