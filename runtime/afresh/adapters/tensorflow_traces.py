@@ -32,6 +32,14 @@ def _capture(tensor: Any) -> object:
     return traces.digest_of_array(sys.modules["numpy"].asarray(tensor._numpy()))
 
 
+def _constant(step: Any) -> str:
+    """Unparsed, since it may be a whole data set."""
+    client = sys.modules["tensorflow.python.client.pywrap_tf_session"]
+    with sys.modules["tensorflow.python.framework.c_api_util"].tf_buffer() as buffer:
+        client.TF_OperationGetAttrValueProto(step._c_op, "value", buffer)
+        return traces.digest_of_bytes(client.TF_GetBuffer(buffer))
+
+
 def _attributes(node: Any, graph: Any, known: dict[str, str]) -> Iterator[object]:
     for key in sorted(key for key in node.attr if key[0] != "_" and key not in _UNSTABLE):
         value = node.attr[key]
@@ -59,6 +67,9 @@ def _computation(graph: Any, known: dict[str, str]) -> str:
         if step in places:
             names[step] = digest([captured[step]] if step in captured else places[step])
             continue
+        if step.type == "Const":
+            names[step] = _constant(step)
+            continue
         inputs = [(names.get(tensor.op), tensor.value_index) for tensor in step.inputs]
         names[step] = digest(step.type, *_attributes(step.node_def, graph, known), inputs)
         if step._is_stateful and (not step.outputs or _calls_functions(step)):
@@ -69,11 +80,14 @@ def _computation(graph: Any, known: dict[str, str]) -> str:
 def _refusal(options: Any, signature: Any, concrete: Any) -> Exception | None:
     tf = sys.modules["tensorflow"]
     owners = [reference() for reference in getattr(options.python_function, _NOTE)]
+    function = owners[0].python_function
+    if str(getattr(function, "__module__", "")).startswith("tensorflow.python.data."):
+        return None  # a pipeline crosses with its traces
     types = [(name, given.type_constraint) for name, given in signature.parameters.items()]
     setting = len(tf.config.list_logical_devices()), tf.distribute.has_strategy()
     # A model that was released and built again is not one that the lost trace could have served.
     is_new = any(id(variable) not in _carried for variable in concrete.graph.variables)
-    call = traces.Call("tensorflow", owners[0].python_function, owners, (types, setting))
+    call = traces.Call("tensorflow", function, owners, (types, setting))
     if traces.admit(call, _computation(concrete.graph, {}), may_differ=is_new):
         return None
     return call.refusal(options.name, "define the function again")

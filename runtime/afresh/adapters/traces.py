@@ -4,7 +4,6 @@ A trace freezes whatever the function has read, so Python would have gone on wit
 Only a digest of each trace crosses. It is of the computation, so other changes do not count.
 """
 
-import hashlib
 import re
 import sys
 import weakref
@@ -27,7 +26,7 @@ _MOST_PARTS = 100_000  # of a call's description
 
 
 def digest_of_bytes(data: bytes) -> str:
-    return hashlib.blake2b(data, digest_size=12).hexdigest()
+    return _native.digest(data).hex()
 
 
 def digest(*parts: object) -> str:
