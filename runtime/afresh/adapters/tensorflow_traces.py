@@ -88,6 +88,8 @@ def _refusal(options: Any, signature: Any, concrete: Any) -> Exception | None:
     # A model that was released and built again is not one that the lost trace could have served.
     is_new = any(id(variable) not in _carried for variable in concrete.graph.variables)
     call = traces.Call("tensorflow", function, owners, (types, setting))
+    if getattr(options.scope_type, "name", "") == "NO_VARIABLE_CREATION":
+        traces.supersede(call)  # the trace before this one made variables, and is not used
     if traces.admit(call, _computation(concrete.graph, {}), may_differ=is_new):
         return None
     return call.refusal(options.name, "define the function again")

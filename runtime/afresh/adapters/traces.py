@@ -145,6 +145,13 @@ def admit(call: Call, trace: str, *, may_differ: bool = False) -> bool:
     return True
 
 
+def supersede(call: Call) -> None:
+    """The framework is replacing a trace that it has made in this context."""
+    last = _notes.get(key := _key(call.text, call.objects))
+    if last and not last.is_lost:
+        _notes.pop(key, None)
+
+
 def forget(owner: object) -> None:
     _drop(lambda note: any(reference() is owner for reference in note.objects[:1]))
 
