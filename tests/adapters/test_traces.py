@@ -20,16 +20,19 @@ def assert_is_refused(notebook, code):
 
 
 @on_both
-@pytest.mark.parametrize("change", ["options['rate'] = 3.0", "data = data * 2", "table[5] = 0"])
-def test_a_changed_value_is_refused(notebook, jit, ones, change):
+def test_a_changed_value_is_refused(notebook, jit, ones):
     notebook.run(f"""
 options, data, table = dict(rate=2.0), {ones}(999), np.ones(999, "float32")
-f = {jit}(lambda x: x * options["rate"] + data + table)
-f({ones}(1))
-{change}""")
+columns = np.ones((3, 9), "float32").T
+f = {jit}(lambda x: x * options["rate"])
+g = {jit}(lambda x: x + data)
+h = {jit}(lambda x: x + table)
+k = {jit}(lambda x: x + columns)
+[function({ones}(1)) for function in (f, g, h, k)]
+options["rate"], data, table[5], columns[8, 2] = 3.0, data * 2, 0, 0""")
     reset(notebook)
-    for _ in range(2):
-        assert_is_refused(notebook, f"f({ones}(1))")
+    for function in "ffghk":
+        assert_is_refused(notebook, f"{function}({ones}(1))")
     notebook.run(f"f({ones}(999))")  # Python too would trace it for another shape
 
 
@@ -61,12 +64,15 @@ def test_a_trace_that_ended_with_a_block_counts(notebook, jit, ones):
     assert_is_refused(notebook, f"rate = 3.0; f({ones}(1))")
 
 
-@pytest.mark.parametrize("clear", ["f.clear_cache()", "jax.clear_caches()"])
-def test_clearing_jaxs_cache_brings_the_new_value(notebook, clear):
-    notebook.run("rate = 2.0; f = jax.jit(lambda x: x * rate); f(1.0); rate = 3.0")
+def test_clearing_jaxs_cache_brings_the_new_value(notebook):
+    notebook.run("f, g = jax.jit(lambda x: x * rate), jax.jit(lambda x: x + rate)")
+    notebook.run("rate = 2.0; f(1.0); g(1.0); rate = 3.0")
     reset(notebook)
-    notebook.run(clear)
+    notebook.run("f.clear_cache()")
     assert notebook.value("float(f(1.0))") == 3
+    assert_is_refused(notebook, "g(1.0)")
+    notebook.run("jax.clear_caches()")
+    assert notebook.value("float(g(1.0))") == 4
 
 
 def test_jax_tells_states_apart_by_their_functions(notebook):
@@ -82,11 +88,52 @@ rate = 3.0""")
     assert_is_refused(notebook, "step(state)")
 
 
-def test_the_body_of_a_scan_is_a_trace_too(notebook):
-    notebook.run("rate = 2.0; body = lambda c, x: (c + x * rate, None)")
-    notebook.run("jax.lax.scan(body, 0.0, jnp.ones(2)); rate = 3.0")
+def test_jaxs_loops_and_maps_keep_traces_too(notebook):
+    calls = [
+        "jax.lax.scan(body, 0.0, jnp.ones(2))",
+        "jax.lax.fori_loop(0, 2, add, 0.0)",
+        "jax.lax.fori_loop(0, jnp.array(2), add, 0.0)",
+        "mapped(jnp.ones(1), np.int64(2))",
+    ]
+    notebook.run(f"""
+rate, body, add = 2.0, lambda c, x: (c + x * rate, None), lambda i, x: x + rate
+mapped = jax.pmap(lambda x, n: x * n * rate, static_broadcasted_argnums=1)
+{"; ".join(calls)}
+rate = 3.0""")
     reset(notebook)
-    assert_is_refused(notebook, "jax.lax.scan(body, 0.0, jnp.ones(2))")
+    for call in calls:
+        assert_is_refused(notebook, call)
+    assert notebook.value("float(mapped(jnp.ones(1), np.int64(3))[0])") == 9
+
+
+def test_another_static_argument_or_error_code_is_no_change(notebook):
+    notebook.run("""
+import dataclasses
+from jax.experimental import checkify
+Options = dataclasses.make_dataclass("Options", ["n_hashes"], frozen=True)
+f = jax.jit(lambda x, options: x * options.n_hashes, static_argnums=1)
+checked = checkify.checkify(jax.jit(lambda x: checkify.check(x > 0, "negative")))
+f(1.0, Options(2)); checked(1.0)""")
+    reset(notebook)
+    assert notebook.value("float(f(1.0, Options(3)))") == 3
+    assert "negative" in notebook.value("checked(-1.0)[0].get()")
+
+
+def test_a_tf_loop_that_only_assigns_counts_in_a_function_that_made_its_variable(notebook):
+    notebook.run("""
+rate, totals = 2.0, []
+@tf.function
+def train():
+    if not totals:
+        totals.append(tf.Variable(tf.zeros(())))
+    for _ in tf.range(2):
+        totals[0].assign_add(rate)
+train()
+rate = 3.0""")
+    reset(notebook)
+    assert_is_refused(notebook, "train()")
+    notebook.run("rate = 2.0; train()")
+    assert notebook.value("float(totals[0])") == 8
 
 
 def test_a_jitted_function_keeps_its_attributes(notebook):
@@ -123,14 +170,17 @@ def test_a_tf_function_serves_a_model_that_is_built_again(notebook):
 def test_an_unchanged_training_step_goes_on_as_without_a_reset(notebook):
     notebook.run("""
 from flax import linen
+flat = linen.initializers.constant(0.1)  # random ones are slow to compile
 class Net(linen.Module):
     @linen.compact
     def __call__(self, x):
-        x = linen.Dropout(0.1, deterministic=False)(linen.SelfAttention(2)(x))
-        return linen.RNN(linen.LSTMCell(4))(jax.nn.relu(linen.remat(linen.Dense)(4)(x))).sum()
+        x = linen.Dropout(0.1, deterministic=False)(linen.SelfAttention(2, kernel_init=flat)(x))
+        cell = linen.SimpleCell(4, kernel_init=flat, recurrent_kernel_init=flat)
+        x = jax.nn.relu(linen.remat(linen.Dense)(4, kernel_init=flat)(x))
+        return linen.RNN(cell)(x).sum()
 net, x, key = Net(), jnp.ones((2, 3, 4)), jax.random.key(0)
 tx = optax.MultiSteps(optax.adamw(optax.cosine_decay_schedule(0.1, 9)), 2)
-state = TrainState.create(apply_fn=net.apply, params=net.init(key, x), tx=tx)
+state = TrainState.create(apply_fn=net.apply, params=jax.jit(net.init)(key, x), tx=tx)
 @jax.jit
 def step(state):
     loss, grads = jax.value_and_grad(state.apply_fn)(state.params, x, rngs=key)

@@ -81,7 +81,7 @@ def _owner(function: Any) -> tuple[Any, object]:
         return function, None
     if getattr(function, "__qualname__", "") not in _KEPT_WRAPPERS:
         return None, None
-    held = inspect.getclosurevars(inspect.unwrap(function)).nonlocals
+    held = dict(inspect.getclosurevars(inspect.unwrap(function)).nonlocals)
     if "body_fun_ref" in held:
         return held["body_fun_ref"](), function.__qualname__
     mapped = held.pop("fun")
