@@ -216,13 +216,15 @@ def test_a_parked_model_still_shares_its_parts_and_returns_for_a_command(card):
         assert kernel.value("model.weights.values is state['losses']")
 
 
-def test_a_script_has_its_model_wherever_the_notebook_has(kernel):
+def test_a_script_or_a_module_has_its_model_wherever_the_notebook_has(kernel):
     (kernel.folder / "script.py").write_text("""
 import keras
 net = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
 def own(): return net
 def bias(): return net.get_weights()[1].item()
-def step(): net.layers[0].bias.assign_add([1.0])""")
+def step(): net.layers[0].bias.assign_add(1.0)""")
+    # In the host, or each fork would import it. A fork of JAX starts sooner than TensorFlow's.
+    kernel.run("import os; os.environ['KERAS_BACKEND'] = 'jax'; import keras")
     kernel.run("%run -n script.py\nmodel = net; del net")
     leavings = "pass", "%reset_gpu --offload model", "%park_gpu --reset"
     for count, leaving in enumerate(leavings, 1):
@@ -235,3 +237,11 @@ def step(): net.layers[0].bias.assign_add([1.0])""")
         assert kernel.value("own() is model")
     kernel.reset()
     assert "was released" in kernel.execute("bias()").evalue
+
+    (kernel.folder / "script.py").rename(kernel.folder / "module.py")
+    kernel.run("import module; model = module.net")
+    kernel.run("%%cpu\nmodule.step()")
+    kernel.run("%park_gpu --reset")
+    kernel.run("model = None")
+    kernel.run("%%cpu\nmodule.step()")
+    kernel.run("assert module.bias() == 2 and model is None")

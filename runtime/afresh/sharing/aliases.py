@@ -7,15 +7,17 @@ from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 from afresh.carry.namespace import Namespace, Scope
-from afresh.carry.scopes import find_scopes
+from afresh.carry.scopes import ModuleGlobals, find_scopes
 from afresh.pickling.names import Names
 from afresh.session.mentions import Mentions
+from afresh.util.modules import is_users_name
 
 
 class Alias(NamedTuple):
     scope: str
     name: str
     variable: str  # the notebook's name for the same object
+    is_a_modules: bool  # not a script's
 
 
 def _scopes(namespace: Namespace) -> dict[str, Scope]:
@@ -25,16 +27,26 @@ def _scopes(namespace: Namespace) -> dict[str, Scope]:
 def find(namespace: Namespace, variables: dict[str, Any]) -> list[Alias]:
     names = {id(value): name for name, value in variables.items()}
     return [
-        Alias(key, name, names[id(value)])
+        Alias(key, name, names[id(value)], isinstance(scope, ModuleGlobals))
         for key, scope in (_scopes(namespace) if names else {}).items()
         for name, value in scope.read().items()
         if id(value) in names
     ]
 
 
+def _may_run_a_module(used: Mentions) -> bool:
+    """One of the user's. What those read, and which others they call, is not followed."""
+    packages = used.names.union(*(holding.packages for holding in used.holdings)) - {"__main__"}
+    return any(map(is_users_name, packages))
+
+
 def wanted(used: Mentions, aliases: list[Alias], variables: Collection[str]) -> set[str]:
     """Those that a cell may use, by any name."""
-    indirectly = {alias.variable for alias in aliases if used.may_use(alias.name)}
+    indirectly = {
+        alias.variable
+        for alias in aliases
+        if used.may_use(alias.name) or (alias.is_a_modules and _may_run_a_module(used))
+    }
     return {name for name in variables if name in indirectly or used.may_use(name)}
 
 
@@ -42,7 +54,7 @@ def _tables(
     namespace: Namespace, aliases: list[Alias], values: dict[str, Any]
 ) -> Iterator[tuple[dict[str, Any], str, Any]]:
     scopes = _scopes(namespace) if aliases else {}
-    for key, name, variable in aliases:
+    for key, name, variable, _ in aliases:
         if key in scopes and variable in values:
             yield scopes[key].entries, name, values[variable]
 
@@ -64,8 +76,16 @@ def unbind(namespace: Namespace, variables: dict[str, Any]) -> list[Alias]:
     return aliases
 
 
+def awaited(namespace: Namespace, aliases: list[Alias], variables: Collection[str]) -> set[str]:
+    """Those that have an alias which is still unbound."""
+    aliases = [alias for alias in aliases if alias.variable in variables]
+    tables = _tables(namespace, aliases, {name: name for name in variables})
+    return {variable for table, name, variable in tables if name not in table}
+
+
 def bind_again(namespace: Namespace, aliases: list[Alias], values: dict[str, Any]) -> None:
-    """An alias that has been given another value meanwhile keeps it."""
-    namespace.entries.update(values)
+    """A name that has been given another value meanwhile keeps it."""
+    for name, value in values.items():
+        namespace.entries.setdefault(name, value)
     for table, name, value in _tables(namespace, aliases, values):
         table.setdefault(name, value)

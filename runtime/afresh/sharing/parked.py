@@ -31,12 +31,14 @@ def models(session: Session) -> Bundle:
 
 
 def names(session: Session) -> list[str]:
-    """A name that has been bound again since is no longer waiting for its old value."""
+    """A name that has been bound again since is no longer waiting, unless one of its aliases is."""
     entries = session.namespace.entries
     bundle = entries.get(PARKED_VARIABLE)
     if not isinstance(bundle, Bundle):
         return []
-    bundle.names = [name for name in bundle.names if name not in entries]
+    bound = entries.keys() & bundle.names
+    unwanted = bound - aliases.awaited(session.namespace, state.aliases, bound)
+    bundle.names = [name for name in bundle.names if name not in unwanted]
     return bundle.names
 
 
