@@ -181,6 +181,15 @@ def test_code_finds_the_modules_and_globals_that_it_had(start_kernel, tmp_path):
     assert second.value("old('scale')") == 2
 
 
+def test_what_was_deleted_after_a_script_is_saved_only_for_its_functions(kernel):
+    script = "token, rate = 'hunter' * 2, 3\nscaled, f = lambda n: n * rate, lambda m: m.eval()"
+    (kernel.folder / "script.py").write_text(script)
+    kernel.run("%run script.py\ndel token, rate\n%save_state")
+    assert b"hunterhunter" not in b"".join(files_of(kernel.folder / "notebook.afresh").values())
+    kernel.run("%reset -f\n%load_state")
+    assert kernel.value("scaled(2)") == 6
+
+
 def test_paths(start_kernel, tmp_path):
     (tmp_path / "my analysis.ipynb").touch()
     kernel = start_kernel(env={"JPY_SESSION_NAME": str(tmp_path / "my analysis.ipynb")})

@@ -94,7 +94,7 @@ class _Packing:
         prefix, labels = script_prefix(file), []
         if f"{prefix}__file__" in self.homes:  # a namesake in another folder
             prefix = f"{file}'s "
-        for name, value in scripts.variables_of(module).items():
+        for name, value in scripts.variables_of(module, self.occasion.entries).items():
             is_copied = self.occasion.entries.get(name, self) is value
             if not (is_copied and name in self.left_out):
                 labels.append(label := prefix + name)
