@@ -24,7 +24,7 @@ def start_kernel(tmp_path):
 
     yield start
     for kernel in started:
-        kernel.stop()
+        kernel.stop(now=True)
 
 
 @pytest.fixture

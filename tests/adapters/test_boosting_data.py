@@ -29,7 +29,7 @@ def notebook(tmp_path_factory):
         assert kernel.status()["why_not_clean"] is None, "CatBoost imports Polars"
         yield kernel
     finally:
-        kernel.stop()
+        kernel.stop(now=True)
 
 
 def assert_stays(notebook, *events):

@@ -54,7 +54,7 @@ def shared(tmp_path_factory, card):
     kernel.run(SET_UP)
     assert kernel.status()["clean"]
     yield kernel
-    kernel.stop()
+    kernel.stop(now=True)
 
 
 @pytest.fixture

@@ -82,7 +82,7 @@ def imported(tmp_path_factory, card):
         kernel.run("import os, torch")
         yield kernel
     finally:
-        kernel.stop()
+        kernel.stop(now=True)
 
 
 @pytest.fixture

@@ -53,7 +53,7 @@ def notebook(request, tmp_path_factory):
         assert kernel.status()["why_not_clean"] is None
         yield kernel
     finally:
-        kernel.stop()
+        kernel.stop(now=True)
 
 
 on_tensorflow = pytest.mark.parametrize("notebook", ["tensorflow"], indirect=True)

@@ -52,7 +52,7 @@ def notebook(tmp_path_factory):
         assert (kernel.status()["why_not_clean"], kernel.status()["adapters_off"]) == (None, {})
         yield kernel
     finally:
-        kernel.stop()
+        kernel.stop(now=True)
 
 
 def test_settings_are_carried_without_starting_tensorflow(notebook):

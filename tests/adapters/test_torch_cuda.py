@@ -52,7 +52,7 @@ def shared(tmp_path_factory, cards):
         kernel.run(SET_UP + "first_names = {*dir(), 'first_names'}")
         yield kernel
     finally:
-        kernel.stop()
+        kernel.stop(now=True)
 
 
 @pytest.fixture

@@ -154,7 +154,7 @@ def kernels(tmp_path_factory, card):
         yield started
     finally:
         for kernel in started.values():
-            kernel.stop()
+            kernel.stop(now=True)
 
 
 def run_in_all(kernels, cell):

@@ -37,7 +37,7 @@ def notebook(tmp_path_factory, card):
         kernel.run(SET_UP)
         yield kernel
     finally:
-        kernel.stop()
+        kernel.stop(now=True)
 
 
 def test_the_hosts_copy_of_a_model_does_not_come_back(notebook):

@@ -118,7 +118,7 @@ def carried(request, tmp_path_factory):
     try:
         yield kernel, request.param(kernel)
     finally:
-        kernel.stop()
+        kernel.stop(now=True)
 
 
 def test_nothing_is_lost_or_in_doubt(carried):

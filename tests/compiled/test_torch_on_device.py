@@ -40,7 +40,7 @@ def shared(tmp_path_factory, card):
     kernel.run(SET_UP + "ctypes.CDLL('./scale.so', ctypes.RTLD_GLOBAL);")
     kernel.run(KERNELS)
     yield kernel
-    kernel.stop()
+    kernel.stop(now=True)
 
 
 @pytest.fixture

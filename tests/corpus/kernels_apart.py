@@ -34,4 +34,4 @@ def started(spec):
         try:
             yield kernel
         finally:
-            kernel.stop()
+            kernel.stop(now=True)

@@ -10,7 +10,7 @@ $(CORPUS_VENV)/has-corpus: tests/corpus/requirements.txt $(VENV)/has-test
 	mkdir -p $(@D) && cd $(@D) && "$(abspath $(VENV))/bin/python" -m venv --without-pip .
 	$(VENV)/bin/python $(SITE_PACKAGES) >"$$($(@D)/bin/python $(SITE_PACKAGES))/base.pth"
 	$(VENV)/bin/python -m pip list --format freeze --exclude-editable >$(@D)/constraints.txt
-	$(@D)/bin/python -m pip install --quiet --no-compile -c $(@D)/constraints.txt -r $<
+	$(@D)/bin/python -m pip install --quiet -c $(@D)/constraints.txt -r $<
 	@touch $@
 
 .PHONY: corpus corpus-venv

@@ -50,7 +50,7 @@ def shared(tmp_path_factory):
         kernel.run(SET_UP + "first_environment, first_names = dict(os.environ), {*dir()}")
         yield cards, kernel
     finally:
-        kernel.stop()
+        kernel.stop(now=True)
 
 
 @pytest.fixture

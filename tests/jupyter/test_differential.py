@@ -95,7 +95,7 @@ def record(folder, spec, reset):
                 kernel.run(reset)
         return records, kernel.status()["generation"] if spec is None else None
     finally:
-        kernel.stop()
+        kernel.stop(now=True)
 
 
 @pytest.fixture(scope="module")

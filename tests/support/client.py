@@ -121,10 +121,11 @@ class Kernel:
         client.wait_for_ready(TIMEOUT)
         return client
 
-    def stop(self):
+    def stop(self, now=False):
+        """`now` kills it, which is much quicker, for when nothing depends on how it exits."""
         self.client.stop_channels()
         if self.manager.has_kernel:
-            self.manager.shutdown_kernel()
+            self.manager.shutdown_kernel(now=now)
         for holder in self._reserved.values():
             holder.close()
 

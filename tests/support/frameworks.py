@@ -21,7 +21,7 @@ def shared_kernel(set_up, env=None):
             assert kernel.status()["why_not_clean"] is None
             yield kernel
         finally:
-            kernel.stop()
+            kernel.stop(now=True)
 
     return notebook
 

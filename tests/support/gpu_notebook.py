@@ -77,7 +77,7 @@ class Card:
             kernel.run(ALLOCATE + TOY_FRAMEWORK)
             yield kernel
         finally:
-            kernel.stop()
+            kernel.stop(now=True)
 
     @contextmanager
     def script(self, gib, name="old_run.py"):

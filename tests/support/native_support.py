@@ -34,7 +34,7 @@ def shared_kernel(folder, **env):
         kernel.run("import os, afresh\nimport numpy as np")
         yield kernel
     finally:
-        kernel.stop()
+        kernel.stop(now=True)
 
 
 def error_of(kernel, code):

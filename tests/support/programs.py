@@ -60,4 +60,4 @@ class Place:
 
     def stop(self):
         if self.kernel:
-            self.kernel.stop()
+            self.kernel.stop(now=True)
