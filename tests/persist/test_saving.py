@@ -181,6 +181,45 @@ def test_code_finds_the_modules_and_globals_that_it_had(start_kernel, tmp_path):
     assert second.value("old('scale')") == 2
 
 
+CONFIG = """
+import pathlib, types
+from copyreg import dispatch_table
+settings, options, untouched = {"rate": 1}, types.SimpleNamespace(depth=1), [1]
+folder, cache = pathlib.Path("data"), None
+def fill(): global cache; cache = [1]; return cache
+"""
+
+
+def test_an_object_from_a_module_is_the_modules_again_unless_that_was_edited(tmp_path):
+    (tmp_path / "config.py").write_text(CONFIG)
+    (tmp_path / "fit.py").write_text("from config import settings\nrate = lambda: settings['rate']")
+    (tmp_path / "prepare.py").write_text("rows = [1]")
+    source = """
+import afresh, config, fit
+from config import dispatch_table, folder, settings
+from prepare import rows
+settings["rate"], config.options.depth, held = 2, 2, [config.options, config.fill()]
+afresh.save_state()"""
+    run_script(tmp_path, source)
+    source = """
+import afresh, sys
+summary = afresh.load_state(quiet=True)
+settings["rate"] += 1
+print(fit.rate(), config.options is held[0], config.cache, rows, "prepare" in sys.modules)
+print(sorted(summary["replaced"]), sorted(summary["not_loaded"]))"""
+    assert run_script(tmp_path, source).stdout.splitlines() == [
+        "3 True None [1] False",
+        "['config.options', 'config.settings', 'fit.settings'] []",
+    ]
+    (tmp_path / "config.py").write_text(CONFIG.replace('"rate": 1', '"rate": 10'))
+    done = run_script(tmp_path, source)
+    assert done.stdout.splitlines() == [
+        "10 False None [1] False",
+        "[] ['config.options', 'config.settings', 'fit.settings']",
+    ]
+    assert "config has been edited" in done.stderr
+
+
 def test_what_was_deleted_after_a_script_is_saved_only_for_its_functions(kernel):
     script = "token, rate = 'hunter' * 2, 3\nscaled, f = lambda n: n * rate, lambda m: m.eval()"
     (kernel.folder / "script.py").write_text(script)

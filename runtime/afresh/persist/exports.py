@@ -83,6 +83,9 @@ class Exports:
                 places.setdefault(id(value), []).append((module, name))
         return places
 
+    def places_of(self, obj: object) -> list[_Place]:
+        return self._places.get(id(obj), [])
+
     def _is_made_at(self, obj: Any, module: str, name: str) -> bool:
         cls = type(obj)
         if is_users_name(module):  # whose other objects may have changed since its import
@@ -93,14 +96,14 @@ class Exports:
         if issubclass(cls, type):
             return True
         if cls in (MethodType, BuiltinFunctionType):  # as random.shuffle is, of random's generator
-            return any(home == module for home, _ in self._places.get(id(obj.__self__), ()))
+            return any(home == module for home, _ in self.places_of(obj.__self__))
         is_its_kind = callable(obj) or _package(cls.__module__) == _package(module)
         return is_its_kind and name in self._assigned_calls(module)
 
     def reduce(self, obj: Any) -> Reduced | None:
         if not (callable(obj) or _is_known_by_identity(type(obj))) or id(obj) not in self._ids:
             return None
-        places = self._places.get(id(obj), [])
+        places = self.places_of(obj)
         if not (origin := next((p for p in places if self._is_made_at(obj, *p)), None)):
             return None
         # A public name is the likeliest to be there in another version.

@@ -19,6 +19,7 @@ PLACES: dict[str, dict[str, str]] = {
         "state.registry": "registry",
     },
     "persist.exports": {"state.exported": "exported"},
+    "persist.links": {"state.holder": "holder"},
     "persist.scripts": {"state.script": "script"},
     "persist.groups": {"state.group": "group", "state.member": "member"},
     "pickling.classes": {

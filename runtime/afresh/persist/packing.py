@@ -11,7 +11,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 import afresh
-from afresh.persist import code, groups, scripts
+from afresh.persist import code, groups, links, scripts
 from afresh.persist.blocks import Layout
 from afresh.persist.description import Description, Root
 from afresh.persist.pickler import GroupWriter, NeedsKeep, Occasion, Probe, Scout, Writer, is_code
@@ -181,6 +181,13 @@ class _Packing:
         for names in self._groups(written):
             yield from self._stand_ins(names, writer.layout, written).items()
 
+    def _write_links(self, writer: Writer) -> Iterator[Root]:
+        """They come last, when a load has imported all that it will."""
+        for link in links.roots(self.occasion.exports, self.occasion.entries, writer.memo.copy):
+            writer.dump(link)
+            writer.layout.end_variable()
+            yield Root(link[0], "registry", type(link[1]).__name__, 0)
+
     def write(self, layout: Layout) -> list[Root]:
         writer, roots, before = Writer(self.occasion, layout, layout.write), [], 0
         lent: dict[int, int] = {}
@@ -196,6 +203,7 @@ class _Packing:
                 roots.append(
                     self._root(name, size + (name not in self.homes and lent.pop(id(value), 0)))
                 )
+            roots += self._write_links(writer)
         finally:
             writer.forget()
         return roots

@@ -160,11 +160,14 @@ class Bindings(contextlib.AbstractContextManager["Bindings"]):
         self.replaced: list[str] = []
         self._changes: list[tuple[dict[str, Any], str, object, object]] = []  # before, and after
 
-    def bind(self, name: str, value: object, script: object = None) -> None:
-        table = self.entries if script is None else vars(script)
+    def bind(self, name: str, value: object, module: object = None) -> None:
+        table = self.entries if module is None else vars(module)
         self._changes.append((table, name, table.get(name, _UNBOUND), value))
-        if script is None and table.get(name, value) is not value:
-            self.replaced.append(name)
+        if table.get(name, value) is not value:
+            if module is None:
+                self.replaced.append(name)
+            elif table.get("__spec__"):  # a script's are listed as the notebook's
+                self.replaced.append(f"{table['__name__']}.{name}")
         table[name] = value
 
     def confirm(self) -> None:
