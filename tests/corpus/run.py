@@ -25,6 +25,16 @@ def judge_all(notebook, options):
     return {variant: judge(notebook, variant) for variant in variants}
 
 
+def evidence_of(runs):
+    """Once for each verdict, since most variants that fail do so alike."""
+    details = []
+    for verdict in VERDICTS[1:]:
+        if variants := [variant for variant, run in runs.items() if run.verdict == verdict]:
+            details += [f"{variant}: {verdict}" for variant in variants]
+            details.append(indent(runs[variants[-1]].evidence, "    "))
+    return details
+
+
 def examine(notebook, options):
     """Returns the library's verdict, and what there is to say about it."""
     began = time.monotonic()
@@ -34,12 +44,7 @@ def examine(notebook, options):
             verdict, details = "steady", []
         else:
             runs = judge_all(notebook, options)
-            verdict = worst(runs.values())
-            details = [
-                f"{variant}: {run.verdict}\n{indent(run.evidence, '    ')}"
-                for variant, run in runs.items()
-                if run.verdict != "right"
-            ]
+            verdict, details = worst(runs.values()), evidence_of(runs)
     except oracle.BrokenNotebook as error:
         verdict, details = "broken", [f"Without afresh, {error}"]
     headline = f"{notebook.library}: {verdict} ({time.monotonic() - began:.0f} s)"
