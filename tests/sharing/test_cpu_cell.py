@@ -220,6 +220,16 @@ remote.socket = socket.socket()""")
     assert kernel.value("set(logging.root.handlers) == {remote, new}")
 
 
+def test_the_settings_of_the_process_come_back(kernel):
+    kernel.run("""%%cpu
+import csv, os, socket, sys, time
+os.environ["TZ"] = "ABC-9"; time.tzset()
+os.umask(0o027); sys.setrecursionlimit(4321)
+socket.setdefaulttimeout(7); csv.field_size_limit(9)""")
+    assert kernel.value("time.tzname[0], os.umask(0), sys.getrecursionlimit()") == ("ABC", 23, 4321)
+    assert kernel.value("socket.getdefaulttimeout(), csv.field_size_limit()") == (7, 9)
+
+
 def test_the_folder_the_path_and_the_environment_come_back(kernel):
     (kernel.folder / "sub").mkdir()
     (kernel.folder / "sub" / "near.py").touch()

@@ -55,6 +55,7 @@ def _set_encodings(encodings: dict[str, tuple[str, str | None]]) -> None:
 
 # How each is read, and written.
 _SETTINGS: dict[str, tuple[Callable[[], Any], Callable[[Any], object]]] = {
+    "umask": (_umask, os.umask),
     "recursion limit": (sys.getrecursionlimit, sys.setrecursionlimit),
     "time zone": (lambda: (time.tzname, time.timezone, time.altzone), lambda _: time.tzset()),
     "locale": (
@@ -76,6 +77,13 @@ if hasattr(sys, "get_int_max_str_digits"):  # since Python 3.10.7
     _SETTINGS["digits"] = sys.get_int_max_str_digits, sys.set_int_max_str_digits
 
 _Limits = dict[int, tuple[int, int]]
+
+
+def apply_settings(settings: dict[str, Any]) -> None:
+    for name, value in settings.items():
+        read, write = _SETTINGS[name]
+        if read() != value:
+            write(value)
 
 
 def _own_limits() -> _Limits:
@@ -103,7 +111,6 @@ class ProcessState:
     directory: str
     path: list[Any]
     argv: list[Any]
-    umask: int
     settings: dict[str, Any]
     put_directly: dict[bytes, bytes | None]  # where C sees another environment than os.environ
     limits: _Limits
@@ -119,7 +126,6 @@ class ProcessState:
             directory=directory,
             path=list(map(_sure_to_load, sys.path)),
             argv=list(map(_sure_to_load, sys.argv)),
-            umask=_umask(),
             settings={name: read() for name, (read, _) in _SETTINGS.items()},
             put_directly=dict(journal.environment.items() - os.environb.items()),
             limits=_own_limits(),
@@ -132,10 +138,7 @@ class ProcessState:
         self._restore_c_environment()
         os.chdir(self.directory)
         sys.path[:], sys.argv[:] = self.path, self.argv
-        os.umask(self.umask)
-        for setting, (read, write) in _SETTINGS.items():
-            if read() != self.settings[setting]:
-                write(self.settings[setting])
+        apply_settings(self.settings)
         for which, limits in self.limits.items():  # they are lowered once all is loaded
             _set_limit(which, tuple(map(_higher, limits, resource.getrlimit(which))))
 

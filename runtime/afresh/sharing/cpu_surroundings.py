@@ -1,11 +1,11 @@
-"""What a %%cpu cell has done to the working folder, sys.path and os.environ."""
+"""What a %%cpu cell has done to the working folder, sys.path, os.environ and such settings."""
 
 import os
 import sys
 from dataclasses import dataclass
 from typing import Any
 
-from afresh.carry.process_state import ProcessState
+from afresh.carry.process_state import ProcessState, apply_settings
 from afresh.gpu import vendor
 from afresh.plugins.library import WANDB_SERVICE, WITHOUT_A_GPU
 
@@ -18,6 +18,7 @@ class Moves:
     directory: str | None
     path: list[Any] | None
     environment: dict[bytes, bytes | None]  # None for one that was deleted
+    settings: dict[str, Any]
 
     @classmethod
     def since(cls, before: ProcessState) -> "Moves":
@@ -27,6 +28,7 @@ class Moves:
             None if after.directory == before.directory else after.directory,
             None if after.path == before.path else after.path,
             {name: after.environment.get(name) for name in sorted(changed - _CELLS_OWN)},
+            {name: new for name, new in after.settings.items() if new != before.settings[name]},
         )
 
     def repeat(self) -> list[str]:
@@ -36,6 +38,7 @@ class Moves:
                 os.environb.pop(name, None)
             else:
                 os.environb[name] = value
+        apply_settings(self.settings)
         if self.path is not None:
             sys.path[:] = self.path
         try:
