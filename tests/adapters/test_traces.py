@@ -7,6 +7,7 @@ from frameworks import crash, reset, shared_kernel
 notebook = shared_kernel("""
 import afresh, jax, jax.numpy as jnp, numpy as np, optax, tensorflow as tf
 from flax.training.train_state import TrainState
+from jax.experimental import checkify
 """)
 on_both = pytest.mark.parametrize(
     ("jit", "ones"), [("jax.jit", "jnp.ones"), ("tf.function", "tf.ones")], ids=["jax", "tf"]
@@ -23,15 +24,17 @@ def assert_is_refused(notebook, code):
 def test_a_changed_value_is_refused(notebook, jit, ones):
     notebook.run(f"""
 options, data, table = dict(rate=2.0), {ones}(999), np.ones(999, "float32")
-columns = np.ones((3, 9), "float32").T
+columns, rows = np.ones((3, 9), "float32").T, np.ones((1, 9), "float32")
 f = {jit}(lambda x: x * options["rate"])
 g = {jit}(lambda x: x + data)
 h = {jit}(lambda x: x + table)
 k = {jit}(lambda x: x + columns)
-[function({ones}(1)) for function in (f, g, h, k)]
+m = {jit}(lambda x: x[0] + rows)
+[function({ones}(1)) for function in (f, g, h, k, m)]
+rows = rows.reshape(9, 1)
 options["rate"], data, table[5], columns[8, 2] = 3.0, data * 2, 0, 0""")
     reset(notebook)
-    for function in "ffghk":
+    for function in "ffghkm":
         assert_is_refused(notebook, f"{function}({ones}(1))")
     notebook.run(f"f({ones}(999))")  # Python too would trace it for another shape
 
@@ -88,16 +91,19 @@ rate = 3.0""")
     assert_is_refused(notebook, "step(state)")
 
 
-def test_jaxs_loops_and_maps_keep_traces_too(notebook):
+def test_jaxs_loops_maps_and_wrappers_keep_traces_too(notebook):
     calls = [
         "jax.lax.scan(body, 0.0, jnp.ones(2))",
         "jax.lax.fori_loop(0, 2, add, 0.0)",
         "jax.lax.fori_loop(0, jnp.array(2), add, 0.0)",
         "mapped(jnp.ones(1), np.int64(2))",
+        "checked(0, 1.0)",
+        "partial(1.0)",
     ]
     notebook.run(f"""
 rate, body, add = 2.0, lambda c, x: (c + x * rate, None), lambda i, x: x + rate
 mapped = jax.pmap(lambda x, n: x * n * rate, static_broadcasted_argnums=1)
+checked, partial = jax.jit(checkify.checkify(add)), jax.jit(jax.tree_util.Partial(add, 0))
 {"; ".join(calls)}
 rate = 3.0""")
     reset(notebook)
@@ -108,14 +114,17 @@ rate = 3.0""")
 
 def test_another_static_argument_or_error_code_is_no_change(notebook):
     notebook.run("""
-import dataclasses
-from jax.experimental import checkify
-Options = dataclasses.make_dataclass("Options", ["n_hashes"], frozen=True)
-f = jax.jit(lambda x, options: x * options.n_hashes, static_argnums=1)
+import dataclasses, functools
+@dataclasses.dataclass(frozen=True)
+class Options:
+    n_hashes: int
+    size = functools.cached_property(lambda self: self.n_hashes * rate)
+rate, f = 1, jax.jit(lambda x, options: x * options.size, static_argnums=1)
 checked = checkify.checkify(jax.jit(lambda x: checkify.check(x > 0, "negative")))
 f(1.0, Options(2)); checked(1.0)""")
     reset(notebook)
     assert notebook.value("float(f(1.0, Options(3)))") == 3
+    assert_is_refused(notebook, "rate = 5; f(1.0, Options(2))")
     assert "negative" in notebook.value("checked(-1.0)[0].get()")
 
 

@@ -75,24 +75,33 @@ def _computation(closed: Any, known: dict[int, str]) -> str:
     return digest(named(jaxpr.outvars), effects)
 
 
-def _owner(function: Any) -> tuple[Any, object]:
+def _owner(function: Any, use: str) -> tuple[Any, object]:
     """Whose trace it is, and what else JAX keeps it under. It has no owner if it is JAX's own."""
     if not str(getattr(function, "__module__", "")).startswith("jax."):
         return function, None
-    if getattr(function, "__qualname__", "") not in _KEPT_WRAPPERS:
-        return None, None
+    if (name := getattr(function, "__qualname__", "")) not in _KEPT_WRAPPERS:
+        # What checkify or Partial has made of a function is the user's to keep, and to jit.
+        is_made = type(function) is not FunctionType or function.__closure__
+        return function if is_made and use == "jit" else None, None
     held = dict(inspect.getclosurevars(inspect.unwrap(function)).nonlocals)
     if "body_fun_ref" in held:
-        return held["body_fun_ref"](), function.__qualname__
+        return held["body_fun_ref"](), name
     mapped = held.pop("fun")
-    return mapped.f, (mapped.transforms, held)
+    if hasattr(mapped, "call_wrapped"):  # in older versions, with the static arguments
+        return mapped.f, (mapped.transforms, held)
+    return mapped, held
+
+
+def _arguments(given: Any) -> object:
+    types = given.map(lambda aval: (repr(aval), repr(getattr(aval, "sharding", None))))
+    # Older versions have the static ones in the tree. In newer ones it shows them only as leaves.
+    return (types.tree, types.vals) if hasattr(types, "statics") else types
 
 
 def _call(function: Any, given: Any, wrapping: object, *context: Any) -> traces.Call:
-    types = [(repr(aval), repr(getattr(aval, "sharding", None))) for aval in given.vals]
     setting = sys.modules["jax._src.config"].trace_context(), sys.modules["jax"].default_backend()
     return traces.Call(
-        "jax", function, [function], (given.tree, types, wrapping, repr((setting, context)))
+        "jax", function, [function], (_arguments(given), wrapping, repr((setting, context)))
     )
 
 
@@ -101,7 +110,7 @@ def _checking(trace: Any) -> Any:
     def trace_and_check(fun: Any, in_avals: Any, debug_info: Any, *more: Any, **named: Any) -> Any:
         traced, refusal = trace(fun, in_avals, debug_info, *more, **named), None
         with contextlib.suppress(Exception):  # a call that cannot be described goes unchecked
-            owner, wrapping = _owner(fun)
+            owner, wrapping = _owner(fun, debug_info.traced_for)
             if owner is None:
                 return traced
             call = _call(owner, in_avals, wrapping, debug_info.traced_for, more, named)

@@ -8,6 +8,7 @@ import re
 import sys
 import weakref
 from collections.abc import Callable
+from functools import cached_property
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
@@ -35,12 +36,13 @@ def digest(*parts: object) -> str:
 
 def digest_of_array(array: Any) -> str:
     """Of one of NumPy's."""
+    kind = array.shape, array.dtype
     if array.dtype.hasobject or not array.size:
-        return digest(array.tolist())
+        return digest(kind, array.tolist())
     array = array[(*(slice(None if step else 1) for step in array.strides), ...)]  # as broadcast
     array = array if array.flags.forc else array.copy()
     spans = pack_spans([(array.ctypes.data, array.nbytes)])
-    return digest(_native.hash_spans(spans), array.flags.c_contiguous)
+    return digest(kind, _native.hash_spans(spans), array.flags.c_contiguous)
 
 
 class Call:
@@ -83,6 +85,11 @@ def _is_numpys_number(cls: type) -> bool:
     return "numpy" in sys.modules and issubclass(cls, sys.modules["numpy"].number)
 
 
+def _is_a_cache(cls: type, field: str) -> bool:
+    """Equal objects may differ in it, and so may one object from call to call."""
+    return bool(_CACHED_HASH.search(field)) or type(getattr(cls, field, None)) is cached_property
+
+
 def _parts_of(value: Any) -> Any:
     """Those that decide what it equals. None if only its identity is sure to."""
     cls = type(value)
@@ -99,7 +106,7 @@ def _parts_of(value: Any) -> Any:
     if type(cls.__eq__) is FunctionType and python_base(cls) is object:
         attributes, slots = instances.fields(value)
         named = {**(attributes or {}), **slots}
-        return cls, *(item for item in named.items() if not _CACHED_HASH.search(str(item[0])))
+        return cls, *(item for item in named.items() if not _is_a_cache(cls, str(item[0])))
     return None
 
 
