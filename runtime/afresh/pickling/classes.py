@@ -140,6 +140,12 @@ def _attributes(cls: Any) -> dict[str, Any]:
     return {k: v for k, v in entries if k not in _MACHINERY and not is_made_with(cls, v)}
 
 
+def _was_made_with_slots(cls: type) -> bool:
+    """One that cloudpickle has rebuilt names its slots too, but has a __dict__ in their place."""
+    own = vars(cls)
+    return "__slots__" in own and ("__dict__" not in own or "__dict__" in own["__slots__"])
+
+
 def _for_generics_hook(cls: type) -> dict[str, Any]:
     """Since Python 3.12 it is native, so it runs, and it refuses a class that lacks this."""
     is_needed = Generic in cls.__bases__ and "__orig_bases__" in vars(cls)
@@ -217,7 +223,7 @@ def reduce_class(
         return _make, (skipped, make, *arguments), *rest
 
     bare_body = _location(cls)
-    if "__slots__" in vars(cls):  # cloudpickle would give the class a __dict__ instead
+    if _was_made_with_slots(cls):  # cloudpickle would give the class a __dict__ instead
         bare_body["__slots__"] = vars(cls)["__slots__"]
     registered = virtual_subclasses(cls) if "_abc_impl" in vars(cls) else []
     filling = (_attributes(cls), registered), None, None, _fill_class
