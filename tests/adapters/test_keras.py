@@ -423,10 +423,7 @@ draw = lambda: [(float(jax.random.uniform(key)), str(key.dtype)) for key in keys
 
 
 @pytest.mark.parametrize("notebook", ["tensorflow", "jax"], indirect=True)
-@pytest.mark.parametrize(
-    "remedy", ["model.compile('sgd', loss)", "model.make_train_function(force=True)"]
-)
-def test_a_kept_models_step_does_not_silently_see_a_change(notebook, remedy):
+def test_a_kept_models_step_does_not_silently_see_a_change(notebook):
     fit = "model.fit(X, y, validation_data=(X, y), verbose=0)"
     notebook.run(f"""
 weight, model, loss = 1.0, small(), lambda y, guess: (y - guess) ** 2 * weight
@@ -437,7 +434,13 @@ model.compile("sgd", loss, steps_per_execution=2)
     reset(notebook, "--offload model")
     assert "compile() the model again" in notebook.execute(fit).evalue
     assert notebook.value("weights(model, model.optimizer) == before")
-    notebook.run(f"{remedy}; {fit}; del model")
+    evaluate = "model.evaluate(X, y, verbose=0)"
+    notebook.run("model.make_train_function(force=True); model.fit(X, y, verbose=0)")
+    assert notebook.execute(evaluate).ename == "TraceChanged"  # that step was not renewed
+    notebook.run(f"model.test_function = None; {evaluate}; weight = 3.0")
+    reset(notebook, "--keep model")
+    notebook.run("model.train_function = None; model.fit(X, y, verbose=0)")
+    notebook.run(f"model.compile('sgd', loss); {evaluate}; del model")
 
 
 @on_tensorflow

@@ -212,4 +212,4 @@ model.fit(X, y, verbose=0)""")
     notebook.run("model.fit(X, y, verbose=0); model.layers[1].rate = 0.1")
     reset(notebook, "--keep model")
     assert "compile() the model again" in notebook.execute("model.fit(X, y, verbose=0)").evalue
-    notebook.run("model.compile('sgd', 'mse'); model.fit(X, y, verbose=0)")
+    notebook.run("model.train_function = None; model.fit(X, y, verbose=0)")

@@ -18,7 +18,7 @@ from keras.src.ops.function import make_node_key
 from keras.src.saving import object_registration
 from keras.src.utils import tracking
 
-from afresh.adapters import keras_callbacks
+from afresh.adapters import keras_callbacks, keras_steps
 from afresh.adapters.keras_graphs import rekey, split_name, upstream
 from afresh.plugins import transfer, waiting
 from afresh.plugins.api import Adapter, Carry, Reduced
@@ -67,6 +67,7 @@ def _reduce_kept(obj: Any, carry: Carry) -> Reduced:
             attributes["_losses"] = []
     if isinstance(obj, keras.Model):
         attributes |= {name: None for name in _CACHES if name in attributes}
+        notes["steps"] = keras_steps.traced(obj)
     if isinstance(obj, keras.optimizers.Optimizer):
         notes["keys"] = [(obj._var_key(v), v) for v in obj._trainable_variables]
     return by_attributes(obj, (attributes, notes), _fill)
@@ -146,6 +147,7 @@ def _mend(obj: Any, notes: dict[str, Any]) -> None:
         _reserve_name(obj.name)
     if isinstance(obj, keras.Model):
         keras_callbacks.rejoin_history(obj, keras.callbacks)
+        keras_steps.stand_in(obj, notes.get("steps", ()))
     if isinstance(obj, keras.Function):
         nodes = (node for level in obj._nodes_by_depth.values() for node in level)
         vars(obj)["_nodes"] = {

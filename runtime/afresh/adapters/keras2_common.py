@@ -12,7 +12,7 @@ import weakref
 from typing import Any
 
 from afresh import _native
-from afresh.adapters import keras_callbacks
+from afresh.adapters import keras_callbacks, keras_steps
 from afresh.adapters.keras_graphs import rekey, split_name, upstream
 from afresh.plugins import waiting
 from afresh.plugins.api import Adapter, Carry, Reduced
@@ -157,7 +157,8 @@ class Keras2(Adapter):
             return by_attributes(obj, (dict(vars(obj)), {"keys": _variables_of(obj)}), _fill)
         attributes = obj.__getstate__() | {"_inbound_nodes_value": [], "_outbound_nodes_value": []}
         attributes |= {name: None for name in _CACHES if name in attributes}
-        notes = {"links": upstream(obj, _producers, _linked.setdefault(carry, set()))}
+        notes: dict[str, Any] = {"steps": keras_steps.traced(obj)}
+        notes["links"] = upstream(obj, _producers, _linked.setdefault(carry, set()))
         if type(obj).__name__.endswith("OpLambda") and obj.symbol:  # as `x * 2` makes
             notes["operation"] = obj.symbol  # TensorFlow's operations cannot be pickled
             del attributes["function"], attributes["call"]
@@ -204,6 +205,7 @@ class Keras2(Adapter):
                 counts["", prefix] = max(counts["", prefix], number + 1)
             if isinstance(obj, self.keras.Model):
                 keras_callbacks.rejoin_history(obj, self.keras.callbacks)
+                keras_steps.stand_in(obj, notes.get("steps", ()))
             if "_tensor_usage_count" in vars(obj):
                 obj._compute_tensor_usage_count()
         return []

@@ -5,12 +5,13 @@ import inspect
 import operator
 import re
 import secrets
+from collections.abc import Iterable
 from types import MethodType
 from typing import Any
 
 from afresh.util.errors import TraceChanged
 
-_MARK = "_afresh_steps"
+_MARK = "_afresh_{}"  # for each of the model's functions
 _STEPS = "train_step", "test_step", "predict_step"
 _WEIGHTS = "trainable_variables", "non_trainable_variables"
 _STATES = {
@@ -27,7 +28,7 @@ def _marks(model: Any) -> Any:
 
 
 def name_of(function: Any) -> tuple[str, ...] | None:
-    """The same in every context, until the model's steps are dropped. None if it is not a step."""
+    """The same in every context, until the model drops that step. None if it is not a step."""
     name = str(getattr(function, "__qualname__", ""))
     if type(function) is MethodType and function.__name__ in _STEPS:  # on JAX
         held = [function.__self__]
@@ -38,7 +39,36 @@ def name_of(function: Any) -> tuple[str, ...] | None:
     if (model := next((p for p in held if hasattr(type(p), "make_train_function")), None)) is None:
         return None
     methods = [part.__name__ for part in held if type(part) is MethodType]
-    return _marks(model).setdefault(_MARK, secrets.token_hex(8)), name, *methods
+    words = " ".join([name, *methods])
+    places = [place for place in _STATES if place.removesuffix("function") in words] or _STATES
+    marks = (_marks(model).setdefault(_MARK.format(p), secrets.token_hex(8)) for p in places)
+    return *marks, words
+
+
+class _Lost:
+    """In place of a function whose trace has ended, so that a None there is the user's own."""
+
+    def __init__(self, model: Any, name: str) -> None:
+        self.model, self.name = model, name
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        """Directly, or because the user's own make_train_function has returned it."""
+        model, key = self.model, _MARK.format(self.name)
+        if getattr(model, self.name) is self:
+            mark, vars(model)[self.name] = _marks(model).get(key), None
+            getattr(model, f"make_{self.name}")()
+            _marks(model)[key] = mark
+        return getattr(model, self.name)(*arguments, **options)
+
+
+def traced(model: Any) -> list[str]:
+    """The names of those of its functions that have traces."""
+    made = (name for name in _STATES if vars(model).get(name) is not None)
+    return [name for name in made if _MARK.format(name) in _marks(model)]
+
+
+def stand_in(model: Any, names: Iterable[str]) -> None:
+    vars(model).update({name: _Lost(model, name) for name in names})
 
 
 def _giving_back(model: Any, step: Any, holders: tuple[str, ...]) -> Any:
@@ -60,9 +90,10 @@ def _giving_back(model: Any, step: Any, holders: tuple[str, ...]) -> Any:
 def _watching(make: Any, name: str, is_on_jax: bool) -> Any:
     @functools.wraps(make)
     def make_function(model: Any, force: bool = False) -> Any:
-        if force:
-            _marks(model).pop(_MARK, None)
-        before, made = getattr(model, name, None), make(model, force)
+        before = getattr(model, name, None)
+        if force or before is None:
+            _marks(model).pop(_MARK.format(name), None)
+        made = make(model, force or type(before) is _Lost)
         if is_on_jax and (step := getattr(model, name)) is not before:
             setattr(model, name, _giving_back(model, step, _STATES[name]))
         return made
