@@ -335,6 +335,16 @@ outer, inner = scaled(2), scaled(3); outer.__enter__(); inner.__enter__()""")
     assert unclean.value("slope()") == 2
 
 
+def test_a_hook_that_cannot_cross_costs_no_other_setting(unclean):
+    unclean.run("""
+import socket
+torch.autograd.graph.saved_tensors_hooks(*[socket.socket().send] * 2).__enter__()
+torch.manual_seed(12345)""")
+    (problem,) = unclean.reset()["problems"]
+    assert "torch.autograd.graph were lost" in problem
+    assert unclean.value("torch.initial_seed()") == 12345
+
+
 def test_inference_tensors_stay_so(unclean):
     unclean.run("""
 with torch.inference_mode():

@@ -326,22 +326,6 @@ def _autocast() -> dict[str, tuple[bool, torch.dtype]]:
     return {on: (torch.is_autocast_enabled(on), torch.get_autocast_dtype(on)) for on in devices}
 
 
-def _swap_saving_hooks(new: list[Any]) -> list[Any]:
-    """Those of `saved_tensors_hooks`, innermost last. Only the top of their stack can be read."""
-    autograd, old = torch._C._autograd, []
-    while top := getattr(autograd, "_top_saved_tensors_default_hooks", lambda _: None)(True):
-        old.append(top)
-        autograd._pop_saved_tensors_default_hooks()
-    for hooks in new:
-        autograd._push_saved_tensors_default_hooks(*hooks)
-    return old[::-1]
-
-
-def _saving_hooks() -> list[Any]:
-    _swap_saving_hooks(hooks := _swap_saving_hooks([]))
-    return hooks
-
-
 class PyTorch(Adapter):
     module = "torch"
 
@@ -406,7 +390,6 @@ class PyTorch(Adapter):
             "autocast": _autocast(),
             "flushes denormals": _flushes_denormals(),
             "inference": torch.is_inference_mode_enabled(),
-            "saving hooks": _saving_hooks(),
             "next hook": torch.utils.hooks.RemovableHandle.next_id,
             "printing": dict(vars(torch._tensor_str.PRINT_OPTS)),
         }
@@ -445,7 +428,6 @@ class PyTorch(Adapter):
                 self._modes.append(torch.inference_mode(late["inference"]))
                 self._modes[-1].__enter__()
                 torch.set_grad_enabled(late["is_grad_enabled"])
-            _swap_saving_hooks(late["saving hooks"])
             if late["device"] != _default_device():
                 torch.set_default_device(late["device"])
             try:

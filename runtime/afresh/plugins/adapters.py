@@ -52,6 +52,7 @@ _BUILT_IN = {
     "bokeh.io": "bokeh",
     "plotly": "plotly",
     "torch": "torch",
+    "torch.autograd.graph": "torch_saved_tensors",
     "jax": "jax",
     "jax.tree_util": "pytrees",
     "flax": "flax",
