@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax._src import config, core, dtypes
+from jax._src import mesh as meshes
 from jax._src.lax import lax
 from jax.sharding import Mesh, NamedSharding
 
@@ -123,7 +124,7 @@ def _options() -> dict[str, Any]:
 
 def _hold_devices(options: dict[str, Any]) -> list[str]:
     """The settings that cannot be made again without starting JAX."""
-    mesh = getattr(getattr(config, "device_context", None), "value", None)
+    mesh = getattr(meshes, "get_concrete_mesh", lambda: None)()
     has_device = isinstance(options.get("jax_default_device"), jax.Device)
     return ["jax.set_mesh"] * bool(mesh and not mesh.empty) + ["jax_default_device"] * has_device
 
