@@ -88,6 +88,40 @@ if sys.version_info >= (3, 13):
 print(P, P.__module__, call.__annotations__["args"].__origin__ is P)
 """
 
+LAZY_ANNOTATIONS = """
+import abc, afresh, contextlib, dataclasses, enum, functools, sys, typing
+from annotationlib import Format, get_annotations
+def main(scope):
+    global Base
+    Base = int
+    def early(x: Base): pass
+    with scope():
+        class Plain(abc.ABC):
+            class Inner: pass
+            inner: Inner
+            later: Later
+            def fit(self, other: Plain, unit: Unit) -> Inner: pass
+        class Read: size: Base
+        class Row(typing.TypedDict): label: Base
+        class Point(typing.NamedTuple): x: Base
+        class Kind(enum.Enum): A: int = 1
+        @dataclasses.dataclass(slots=True)
+        class Run:
+            rate: Base
+            count: typing.ClassVar[int]
+        exec("from __future__ import annotations\\nclass Quoted: x: Base", globals())
+        def checked(x: only_for_mypy.Tensor, y: sys.nothing): pass
+        def read(x: Base): pass
+        Read.__annotations__, early.__annotations__
+        read.__annotations__["added"] = bytes
+    Base, globals()["Later"], Plain.Unit = str, bytes, float
+    wrapper = functools.wraps(read)(lambda: None)
+    for each in Plain, Plain.fit, Read, Row, Point, Kind, Run, Run.__init__, read, early, wrapper:
+        print(get_annotations(each), get_annotations(each, format=Format.STRING))
+    print(get_annotations(checked, format=Format.STRING), sorted(vars(Run)), sorted(vars(Quoted)))
+main((lambda: afresh.gpu_scope(quiet=True)) if sys.argv[1:] else contextlib.nullcontext)
+"""
+
 TYPE_STATEMENTS = """
 import afresh, contextlib, sys, typing
 def define():
@@ -182,3 +216,9 @@ def test_type_statements_leave_a_block(python):
     if python("-c", "import sys; print(sys.version_info >= (3, 12))") == "False\n":
         pytest.skip("it needs Python 3.12")
     assert python("-c", TYPE_STATEMENTS, "in a block") == python("-c", TYPE_STATEMENTS)
+
+
+def test_annotations_are_evaluated_when_plain_python_would(python):
+    if python("-c", "import sys; print(sys.version_info >= (3, 14))") == "False\n":
+        pytest.skip("it needs Python 3.14")
+    assert python("-c", LAZY_ANNOTATIONS, "in a block") == python("-c", LAZY_ANNOTATIONS)

@@ -26,6 +26,7 @@ PLACES: dict[str, dict[str, str]] = {
         "class.make": "_make",
         "class.make_anyhow": "_make_anyhow",
         "class.fill": "_fill_class",
+        "class.close_over": "_close_over",
         "class.enum": "_enum",
         "class.fill_enum": "_fill_enum",
         "class.init_to_come": "_init_to_come",
@@ -33,7 +34,8 @@ PLACES: dict[str, dict[str, str]] = {
     "pickling.code": {
         "code.function": "_function",
         "code.set_fields": "set_fields",
-        "code.cell": "_cell",
+        "code.fill_function": "fill_function",
+        "code.cell": "empty_cell",
         "code.fill_module": "_fill_module",
         "code.native_class": "_native_class",
     },

@@ -13,11 +13,12 @@ from typing import Any, Generic, NamedTuple
 
 import cloudpickle
 
-from afresh.pickling.code import reduce_with_cloudpickle
+from afresh import _native
+from afresh.pickling import code
 from afresh.plugins.api import Reduced
 
 Hook = tuple[type, str]
-_MACHINERY = {"__dict__", "_abc_impl", "__annotate_func__", "__slotnames__"}
+_MACHINERY = {"__dict__", "_abc_impl", "__slotnames__"}
 
 
 def is_enum_machinery(cls: type[Enum], name: str) -> bool:
@@ -39,8 +40,8 @@ def _hooks(cls: type) -> list[Hook]:
 
 
 def _is_python(hook: Hook) -> bool:
-    code = vars(hook[0])[hook[1]]
-    return type(getattr(code, "__func__", code)) is types.FunctionType
+    method = vars(hook[0])[hook[1]]
+    return type(getattr(method, "__func__", method)) is types.FunctionType
 
 
 def _init_to_come(self: object) -> None:
@@ -98,6 +99,20 @@ def table_of(cls: type) -> dict[str, Any]:
     return table
 
 
+def _close_over(cell: types.CellType, cls: type) -> None:
+    cell.cell_contents = table_of(cls)
+
+
+def reduce_cell(cell: types.CellType) -> Reduced:
+    """Since Python 3.12, annotations and type parameters may close over their class's own dict."""
+    for table in gc.get_referents(cell):
+        if type(table) is dict and type(module := table.get("__module__")) is str:
+            for cls in _native.classes_of({module: None}):
+                if table_of(cls) is table:
+                    return code.empty_cell, (), cls, None, None, _close_over
+    return code.reduce_cell(cell)
+
+
 def virtual_subclasses(cls: Any) -> list[type]:
     references = abc._get_dump(cls)[0]  # type: ignore[attr-defined]
     return sorted((found for reference in references if (found := reference())), key=id)
@@ -109,9 +124,11 @@ def delete_attribute(cls: type, name: str) -> None:
 
 
 def set_attribute(cls: type, name: str, value: Any) -> None:
-    if type(inspect.getattr_static(type(cls), name, None)) is property:  # which would intercept it
+    is_property = type(inspect.getattr_static(type(cls), name, None)) is property
+    if is_property or name == "__annotations__":  # either may be intercepted
         table_of(cls)[name] = value
-        type.__setattr__(cls, "__module__", cls.__module__)  # empties the cache of lookups
+        type.__setattr__(cls, "<changed>", None)  # empties the cache of lookups
+        type.__delattr__(cls, "<changed>")
     else:  # past a metaclass's hooks, unless they are native
         setters = (vars(metaclass).get("__setattr__") for metaclass in type.mro(type(cls)))
         next(s for s in setters if type(s) is types.WrapperDescriptorType)(cls, name, value)
@@ -119,6 +136,9 @@ def set_attribute(cls: type, name: str, value: Any) -> None:
 
 def _fill_class(cls: Any, state: tuple[dict[str, Any], list[type]]) -> None:
     attributes, virtual_subclasses = state
+    if "__annotate_func__" in attributes:  # what its hooks were shown would hide the real ones
+        for name in ("__annotations__", "__annotations_cache__"):
+            table_of(cls).pop(name, None)
     for name, value in attributes.items():
         set_attribute(cls, name, value)
     for subclass in virtual_subclasses:
@@ -232,7 +252,7 @@ def reduce_class(
     if skipped == in_python:
         return _make, plainly, *filling
 
-    make, arguments, *_ = reduce_with_cloudpickle(pickler, cls)
+    make, arguments, *_ = code.reduce_with_cloudpickle(pickler, cls)
     body = next(a for a in arguments if isinstance(a, dict) and "__module__" in a)
     if NamedTuple not in vars(cls).get("__orig_bases__", ()):  # it adds slots itself
         body |= bare_body

@@ -19,6 +19,7 @@ from typing import Any
 import cloudpickle
 
 from afresh import _native
+from afresh.pickling import annotations
 from afresh.plugins.api import Reduced
 from afresh.util.modules import globals_of
 
@@ -39,7 +40,7 @@ def set_fields(obj: object, fields: dict[str, Any]) -> None:
         setattr(obj, name, value)
 
 
-def _cell() -> CellType:
+def empty_cell() -> CellType:
     return CellType()
 
 
@@ -53,9 +54,13 @@ def _fill_module(module: ModuleType, entries: dict[str, Any]) -> None:
 
 def fields_of(function: FunctionType) -> dict[str, Any]:
     fields = {name: getattr(function, name) for name in _FUNCTION_FIELDS}
-    with contextlib.suppress(NameError):  # since Python 3.14 they are evaluated on demand
-        fields["__annotations__"] = function.__annotations__
-    return fields
+    return fields | annotations.fields_of(function)
+
+
+def fill_function(function: FunctionType, fields: dict[str, Any]) -> None:
+    set_fields(function, fields)
+    if "__annotate__" in fields and "__annotations__" in fields:
+        annotations.set_both(function, fields["__annotate__"], fields["__annotations__"])
 
 
 def module_of(function: FunctionType, loose_modules: dict[int, ModuleType]) -> ModuleType | None:
@@ -69,7 +74,7 @@ def module_of(function: FunctionType, loose_modules: dict[int, ModuleType]) -> M
 
 def reduce_function(function: FunctionType, home: ModuleType | dict[str, Any]) -> Reduced:
     arguments = function.__code__, home, function.__closure__
-    return _function, arguments, fields_of(function), None, None, set_fields
+    return _function, arguments, fields_of(function), None, None, fill_function
 
 
 def reduce_c_type(cls: Any) -> Reduced | None:
@@ -124,9 +129,9 @@ def reduce_native_function(function: Any) -> Reduced | None:
 
 def reduce_cell(cell: CellType) -> Reduced:
     try:
-        return _cell, (), {"cell_contents": cell.cell_contents}, None, None, set_fields
+        return empty_cell, (), {"cell_contents": cell.cell_contents}, None, None, set_fields
     except ValueError:
-        return _cell, ()
+        return empty_cell, ()
 
 
 def _code(bare: bytes, constants: tuple[Any, ...]) -> Any:

@@ -48,7 +48,7 @@ def _set_cell(cell: CellType, contents: list[Any]) -> None:
 
 def _set_function(function: FunctionType, state: tuple[dict[str, Any], object]) -> None:
     at_hand.bury_contents(function)
-    code.set_fields(function, state[0])
+    code.fill_function(function, state[0])
 
 
 def _set_class(module: ModuleType, cls: list[type]) -> None:

@@ -159,7 +159,7 @@ class Walker(cloudpickle.Pickler):  # type: ignore[misc]
         if issubclass(cls, ModuleType):
             return code.reduce_module(obj, self._loose_modules)
         if cls in (CellType, CodeType):
-            return code.reduce_cell(obj) if cls is CellType else code.reduce_code(obj)
+            return classes.reduce_cell(obj) if cls is CellType else code.reduce_code(obj)
         if cls is BuiltinFunctionType and (reduced := code.reduce_native_function(obj)):
             return reduced
         try:
