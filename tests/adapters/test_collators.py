@@ -12,7 +12,8 @@ rows = [list(range(3, 50))]
 def make(): return transformers.DataCollatorForLanguageModeling(tokenizer, seed=1)
 def draw(collator): return collator(rows)["input_ids"].tolist()
 def in_a_worker(collator):
-    loader = torch.utils.data.DataLoader(rows, collate_fn=collator, num_workers=1)
+    options = {"num_workers": 1, "multiprocessing_context": "fork"}
+    loader = torch.utils.data.DataLoader(rows, collate_fn=collator, **options)
     return [batch["input_ids"].tolist() for batch in loader]
 plain, collator = make(), make()
 expected, drawn = [draw(plain) for _ in range(3)], [draw(collator)]

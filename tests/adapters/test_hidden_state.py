@@ -79,6 +79,7 @@ class Shuffled(torch.utils.data.IterableDataset):
 def noisy(batch): return batch, torch.rand(1).item()
 torch.manual_seed(0)
 options = {"num_workers": 2, "persistent_workers": True, "collate_fn": noisy}
+options["multiprocessing_context"] = "fork"
 loaders = [Loader(range(8), 2, shuffle=True, **options)]
 loaders += (cls(Shuffled(), 3, **options) for cls in (Loader, torch.utils.data.DataLoader))
 first = list(map(list, loaders))""",

@@ -1,7 +1,8 @@
 """The notebooks, and the environment that has their libraries.
 
 Each file in notebooks/ is an area, with a table for each library of libraries.toml: `imports`,
-`cells`, and `module` where the name to import does not follow from the name on PyPI.
+`cells`, `module` where the name to import does not follow from the name on PyPI, and
+`before_python` where a newer Python cannot install it.
 """
 
 import importlib.metadata
@@ -51,6 +52,8 @@ def notebooks():
         assert sorted(tables) == sorted(libraries), f"{area}.toml disagrees with libraries.toml"
         for library in libraries:
             table = tables[library]
+            if "before_python" in table and sys.version_info >= tuple(table["before_python"]):
+                continue
             module = table.get("module", library.replace("-", "_"))
             found.append(Notebook(library, area, module, (table["imports"], *table["cells"])))
     return found
