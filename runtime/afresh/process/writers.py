@@ -101,8 +101,13 @@ _WRITING_LIBRARIES = {
 _CLOCK_REALTIME_COARSE = 5
 _SQLITE_MARK = b"SQLite format 3"
 _NEED_AN_ENDING = (
-    *(("gzip", "GzipFile"), ("bz2", "BZ2File"), ("lzma", "LZMAFile"), ("io", "TextIOWrapper")),
-    *(("zipfile", "ZipFile"), ("tarfile", "TarFile"), ("sqlite3", "Connection")),
+    *(("io", "TextIOWrapper"), ("sqlite3", "Connection")),
+    *(("zipfile", "ZipFile"), ("tarfile", "TarFile")),
+)
+# The base of the files of gzip, bz2, xz, Zstandard, LZ4 and others, wherever it may live.
+_COMPRESSED_FILE = tuple(
+    (module, "BaseStream")
+    for module in ("_compression", "compression._common._streams", "backports.zstd._streams")
 )
 
 
@@ -131,6 +136,7 @@ def _unfinished_files() -> list[Any]:
     if not _programs(_native.written_files()):
         return []
     kinds = _classes(_NEED_AN_ENDING)
+    kinds += tuple(cls for base in _classes(_COMPRESSED_FILE) for cls in base.__subclasses__())
     twins = {id(layer) for twin in never_freed for layer in (twin, *layers(twin))}
     found = [obj for obj in _native.tracked(kinds) if type(obj) in kinds and id(obj) not in twins]
     texts = [text for text in found if type(text) is io.TextIOWrapper]
