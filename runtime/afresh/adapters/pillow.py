@@ -47,6 +47,14 @@ def _lent_memory(pixels: Any, carry: Carry) -> tuple[object, int] | None:
     return (memory, step) if memory else None
 
 
+def _palette_of(pixels: Any) -> _Palette:
+    mode = pixels.getpalettemode()
+    try:
+        return mode, pixels.getpalette(mode, mode)
+    except TypeError:  # since Pillow 13.1
+        return mode, pixels.getpalette(mode)
+
+
 def _with_palette(pixels: Any, palette: _Palette) -> Any:
     if palette:
         try:
@@ -77,10 +85,7 @@ def _as_mode(mode: str, pixels: Any) -> Any:
 def _reduce_pixels(pixels: Any, carry: Carry) -> Reduced:
     if pixels.mode == "1" and any(pixels.histogram()[1:255]):
         return _as_mode, ("1", _as_mode("L", pixels))
-    palette = None
-    if pixels.mode in ("P", "PA"):
-        mode = pixels.getpalettemode()
-        palette = mode, pixels.getpalette(mode, mode)
+    palette = _palette_of(pixels) if pixels.mode in ("P", "PA") else None
     if lent := _lent_memory(pixels, carry):
         return _shared_pixels, (pixels.mode, pixels.size, *lent, palette)
     return _pixels, (pixels.mode, pixels.size, Image.Image()._new(pixels).tobytes(), palette)
