@@ -6,6 +6,16 @@
 #ifndef AFRESH_BINDINGS_MODULE_H
 #define AFRESH_BINDINGS_MODULE_H
 
+/*
+ * What PY_SSIZE_T_CLEAN did until Python 3.13. Without these, a module built with later headers
+ * could not use a "#" format on an earlier Python.
+ */
+#define PyArg_Parse _PyArg_Parse_SizeT
+#define PyArg_ParseTuple _PyArg_ParseTuple_SizeT
+#define PyArg_ParseTupleAndKeywords _PyArg_ParseTupleAndKeywords_SizeT
+#define PyObject_CallFunction _PyObject_CallFunction_SizeT
+#define PyObject_CallMethod _PyObject_CallMethod_SizeT
+#define Py_BuildValue _Py_BuildValue_SizeT
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 

@@ -7,7 +7,7 @@
 #ifndef AFRESH_HEAP_FRAMES_H
 #define AFRESH_HEAP_FRAMES_H
 
-#include <Python.h>
+#include "runtime/bindings/module.h"
 
 #include <stdbool.h>
 #include <stdint.h>
