@@ -12,6 +12,7 @@ import IPython
 from afresh.util.modules import PACKAGE_FOLDER
 
 _HEADING = "(most recent call first):"
+_NATIVE_HEADING = f"C stack trace {_HEADING}"  # since Python 3.14 it follows Python's own
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 _ESCAPE = re.compile(r"\\(x[0-9a-f]{2}|u[0-9a-f]{4}|U[0-9a-f]{8})")
 _STARTERS = "<string>", "<frozen runpy>", "/runpy.py"  # what runs a worker's `-c` or `-m`
@@ -42,7 +43,7 @@ def traceback_lines(log: str, cells: Mapping[str, int], *, caught_signal: bool) 
     if _HEADING not in log:
         return log.strip().splitlines()  # a fault in afresh itself, as an ordinary traceback
     lines = []
-    dump = log.rpartition(_HEADING)[2] if caught_signal else ""
+    dump = log.replace(_NATIVE_HEADING, "").rpartition(_HEADING)[2] if caught_signal else ""
     for (file, line, name), calls in itertools.groupby(_frames(dump)):
         place = f"Cell In[{cells[file]}]" if file in cells else f'File "{file}"'
         lines.append(f"  {place}, line {line}" + ("" if name == "<module>" else f", in {name}"))

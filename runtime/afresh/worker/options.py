@@ -26,6 +26,7 @@ def prepare(magics: Magics) -> None:
     for method in vars(type(magics)).values():
         if hasattr(method, "decorators") and not hasattr(method, "parser"):
             magic_arguments()(method)
+            method.parser.color = False  # its usage goes into errors, as plain text
 
 
 def words(line: str) -> list[str]:
