@@ -116,6 +116,7 @@ def test_a_full_dev_shm_is_told_from_a_full_disk_and_shrinks_the_batch(start_ker
     kernel = start_kernel(prefix=SMALL_SHM)
     kernel.run("""
 import afresh, multiprocessing, torch
+multiprocessing.set_start_method("fork")
 rows = torch.ones(8, 1 << 18)
 def load(trial):
     batches = torch.utils.data.DataLoader(rows[: trial["batch"]], trial["batch"], num_workers=1)

@@ -81,7 +81,7 @@ def test_keras_redraws_its_bar_in_place(kernel):
 
 def test_transformers_bar_and_data_loader_workers(kernel):
     kernel.run(
-        "import torch\n"
+        "import torch; torch.multiprocessing.set_start_method('fork')\n"
         "from transformers.utils.notebook import NotebookProgressBar\n"
         "class Loud(torch.utils.data.Dataset):\n"
         "    def __len__(self): return 20\n"
