@@ -136,7 +136,8 @@ def _unfinished_files() -> list[Any]:
     if not _programs(_native.written_files()):
         return []
     kinds = _classes(_NEED_AN_ENDING)
-    kinds += tuple(cls for base in _classes(_COMPRESSED_FILE) for cls in base.__subclasses__())
+    for base in _classes(_COMPRESSED_FILE):
+        kinds += tuple(base.__subclasses__())
     twins = {id(layer) for twin in never_freed for layer in (twin, *layers(twin))}
     found = [obj for obj in _native.tracked(kinds) if type(obj) in kinds and id(obj) not in twins]
     texts = [text for text in found if type(text) is io.TextIOWrapper]
