@@ -10,7 +10,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { PROC_FILE_LIMIT = 4 << 20, COMMAND_SHOWN = 120 };
+enum { PROC_FILE_LIMIT = 4 << 20, COMMAND_SENT = 512 };
 
 /* Not prlimit, which a container's root may not use on a process that has changed its user. */
 uint64_t process_mark(pid_t pid)
@@ -64,7 +64,7 @@ void process_describe_tree(pid_t pid, cJSON **list)
     struct buffer command = {0};
     buffer_read_file(&command, path, PROC_FILE_LIMIT);
     if (command.size > 0) { /* a zombie has none, and has ended already */
-        size_t size = command.size > COMMAND_SHOWN ? COMMAND_SHOWN : command.size - 1;
+        size_t size = command.size > COMMAND_SENT ? COMMAND_SENT : command.size - 1;
         for (char *gap; (gap = memchr(command.data, '\0', size));)
             *gap = ' ';
         struct bytes shown = {command.data, size};

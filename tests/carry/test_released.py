@@ -12,6 +12,8 @@ from pathlib import Path
 import h5py
 import pytest
 
+from client import is_running, wait_until
+
 COUNTER = "def count(start):\n    while True:\n        yield start\n        start += 1\n"
 KEEPABLE = """
 import afresh
@@ -223,6 +225,14 @@ def test_unpicklables_made_after_the_host_are_released(kernel):
     assert any(str(child) in line for line in report["ended"])
     assert kernel.value(f"([name for name in {names} if name in globals()], fine)") == ([], [1])
     assert kernel.value("(next(proxy(3)), weakref.getweakrefs(count)[0] is proxy)") == (3, True)
+
+
+def test_nobody_is_asked_to_start_multiprocessings_tracker_again(kernel):
+    kernel.run("from multiprocessing import resource_tracker; resource_tracker.ensure_running()")
+    tracker = kernel.value("resource_tracker._resource_tracker._pid")
+    wait_until(lambda: b"import main" in Path(f"/proc/{tracker}/cmdline").read_bytes())
+    assert kernel.reset()["ended"] == []
+    assert not is_running(tracker)
 
 
 def test_a_released_name_says_why_until_it_is_rebound(kernel):

@@ -16,7 +16,7 @@ from afresh.reset.messages import Committed, Continuation, Handover, Ready, held
 from afresh.session import report_text
 from afresh.session.current import Session, current_session
 from afresh.session.frontend import Crash
-from afresh.session.report import Report, describe_process
+from afresh.session.report import Report, describe_processes
 
 
 class TakeOver(Job):
@@ -37,7 +37,7 @@ class TakeOver(Job):
             os._exit(0)
         link.close()
         ended = json.loads(answer.parts[0])
-        report.ended += [describe_process(process) for process in ended]
+        report.ended += describe_processes(ended)
         if isinstance(cause, Crash):
             _load_last(session, receiver, report, event)
             after_crash.conclude(session, cause, report)

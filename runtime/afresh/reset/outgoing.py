@@ -25,7 +25,7 @@ from afresh.reset.progress import Progress
 from afresh.reset.review import Review, kept_but_released, stuck_blocks
 from afresh.session.current import Session
 from afresh.session.frontend import Crash
-from afresh.session.report import Report, describe_process
+from afresh.session.report import Report, describe_processes
 
 ATTEMPTS_AFTER_COMMIT = 5
 
@@ -89,7 +89,7 @@ def dry_run(session: Session, keep: frozenset[str], *, force: bool) -> Report:
     pids = [os.getpid(), *(child["pid"] for child in children)]
     held_memory = devices.describe_held(devices.reading(), pids)
     report.headline = f"Dry run: nothing was reset. {held_memory} {outlook}"
-    report.ended += [describe_process(child) for child in children]
+    report.ended += describe_processes(children)
     return report
 
 

@@ -14,6 +14,7 @@ from afresh.process.forking import other_frames
 from afresh.process.loop import loop
 from afresh.session.overview import Overview, survey
 
+_COMMAND_SHOWN = 120
 _IDLE_WORKER = "concurrent.futures.thread", "_worker"
 _NOT_COMPARED = (
     "The host was lost or could not be used, so libraries have only the settings that their "
@@ -21,8 +22,13 @@ _NOT_COMPARED = (
 )
 
 
-def describe_process(process: Json) -> str:
-    return f"process {process['pid']} ({process['command']})"
+def describe_processes(processes: list[Json]) -> list[str]:
+    """Without multiprocessing's or joblib's tracker, which starts again when it is needed."""
+    return [
+        f"process {process['pid']} ({process['command'][:_COMMAND_SHOWN]})"
+        for process in processes
+        if ".resource_tracker import main" not in process["command"]
+    ]
 
 
 def _background_tasks() -> list[str]:
