@@ -336,10 +336,15 @@ class Packer(Walker):
                 # It has no module's name to go by, and any of the last imports may bring it.
                 is_pythons = obj.__module__ in sys.stdlib_module_names
                 self.fate.last |= bool(theirs.deferred_modules) and not is_pythons
+            elif not self.is_exact:  # it may have another name, as TypedDict's base has
+                return self._as_a_library_global(obj)
         elif not self.is_exact or str(cls.__module__).startswith("afresh."):
-            is_stranger = id(obj) in self.terms.strangers
-            if not is_stranger and (place := self.names.library_global(obj)):
-                return _library_object, (sys.modules[place[0]], place[1], str(id(obj)))
+            return self._as_a_library_global(obj)
+        return None
+
+    def _as_a_library_global(self, obj: object) -> Reduced | None:
+        if id(obj) not in self.terms.strangers and (place := self.names.library_global(obj)):
+            return _library_object, (sys.modules[place[0]], place[1], str(id(obj)))
         return None
 
     def _require_module(self, name: object) -> None:
