@@ -1,7 +1,7 @@
 """Pillow's pixels. An image's own pickling would drop its file, its format and its other frames."""
 
 import functools
-import sys
+import io
 from typing import Any
 
 from PIL import Image
@@ -102,9 +102,9 @@ def _is_font(cls: type) -> bool:
 
 def _load_font(font: Any, attributes: dict[str, Any]) -> None:
     """Its own pickling would read the stream that it came from again, from the end."""
-    vars(font).update(attributes)
-    options = font.size, font.index, font.encoding, font.font_bytes, font.layout_engine
-    font.font = vars(sys.modules["PIL.ImageFont"])["core"].getfont("", *options)
+    options = (attributes[name] for name in ("size", "index", "encoding", "layout_engine"))
+    type(font).__init__(font, io.BytesIO(attributes["font_bytes"]), *options)
+    vars(font).update(attributes, font=font.font)
 
 
 class Pillow(Adapter):
