@@ -176,6 +176,7 @@ def begin():
     torch.manual_seed(0)
     shared.bit_generator.state = np.random.PCG64(0).state
     options = dict(num_workers=2, persistent_workers=True, worker_init_fn=prepare)
+    options["multiprocessing_context"] = "fork"
     return torch.utils.data.DataLoader(Noisy(), shuffle=True, collate_fn=list, **options), []
 
 def epoch(length=6):
