@@ -172,6 +172,21 @@ def test_a_rank_that_returns_too_soon_is_named(notebook):
     assert "in rank 1 of 2. Rank 0 had already returned" in result.traceback
 
 
+def test_a_rank_that_has_returned_stays_connected_for_one_that_lags(notebook):
+    notebook.run("""
+def hand_over():
+    global sending
+    rank = join()
+    dist.barrier()
+    if rank == 0:
+        sending = dist.isend(torch.tensor(7), 1)
+        return 7
+    time.sleep(0.1)  # the lag
+    dist.recv(tensor := torch.tensor(0), 0)
+    return tensor.item()""")
+    assert notebook.value("afresh.launch(hand_over, processes=2)") == [7, 7]
+
+
 def test_the_loss_of_the_store_ends_the_ranks(notebook):
     request = notebook.send("afresh.launch(hold, processes=1)")
     notebook.wait_for_output(request, "ready")

@@ -130,6 +130,7 @@ class RunRank(RunTrial):
         if outcome.has_returned:
             # It is about to be killed, and its peers may still need work that it has only queued.
             with contextlib.suppress(Exception):
+                rendezvous.linger(self.place.port, self.place.size)
                 distributed = sys.modules["torch.distributed"]
                 if distributed.is_initialized():
                     distributed.destroy_process_group()

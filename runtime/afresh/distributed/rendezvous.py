@@ -9,6 +9,7 @@ import importlib
 import os
 import select
 import socket
+import time
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -27,6 +28,8 @@ ON_LOOPBACK = {
     "NCCL_IB_DISABLE": "1",
 }
 OFF_LOOPBACK = ("NCCL_COMM_ID", "NCCL_RAS_ADDR")  # each names an address to listen on
+LINGER_S = 2.0  # no longer, since a peer may be waiting for a call that this rank will never make
+_POLL_S = 0.005
 
 
 @dataclass(frozen=True)
@@ -101,3 +104,17 @@ def direct_to(our_port: int) -> None:
         return distributed.PrefixStore(f"{key}/{meetings[key]}", client)
 
     module.TCPStore = store
+
+
+def linger(port: int, size: int) -> None:
+    """In a rank that has returned: waits a little for the others to return.
+
+    A peer may be just behind it, even in init_process_group, and would fail if a connection closed
+    now. Under torchrun, the time that Python takes to exit hides this.
+    """
+    store = importlib.import_module("torch.distributed").TCPStore(ADDRESS, port)
+    deadline = time.monotonic() + LINGER_S
+    returned = store.add("returned", 1)
+    while returned < size and time.monotonic() < deadline:
+        time.sleep(_POLL_S)  # the store's own wait would log its timeout
+        returned = store.add("returned", 0)
