@@ -1,8 +1,11 @@
 #include "runtime/feed/gather.h"
 
 #include <string.h>
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
 
-enum { PREFETCH_ROWS = 8 };
+enum { PREFETCH_ROWS = 8, CACHE_LINE = 64, LONG_ROW = 4096 };
 
 /* A row as dense runs of `size` bytes, one for each index of the axes from 1 to `last_axis`. */
 struct runs {
@@ -58,6 +61,20 @@ static char *copy_axis(const struct runs *runs, int axis, const char *in, char *
     }
 }
 
+/* An ordinary store first reads its cache line, which is a third of a large copy's traffic. */
+static void copy_past_cache(char *out, const char *in, size_t size)
+{
+    size_t done = 0;
+#ifdef __SSE2__
+    done = -(uintptr_t)out % CACHE_LINE;
+    memcpy(out, in, done);
+    for (size_t end = size - (size - done) % CACHE_LINE; done < end; done += sizeof(__m128i))
+        _mm_stream_si128((void *)(out + done), _mm_loadu_si128((const void *)(in + done)));
+    _mm_sfence(); /* a lock does not order these stores */
+#endif
+    memcpy(out + done, in + done, size - done);
+}
+
 static void swap_bytes(char *data, size_t size, size_t number_size)
 {
     for (char *number = data; number < data + size; number += number_size) {
@@ -69,20 +86,24 @@ static void swap_bytes(char *data, size_t size, size_t number_size)
     }
 }
 
-void gather_rows(const struct source *source, const int64_t *rows, size_t count, char *out)
+void gather_rows(const struct source *source, const int64_t *rows, size_t count, char *out,
+                 bool fits_cache)
 {
     size_t row_size = gather_row_size(source);
     if (row_size == 0)
         return;
     struct runs runs = runs_of(source);
+    bool skips_cache = !fits_cache && row_size >= LONG_ROW && !source->swap_size;
     for (size_t i = 0; i < count; i++, out += row_size) {
         if (i + PREFETCH_ROWS < count)
             __builtin_prefetch(source->data + rows[i + PREFETCH_ROWS] * source->strides[0]);
         const char *row = source->data + rows[i] * source->strides[0];
-        if (runs.last_axis == 0)
-            memcpy(out, row, row_size);
-        else
+        if (runs.last_axis > 0)
             copy_axis(&runs, 1, row, out);
+        else if (skips_cache)
+            copy_past_cache(out, row, row_size);
+        else
+            memcpy(out, row, row_size);
         if (source->swap_size)
             swap_bytes(out, row_size, source->swap_size);
     }

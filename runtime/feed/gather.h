@@ -2,6 +2,7 @@
 #ifndef AFRESH_FEED_GATHER_H
 #define AFRESH_FEED_GATHER_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -18,6 +19,8 @@ struct source {
 
 size_t gather_row_size(const struct source *source);
 
-void gather_rows(const struct source *source, const int64_t *rows, size_t count, char *out);
+/* `fits_cache` is whether `out` could still be in the processor's cache when it is read. */
+void gather_rows(const struct source *source, const int64_t *rows, size_t count, char *out,
+                 bool fits_cache);
 
 #endif

@@ -13,6 +13,7 @@ enum {
     RAM_SLOTS = 3,
     DEVICE_SLOTS = 2, /* device memory is dear, and the copy engine is a stage of its own */
     PIECE_BYTES = 256 << 10,
+    CACHED_BATCH_BYTES = 8 << 20, /* with one in each slot, a processor's cache is full */
     SEEK_MS = 50,
     /* An iterator that is kept but no longer used must not leave the context unclean. */
     IDLE_MS = 200,
@@ -96,7 +97,8 @@ static bool fill(struct pipeline *pipeline, size_t slot, size_t from, size_t to)
         for (size_t row = from, count; row < to; row += count) {
             count = least(to - row, batch_size - row % batch_size);
             gather_rows(&pipeline->plan.sources[i], order + row, count,
-                        block_data(target) + offset_of(pipeline, lane, row));
+                        block_data(target) + offset_of(pipeline, lane, row),
+                        lane->batch_pitch <= CACHED_BATCH_BYTES);
         }
     }
     return true;

@@ -111,6 +111,15 @@ assert x.dtype == expected.dtype.newbyteorder("=") and np.array_equal(x, expecte
 """)
 
 
+def test_batches_too_large_for_the_cache(shared):
+    shared.run("""
+array = np.random.default_rng(0).integers(0, 256, (100, 300_001), "uint8")
+x, y = joined(feed(array, ids[:100], batch_size=32))
+assert np.array_equal(x, array[y]) and sorted(y) == list(range(100))
+del array, x
+""")
+
+
 def test_an_epoch_sees_changes_made_before_it(shared):
     shared.run("""
 data = np.zeros((100, 4))

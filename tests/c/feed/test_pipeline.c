@@ -189,8 +189,27 @@ static void idle_threads_leave(void)
     free(memory);
 }
 
+/* Rows of each length in a cache line's worth, so that they start and end at every offset. */
+static void rows_that_skip_the_cache(void)
+{
+    const int64_t order[] = {2, 0, 1};
+    for (size_t size = 4096; size < 4096 + 64; size++) {
+        char *in = malloc(3 * size), *out = malloc(3 * size);
+        CHECK(in && out);
+        for (size_t i = 0; i < 3 * size; i++)
+            in[i] = (char)below(128);
+        struct source source = {in, 1, 0, 2, {3, (int64_t)size}, {(int64_t)size, 1}};
+        gather_rows(&source, order, 3, out, false);
+        for (size_t row = 0; row < 3; row++)
+            CHECK(memcmp(out + row * size, in + (size_t)order[row] * size, size) == 0);
+        free(in);
+        free(out);
+    }
+}
+
 int main(void)
 {
+    rows_that_skip_the_cache();
     random_plans(NULL);
     idle_threads_leave();
     struct device *device = device_open(0);
