@@ -39,6 +39,12 @@ static inline int ring_pipe_mark(enum stream stream)
     return stream == STREAM_OUT ? SIGURG : SIGWINCH;
 }
 
+/* The mark once any worker has given out its descriptor's number, which a carry may pass on. */
+static inline int ring_lent_pipe_mark(enum stream stream)
+{
+    return stream == STREAM_OUT ? SIGCHLD : SIGCONT;
+}
+
 /* For the writer. False, with nothing written, if it is not open to the stream or has no room. */
 bool ring_append(struct ring *ring, enum stream stream, struct bytes text);
 

@@ -73,6 +73,10 @@ def open_streams(
     """
 
 def write_text(stream: object, text: str, /) -> int: ...
+def lend_descriptor(stream: object, /) -> int:
+    """Its number. From now on, each write makes sure that it has not been redirected."""
+
+def expect_redirection() -> None: ...
 def rebound(namespace: dict[str, Any], addresses: dict[str, int], /) -> list[str]:
     """The names whose values are not at `addresses`, which it brings up to date."""
 

@@ -75,7 +75,7 @@ static bool ask_for_ring(enum stream stream)
     struct bytes named = {&(char){(char)stream}, 1};
     int file;
     if (bindings_fetch_descriptor(&(struct frame){FRAME_RING, getpid(), &named, 1}, &file))
-        ring_writer_adopt(file);
+        ring_writer_adopt(file, stream, output.pipes[stream]);
     else if (PyErr_ExceptionMatches(PyExc_OSError))
         PyErr_Clear();
     return !PyErr_Occurred();
@@ -95,11 +95,16 @@ static bool write_short(enum stream stream, struct bytes text)
     return write_to_pipe(stream, text);
 }
 
+static enum stream stream_of(PyObject *object)
+{
+    return object == output.streams[STREAM_ERR] ? STREAM_ERR : STREAM_OUT;
+}
+
 static PyObject *write_text(PyObject *object, PyObject *text, bool is_cells)
 {
     if (!PyUnicode_CheckExact(text) && !PyUnicode_Check(text))
         return PyErr_Format(PyExc_TypeError, "write() argument must be str, not %R", Py_TYPE(text));
-    enum stream stream = object == output.streams[STREAM_ERR] ? STREAM_ERR : STREAM_OUT;
+    enum stream stream = stream_of(object);
     Py_ssize_t length = PyUnicode_GetLength(text), size;
     if (is_cells && length <= SHORT_TEXT) {
         const char *utf8 = PyUnicode_AsUTF8AndSize(text, &size);
@@ -136,6 +141,19 @@ static PyObject *py_write_text(PyObject *Py_UNUSED(module), PyObject *arguments)
                                                              : NULL;
 }
 
+static PyObject *py_lend_descriptor(PyObject *Py_UNUSED(module), PyObject *object)
+{
+    enum stream stream = stream_of(object);
+    ring_writer_lend(output.pipes[stream], stream);
+    return PyLong_FromLong(output.pipes[stream]);
+}
+
+static PyObject *py_expect_redirection(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
+{
+    ring_writer_expect_redirection();
+    Py_RETURN_NONE;
+}
+
 static PyObject *py_open_streams(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     static PyMethodDef method = {"write", write_method, METH_O, NULL};
@@ -153,6 +171,8 @@ int bind_streams(PyObject *module)
     static PyMethodDef functions[] = {
         {"open_streams", py_open_streams, METH_VARARGS, NULL},
         {"write_text", py_write_text, METH_VARARGS, NULL},
+        {"lend_descriptor", py_lend_descriptor, METH_O, NULL},
+        {"expect_redirection", py_expect_redirection, METH_NOARGS, NULL},
         {0},
     };
     return PyModule_AddFunctions(module, functions);

@@ -13,6 +13,8 @@ static struct {
     struct ring *ring;
 } * own;
 
+static bool may_be_redirected = true;
+
 static void *map_advised(size_t size, int flags, int file, int advice)
 {
     void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, flags, file, 0);
@@ -24,8 +26,15 @@ static void *map_advised(size_t size, int flags, int file, int advice)
     return NULL;
 }
 
-void ring_writer_adopt(int file)
+/* This and pipes_are_empty are most of what a line costs, so they go round libc's wrappers. */
+static long mark_of(int pipe)
 {
+    return syscall(SYS_fcntl, pipe, F_GETSIG);
+}
+
+void ring_writer_adopt(int file, enum stream stream, int pipe)
+{
+    may_be_redirected = mark_of(pipe) != ring_pipe_mark(stream);
     if (file == NO_DESCRIPTOR)
         return;
     if (!own)
@@ -35,10 +44,22 @@ void ring_writer_adopt(int file)
     close(file);
 }
 
-/* These two are most of what a line costs, so they go round libc's wrappers. */
 bool ring_writer_is_kernels_pipe(int pipe, enum stream stream)
 {
-    return syscall(SYS_fcntl, pipe, F_GETSIG) == ring_pipe_mark(stream);
+    long mark = mark_of(pipe);
+    return mark == ring_pipe_mark(stream) || mark == ring_lent_pipe_mark(stream);
+}
+
+void ring_writer_expect_redirection(void)
+{
+    may_be_redirected = true;
+}
+
+void ring_writer_lend(int pipe, enum stream stream)
+{
+    may_be_redirected = true;
+    if (mark_of(pipe) == ring_pipe_mark(stream))
+        fcntl(pipe, F_SETSIG, ring_lent_pipe_mark(stream));
 }
 
 static bool pipes_are_empty(void)
@@ -49,6 +70,7 @@ static bool pipes_are_empty(void)
 
 bool ring_writer_append(enum stream stream, int pipe, struct bytes text)
 {
-    return own && own->ring && ring_writer_is_kernels_pipe(pipe, stream) && pipes_are_empty() &&
-           ring_append(own->ring, stream, text);
+    if (!own || !own->ring || (may_be_redirected && !ring_writer_is_kernels_pipe(pipe, stream)))
+        return false;
+    return pipes_are_empty() && ring_append(own->ring, stream, text);
 }

@@ -116,8 +116,8 @@ def print_to_memory():
 
 
 def call_the_system():
-    """print() writes twice, and each write asks two questions (runtime/os/ring_writer.c)."""
-    for _ in range(4 * LINES):
+    """print() writes twice, and each write asks if the pipes are empty (protocol/ring.h)."""
+    for _ in range(2 * LINES):
         os.getppid()
 
 
@@ -202,7 +202,7 @@ def printing(turns):
                 if None not in times[name]:
                     times[name].append(print_lines(kernel))
     report(f"{LINES:,} printed lines", 0.25, times)
-    report_floor({"printing to memory": in_memory, "four system calls a line": calls}, times)
+    report_floor({"printing to memory": in_memory, "two system calls a line": calls}, times)
 
 
 def main():

@@ -108,16 +108,27 @@ def test_text_in_the_ring_outlives_a_crash_and_the_next_context_gets_the_ring(sh
         assert result.ename == "ContextDied" and result.stdout.endswith(".\nlast é😀")
 
 
-def test_a_stream_that_is_redirected_leaves_the_ring(shared):
-    result = shared.run(f"""{INTO_THE_RING}
+@pytest.mark.parametrize(
+    ("earlier", "number"),
+    [
+        ("pass", "sys.stdout.fileno()"),
+        ("pass", "sys.stdout.buffer.fileno()"),
+        ("known = sys.stdout.fileno()\n%reset_gpu", "known"),
+        ("known = afresh.isolated(lambda: sys.stdout.fileno())()", "known"),
+    ],
+)
+def test_a_stream_that_is_redirected_leaves_the_ring(kernel, earlier, number):
+    kernel.run("import afresh, os, sys")
+    kernel.make_unclean()
+    kernel.run(earlier)
+    result = kernel.run(f"""{INTO_THE_RING}
 with open("diverted", "w") as file:
-    pipe = os.dup(sys.stdout.fileno())
     into_the_ring()
-    os.dup2(file.fileno(), sys.stdout.fileno()); print(end="a")
-    os.dup2(pipe, sys.stdout.fileno(), inheritable=False); print(end="b")
-    os.close(pipe)""")
+    pipe = os.dup(number := {number})
+    os.dup2(file.fileno(), number); print(end="a")
+    os.dup2(pipe, number, inheritable=False); print(end="b")""")
     assert without_filler(result) == [("stdout", "b")]
-    assert (shared.folder / "diverted").read_text() == "a"
+    assert (kernel.folder / "diverted").read_text() == "a"
 
 
 def test_a_stream_may_be_redirected_to_a_pipe_that_a_thread_reads(kernel):

@@ -97,7 +97,7 @@ class Namespace(Protocol):
 
 def process_fixtures() -> list[object]:
     return [
-        *(streams.stdout, streams.stderr, streams.stdout.buffer, streams.stderr.buffer),
+        *(streams.stdout, streams.stderr, streams.stdout.pipe_file, streams.stderr.pipe_file),
         *(loop, loop.cell_task),
         *(sys.__stdin__, sys.__stdout__, sys.__stderr__, sys.argv, sys.path, sys.modules),
         vars(builtins),

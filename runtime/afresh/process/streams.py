@@ -1,6 +1,7 @@
 """sys.stdout and sys.stderr. A cell's text is not held back, so a crash cannot lose it."""
 
 import contextlib
+import functools
 import io
 import itertools
 import os
@@ -56,8 +57,7 @@ class OutStream(io.TextIOBase):
 
     def __init__(self, name: str, pipe: int) -> None:
         self.name = name
-        self.buffer = open(pipe, "wb", buffering=0, closefd=False)  # noqa: SIM115
-        self._pipe = pipe
+        self.pipe_file = open(pipe, "wb", buffering=0, closefd=False)  # noqa: SIM115
         self._partial_line: str | None = None  # None unless it writes whole lines
 
     def write_whole_lines(self) -> None:
@@ -84,7 +84,12 @@ class OutStream(io.TextIOBase):
         _elsewhere.flush()
 
     def fileno(self) -> int:
-        return self._pipe
+        return _native.lend_descriptor(self)
+
+    @functools.cached_property
+    def buffer(self) -> io.FileIO:
+        _native.lend_descriptor(self)  # the file has a fileno() of its own
+        return self.pipe_file
 
     def _is_master_process(self) -> bool:
         """ipykernel's name for not being in a fork."""
@@ -142,6 +147,7 @@ def silenced() -> Iterator[None]:
     """Discards all output, from C too: for repeating imports that have had their say."""
     global is_silenced
     saved = {descriptor: out_of_the_way(os.dup(descriptor)) for descriptor in (1, 2, *_pipes)}
+    _native.expect_redirection()
     with open(os.devnull, "wb") as nothing:
         for descriptor in saved:
             os.dup2(nothing.fileno(), descriptor, inheritable=descriptor <= 2)

@@ -113,7 +113,7 @@ def shut_down() -> NoReturn:
 def _settle_in(*, started_in_root: bool) -> None:
     """Undoes what kernel/supervise/host.c and spawn.c arranged for the start alone."""
     os.dup2(_native.LATER_STDERR, 2)
-    os.dup2(_native.LATER_STDERR, streams.stderr.fileno(), inheritable=False)
+    os.dup2(_native.LATER_STDERR, streams.stderr.pipe_file.fileno(), inheritable=False)
     os.close(_native.LATER_STDERR)
     if started_in_root:  # a cell's files must not land there because its own folder was removed
         with contextlib.suppress(OSError):
