@@ -222,3 +222,37 @@ def test_annotations_are_evaluated_when_plain_python_would(python):
     if python("-c", "import sys; print(sys.version_info >= (3, 14))") == "False\n":
         pytest.skip("it needs Python 3.14")
     assert python("-c", LAZY_ANNOTATIONS, "in a block") == python("-c", LAZY_ANNOTATIONS)
+
+
+def test_a_block_may_return_through_a_finally_that_yields(python):
+    program = """
+import afresh
+def steps(seen):
+    try:
+        with afresh.gpu_scope(quiet=True):
+            seen.append(1)
+            return
+    finally:
+        yield seen
+print(list(steps([])))"""
+    assert python("-c", program) == "[[1]]\n"
+
+
+def test_a_yield_after_a_handler_within_a_block_is_refused(python):
+    program = """
+import afresh, contextlib
+def steps():
+    with afresh.gpu_scope(quiet=True):
+        try:
+            with contextlib.nullcontext():
+                raise KeyError
+        except KeyError:
+            pass
+        else:
+            return
+        yield
+try:
+    list(steps())
+except afresh.ResetError as error:
+    print(error)"""
+    assert "holds a `yield`" in python("-c", program)

@@ -21,10 +21,16 @@ _ENTERING = "SETUP_WITH", "BEFORE_WITH"
 _SUSPENDING = "YIELD_VALUE", "YIELD_FROM"
 _SWAPS = "SWAP", "ROT_TWO"  # they put a returned value beneath __exit__
 _PREFIXES = "EXTENDED_ARG", "PRECALL"
+_JUMPS = (*dis.hasjrel, *dis.hasjabs)
 _ENDING = (
     *("RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE"),
     *("JUMP_FORWARD", "JUMP_ABSOLUTE", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT"),
 )
+# How each changes Python 3.10's stack of blocks. A handler takes its block's place there.
+_NESTING = {
+    **dict.fromkeys(("SETUP_WITH", "SETUP_ASYNC_WITH", "SETUP_FINALLY"), 1),
+    **dict.fromkeys(("POP_BLOCK", "POP_EXCEPT", "END_ASYNC_FOR"), -1),
+}
 _CHECKED_LOADS = "LOAD_FAST_CHECK", "LOAD_FAST_AND_CLEAR"
 
 
@@ -78,12 +84,29 @@ class Listing:
                 if instruction.offset in found:
                     break
                 found[instruction.offset] = height
-                if instruction.opcode in (*dis.hasjrel, *dis.hasjabs):
+                if instruction.opcode in _JUMPS:
                     waiting.append((instruction.argval, height + _effect(instruction, jump=True)))
                 if instruction.opname in _ENDING:
                     break
                 height += _effect(instruction, jump=False)
         return found
+
+    def within_block(self, start: int) -> list[dis.Instruction]:
+        """On Python 3.10. It is no range, since a `return` brings in a copy of each `finally`."""
+        found: dict[int, dis.Instruction] = {}
+        waiting = [(start, 1)]
+        while waiting:
+            offset, depth = waiting.pop()
+            for instruction in self.instructions[bisect.bisect_left(self._offsets, offset) :]:
+                depth += _NESTING.get(instruction.opname, 0)
+                if depth == 0 or instruction.offset in found:
+                    break
+                found[instruction.offset] = instruction
+                if instruction.opcode in _JUMPS:
+                    waiting.append((instruction.argval, depth))
+                if instruction.opname in _ENDING:
+                    break
+        return list(found.values())
 
     def height_beneath(self, offset: int) -> int:
         """How much of the stack is sure to be intact while that instruction is under way."""
@@ -116,13 +139,14 @@ class Block:
             listing.instructions[index],
             listing.instructions[index + 1].offset,
         )
-        self._body = list(filter(self._is_within, listing.instructions))
+        if self._entry.opname == "SETUP_WITH":
+            self._body = listing.within_block(self.start)
+        else:
+            self._body = list(filter(self._is_within, listing.instructions))
         # A call of __enter__ has __exit__ and the manager beneath it already.
         self.height = listing.height_beneath(offset) - 2 * (self._entry.opname not in _ENTERING)
 
     def _is_within(self, instruction: dis.Instruction) -> bool:
-        if self._entry.opname == "SETUP_WITH":
-            return bool(self.start <= instruction.offset < self._entry.argval)
         ours, handler = (
             self.listing.handler_of(self.start),
             self.listing.handler_of(instruction.offset),
