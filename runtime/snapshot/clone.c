@@ -36,11 +36,11 @@ static size_t peek(uintptr_t address, void *out, size_t size)
     return copied > 0 ? (size_t)copied : 0;
 }
 
-static ptrdiff_t find_in_own_descriptor(const void *value, size_t size)
+static ptrdiff_t find_in_own_descriptor(const void *value, size_t size, size_t from)
 {
     char descriptor[DESCRIPTOR_SIZE];
     size_t readable = peek((uintptr_t)pthread_self(), descriptor, sizeof descriptor);
-    for (size_t at = 0; at + size <= readable; at += size)
+    for (size_t at = from; at + size <= readable; at += size)
         if (memcmp(descriptor + at, value, size) == 0)
             return (ptrdiff_t)at;
     return UNKNOWN;
@@ -63,13 +63,33 @@ static pid_t *own_id_field(void)
     return (pid_t *)((char *)pthread_self() + layout.id);
 }
 
-static void *measure(void *argument)
+struct known_thread {
+    pthread_t descriptor;
+    pid_t id;
+};
+
+/* An id may equal half of an address, so another thread must have its own in the same place. */
+static ptrdiff_t find_id(const struct known_thread *other)
 {
     pid_t id = (pid_t)syscall(SYS_gettid);
+    for (size_t from = 0;;) {
+        ptrdiff_t at = find_in_own_descriptor(&id, sizeof id, from);
+        if (at == UNKNOWN)
+            return UNKNOWN;
+        pid_t theirs = 0;
+        peek((uintptr_t)other->descriptor + (uintptr_t)at, &theirs, sizeof theirs);
+        if (theirs == other->id)
+            return at;
+        from = (size_t)at + sizeof id;
+    }
+}
+
+static void *measure(void *argument)
+{
     void *(*self)(void *) = measure;
-    layout.id = find_in_own_descriptor(&id, sizeof id);
-    layout.start_routine = find_in_own_descriptor(&self, sizeof self);
-    layout.argument = find_in_own_descriptor(&argument, sizeof argument);
+    layout.id = find_id(argument);
+    layout.start_routine = find_in_own_descriptor(&self, sizeof self, 0);
+    layout.argument = find_in_own_descriptor(&argument, sizeof argument, 0);
     uintptr_t head = robust_list_of(0).head;
     if (head)
         layout.robust_list = (ptrdiff_t)(head - (uintptr_t)pthread_self());
@@ -118,8 +138,9 @@ void clone_calibrate_siblings(void)
 bool clone_calibrate(void)
 {
     pthread_t probe;
-    return pthread_create(&probe, NULL, measure, &layout) == 0 && pthread_join(probe, NULL) == 0 &&
-           layout.id != UNKNOWN && *own_id_field() == syscall(SYS_gettid);
+    struct known_thread caller = {pthread_self(), (pid_t)syscall(SYS_gettid)};
+    return pthread_create(&probe, NULL, measure, &caller) == 0 && pthread_join(probe, NULL) == 0 &&
+           layout.id != UNKNOWN;
 }
 
 /* Returns only in the copy, once that has a new parent. `report` is its pid, or minus an errno. */
