@@ -36,11 +36,11 @@ static size_t peek(uintptr_t address, void *out, size_t size)
     return copied > 0 ? (size_t)copied : 0;
 }
 
-static ptrdiff_t find_in_own_descriptor(const void *value, size_t size, size_t from)
+static ptrdiff_t find_in_own_descriptor(const void *value, size_t size)
 {
     char descriptor[DESCRIPTOR_SIZE];
     size_t readable = peek((uintptr_t)pthread_self(), descriptor, sizeof descriptor);
-    for (size_t at = from; at + size <= readable; at += size)
+    for (size_t at = 0; at + size <= readable; at += size)
         if (memcmp(descriptor + at, value, size) == 0)
             return (ptrdiff_t)at;
     return UNKNOWN;
@@ -72,24 +72,21 @@ struct known_thread {
 static ptrdiff_t find_id(const struct known_thread *other)
 {
     pid_t id = (pid_t)syscall(SYS_gettid);
-    for (size_t from = 0;;) {
-        ptrdiff_t at = find_in_own_descriptor(&id, sizeof id, from);
-        if (at == UNKNOWN)
-            return UNKNOWN;
-        pid_t theirs = 0;
-        peek((uintptr_t)other->descriptor + (uintptr_t)at, &theirs, sizeof theirs);
-        if (theirs == other->id)
-            return at;
-        from = (size_t)at + sizeof id;
-    }
+    pid_t ours[DESCRIPTOR_SIZE / sizeof id] = {0}, theirs[DESCRIPTOR_SIZE / sizeof id] = {0};
+    peek((uintptr_t)pthread_self(), ours, sizeof ours);
+    peek((uintptr_t)other->descriptor, theirs, sizeof theirs);
+    for (size_t i = 0; i < DESCRIPTOR_SIZE / sizeof id; i++)
+        if (ours[i] == id && theirs[i] == other->id)
+            return (ptrdiff_t)(i * sizeof id);
+    return UNKNOWN;
 }
 
 static void *measure(void *argument)
 {
     void *(*self)(void *) = measure;
     layout.id = find_id(argument);
-    layout.start_routine = find_in_own_descriptor(&self, sizeof self, 0);
-    layout.argument = find_in_own_descriptor(&argument, sizeof argument, 0);
+    layout.start_routine = find_in_own_descriptor(&self, sizeof self);
+    layout.argument = find_in_own_descriptor(&argument, sizeof argument);
     uintptr_t head = robust_list_of(0).head;
     if (head)
         layout.robust_list = (ptrdiff_t)(head - (uintptr_t)pthread_self());

@@ -9,7 +9,7 @@ import bisect
 import dis
 import functools
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any
 
@@ -71,42 +71,40 @@ class Listing:
     def handler_of(self, offset: int) -> int | None:
         return next((h.target for h in self.handlers if h.start <= offset < h.end), None)
 
+    def _follow(
+        self, starts: list[tuple[int, int]], effect: Callable[..., int], until: int | None = None
+    ) -> dict[int, int]:
+        """A stack's size before each instruction that the starts lead to, by its offset.
+
+        Each start is an offset and the size there. A path ends where the size is `until`.
+        """
+        found: dict[int, int] = {}
+        waiting = starts.copy()
+        while waiting:
+            offset, size = waiting.pop()
+            for index in range(bisect.bisect_left(self._offsets, offset), len(self._offsets)):
+                instruction = self.instructions[index]
+                if size == until or instruction.offset in found:
+                    break
+                found[instruction.offset] = size
+                if instruction.opcode in _JUMPS:
+                    waiting.append((instruction.argval, size + effect(instruction, jump=True)))
+                if instruction.opname in _ENDING:
+                    break
+                size += effect(instruction, jump=False)
+        return found
+
     @functools.cached_property
     def heights(self) -> dict[int, int]:
         """Of the stack before each instruction, by its offset."""
-        found: dict[int, int] = {}
-        waiting = [(0, int(self.instructions[0].opname == "GEN_START"))]
-        waiting += [(h.target, h.depth + h.lasti + 1) for h in self.handlers]
-        while waiting:
-            offset, height = waiting.pop()
-            for index in range(bisect.bisect_left(self._offsets, offset), len(self._offsets)):
-                instruction = self.instructions[index]
-                if instruction.offset in found:
-                    break
-                found[instruction.offset] = height
-                if instruction.opcode in _JUMPS:
-                    waiting.append((instruction.argval, height + _effect(instruction, jump=True)))
-                if instruction.opname in _ENDING:
-                    break
-                height += _effect(instruction, jump=False)
-        return found
+        starts = [(0, int(self.instructions[0].opname == "GEN_START"))]
+        starts += [(h.target, h.depth + h.lasti + 1) for h in self.handlers]
+        return self._follow(starts, _effect)
 
     def within_block(self, start: int) -> list[dis.Instruction]:
         """On Python 3.10. It is no range, since a `return` brings in a copy of each `finally`."""
-        found: dict[int, dis.Instruction] = {}
-        waiting = [(start, 1)]
-        while waiting:
-            offset, depth = waiting.pop()
-            for instruction in self.instructions[bisect.bisect_left(self._offsets, offset) :]:
-                depth += _NESTING.get(instruction.opname, 0)
-                if depth == 0 or instruction.offset in found:
-                    break
-                found[instruction.offset] = instruction
-                if instruction.opcode in _JUMPS:
-                    waiting.append((instruction.argval, depth))
-                if instruction.opname in _ENDING:
-                    break
-        return list(found.values())
+        depths = self._follow([(start, 1)], lambda i, jump: _NESTING.get(i.opname, 0), until=0)
+        return [instruction for instruction in self.instructions if instruction.offset in depths]
 
     def height_beneath(self, offset: int) -> int:
         """How much of the stack is sure to be intact while that instruction is under way."""
